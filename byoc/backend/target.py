@@ -1,0 +1,150 @@
+"""The contract between the compiler and any target."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+
+from byoc import cache
+from byoc.backend.meter import Meter
+from byoc.backend.parameters import Parameter, declared_parameters
+from byoc.errors import TargetError
+from byoc.ir import Array, Graph, Value, quoted
+from byoc.pattern import Match, Pattern
+
+Kernel = Callable[[Sequence[Array], Meter], Sequence[Array]]
+"""Runs a region: its inputs in order, to its outputs in order.
+
+Inputs are C-contiguous and aligned, and must not be written to. Outputs are new arrays.
+"""
+
+Operands = Mapping[str, Array]
+"""The arrays of the operands that a pattern captured, by name, constants included."""
+
+Step = Callable[[Operands, Meter], Array]
+"""Runs one match."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Region(Graph):
+    """A part of a graph that one kernel runs. Constants are not among its inputs."""
+
+    matches: tuple[Match, ...] = ()
+    """What the target's patterns matched, in running order. They cover all the nodes."""
+
+    @classmethod
+    def of(cls, graph: Graph, matches: Sequence[Match]) -> "Region":
+        nodes = tuple(node for match in matches for node in match.nodes)
+        inputs, outputs = graph.boundary(nodes)
+        return cls(inputs, nodes, outputs, matches=tuple(matches))
+
+
+def operands_of(match: Match, known: Mapping[Value, Array]) -> Operands:
+    """The captured values that exist before the match runs."""
+    return {
+        name: value.array if value.is_constant else known[value]
+        for name, value in match.captures.items()
+        if value.is_constant or value in known
+    }
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Something that runs parts of a graph. Subclass it, with no decorator.
+
+    Annotated class attributes are its parameters. It lists `patterns`, and defines either `lower`
+    for one match at a time or `compile` for whole regions.
+    """
+
+    name: ClassVar[str]
+    """What profiles call it. By default the class's name in lower case."""
+    counters: ClassVar[Mapping[str, str]] = {}
+    """Its own counters and what each counts. Those named `stall_*` are causes of idle cycles."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    def __post_init__(self) -> None:
+        for declared in self.declared().values():
+            try:
+                object.__setattr__(self, declared.name, declared.accept(getattr(self, declared.name)))
+            except ValueError as error:
+                raise TargetError(f"target {self.name}: {error}") from None
+
+    @property
+    def patterns(self) -> Sequence[Pattern]:
+        """What it can run. The first that matches wins. A plain list will do."""
+        raise TargetError(f"target {self.name} lists no patterns")
+
+    def lower(self, match: Match) -> Step:
+        """Do a match's compile-time work, and return the function that runs it."""
+        raise TargetError(f"target {self.name} defines neither lower nor compile")
+
+    def compile(self, region: Region) -> Kernel:
+        """Turn a region into a kernel. By default its matches run one after another."""
+        steps = [(match, self.lower(match)) for match in region.matches]
+
+        def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
+            known = dict(zip(region.inputs, inputs, strict=True))
+            for match, step in steps:
+                known[match.output] = self.checked(match.output, match.layer, step(operands_of(match, known), meter))
+            return [known[value] for value in region.outputs]
+
+        return kernel
+
+    def checked(self, value: Value, layer: str, result: object) -> Array:
+        """A kernel's result as a contiguous array, once it is known to have the right type."""
+        if not isinstance(result, np.ndarray | np.generic) or not value.type.stores_like(np.asarray(result)):
+            got = f"{result.dtype} {list(result.shape)}" if isinstance(result, np.ndarray) else repr(result)
+            raise TargetError(f"target {self.name} must give {value.type} for layer {quoted(layer)}, not {got}")
+        return np.require(result, requirements="CAE")
+
+    def reference(self, match: Match, operands: Operands) -> Array | None:
+        """What a match must give, for hardware whose arithmetic is not TFLite's. None where it is."""
+        return None
+
+    @property
+    def peak_macs_per_cycle(self) -> int | None:
+        return None
+
+    @property
+    def assumptions(self) -> Mapping[str, float | str]:
+        """What its cycle counts take for granted, such as bus bandwidth and latency."""
+        return {}
+
+    def fingerprint(self) -> str:
+        """Changes whenever its results might, parameters aside. By default, with its Python source."""
+        source = inspect.getsourcefile(type(self))
+        return cache.digest(Path(source).read_bytes() if source else type(self).__qualname__)
+
+    @classmethod
+    def declared(cls) -> Mapping[str, Parameter]:
+        """What each of its parameters accepts."""
+        return declared_parameters(cls)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def create(cls, /, **parameters: Any) -> Self:
+        """Like calling the class, but it also reads numbers from text and explains wrong names."""
+        declared = cls.declared()
+        if unknown := [name for name in parameters if name not in declared]:
+            known = f"it has {', '.join(declared)}" if declared else "it has none"
+            raise TargetError(f"target {cls.name} has no parameter {quoted(unknown[0])}; {known}")
+        for each in declared.values():
+            if each.required and each.name not in parameters:
+                raise TargetError(f"target {cls.name} needs its parameter {each.name}: {each.help or each.expectation}")
+        parsed = {key: declared[key].parse(text) for key, text in parameters.items() if isinstance(text, str)}
+        return cls(**{**parameters, **parsed})
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(f'{key}={value}' for key, value in self.parameters.items())})"

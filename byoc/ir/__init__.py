@@ -1,0 +1,43 @@
+"""The graph IR: types, values, nodes, the graph, its text form and its verifier."""
+
+from byoc.ir.graph import Graph, Node, Operator, Value
+from byoc.ir.text import format_graph, quoted
+from byoc.ir.types import (
+    Array,
+    Quantization,
+    Shape,
+    TensorType,
+    bool_,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
+from byoc.ir.verifier import verify
+
+__all__ = [
+    "Array",
+    "Graph",
+    "Node",
+    "Operator",
+    "Quantization",
+    "Shape",
+    "TensorType",
+    "Value",
+    "bool_",
+    "float16",
+    "float32",
+    "float64",
+    "format_graph",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "quoted",
+    "uint8",
+    "verify",
+]

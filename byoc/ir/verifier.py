@@ -1,0 +1,41 @@
+"""The rules that every graph keeps, checked between passes."""
+
+from byoc.errors import GraphError
+from byoc.ir.graph import Graph, Node, Value
+from byoc.ir.text import format_graph, quoted
+
+_CONTEXT_NODES = 3
+
+
+def verify(graph: Graph) -> None:
+    """Raise unless each value is defined once, before its use, with the type that its operator gives."""
+    defined = {*graph.inputs, *graph.parameters}
+    if len(defined) != len(graph.inputs) + len(graph.parameters) or any(value.is_constant for value in defined):
+        raise GraphError("the inputs of a graph must be distinct, and none a constant")
+    for index, node in enumerate(graph.nodes):
+        try:
+            _verify_node(node, defined)
+        except GraphError as error:
+            nodes = graph.nodes[max(0, index - _CONTEXT_NODES) : index + 1]
+            excerpt = Graph(graph.boundary(nodes)[0], nodes, node.outputs)
+            text = format_graph(excerpt, {node: str(error)})
+            raise GraphError(f"layer {quoted(node.layer)}: {node.op.name} {error}\n{text}") from error
+        defined.update(node.outputs)
+    for value in graph.outputs:
+        if value not in defined and not value.is_constant:
+            raise GraphError(f"nothing computes the output {quoted(value.name)}")
+    if len(graph.output_names) != len(graph.outputs):
+        raise GraphError(f"{len(graph.outputs)} outputs have {len(graph.output_names)} names")
+
+
+def _verify_node(node: Node, defined: set[Value]) -> None:
+    for value in node.inputs:
+        if value not in defined and not value.is_constant:
+            raise GraphError(f"reads {quoted(value.name)} before anything defines it")
+    for value in node.outputs:
+        if value in defined or value.is_constant:
+            raise GraphError(f"defines {quoted(value.name)} a second time")
+    expected = node.op.result_types([value.type for value in node.inputs], node.attrs)
+    actual = [value.type for value in node.outputs]
+    if len(expected) != len(actual) or not all(a.stores_like(b) for a, b in zip(expected, actual, strict=True)):
+        raise GraphError(f"gives {', '.join(map(str, expected))}, not {', '.join(map(str, actual))}")

@@ -1,0 +1,87 @@
+"""Arithmetic on stored numbers. Integers wrap, as they do in hardware."""
+
+from typing import Any
+
+import numpy as np
+
+from byoc.ir import Array, TensorType, float32, int32, int64
+from byoc.ops.define import operator
+from byoc.ops.rules import (
+    NUMBERS,
+    QUANTIZED,
+    broadcasting,
+    canonical_axes,
+    limits,
+    reduced_shape,
+    require,
+    require_dtype,
+    require_fits,
+)
+
+
+@operator(infer=broadcasting, commutative=True)
+def add(left: Array, right: Array) -> Array:
+    """left + right, with NumPy's broadcasting."""
+    return left + right
+
+
+def _float_broadcasting(left: TensorType, right: TensorType) -> TensorType:
+    require_dtype(left, [float32])
+    return broadcasting(left, right)
+
+
+@operator(infer=_float_broadcasting)
+def divide(left: Array, right: Array) -> Array:
+    """left / right, with NumPy's broadcasting."""
+    return left / right
+
+
+def _bias_add_type(data: TensorType, bias: TensorType) -> TensorType:
+    require_dtype(data, [int32, int64, float32])
+    require(data.rank and bias.shape == data.shape[-1:], f"a bias of {bias} does not fit data {data}")
+    return broadcasting(data, bias)
+
+
+@operator(infer=_bias_add_type)
+def bias_add(data: Array, bias: Array) -> Array:
+    """Add one value per channel, along the last axis."""
+    return data + bias
+
+
+def _open_bounds(data: TensorType, *, minimum: Any, maximum: Any) -> dict[str, Any]:
+    low, high = limits(data.dtype)
+    return {"minimum": low if minimum is None else minimum, "maximum": high if maximum is None else maximum}
+
+
+def _clamp_type(data: TensorType, *, minimum: float, maximum: float) -> TensorType:
+    require_dtype(data, NUMBERS)
+    require_fits(minimum, data.dtype, "minimum")
+    require_fits(maximum, data.dtype, "maximum")
+    require(minimum <= maximum, "its minimum is above its maximum")
+    return data
+
+
+@operator(infer=_clamp_type, canonical=_open_bounds)
+def clamp(data: Array, *, minimum: float | None = None, maximum: float | None = None) -> Array:
+    """Hold values within bounds; NaN stays NaN. On a node both bounds are always numbers."""
+    return np.clip(data, minimum, maximum)
+
+
+def _total_dtype(data: np.dtype) -> np.dtype:
+    return int32 if data in QUANTIZED else data
+
+
+def _reduce_sum_type(data: TensorType, *, axes: tuple[int, ...], keepdims: bool, zero_point: int) -> TensorType:
+    require_dtype(data, NUMBERS)
+    require(data.dtype in QUANTIZED or zero_point == 0, f"{data.dtype} has no zero point")
+    require_fits(zero_point, data.dtype, "zero point")
+    return TensorType(_total_dtype(data.dtype), reduced_shape(data, axes, keepdims))
+
+
+@operator(infer=_reduce_sum_type, canonical=canonical_axes)
+def reduce_sum(
+    data: Array, *, axes: tuple[int, ...] | None = None, keepdims: bool = False, zero_point: int = 0
+) -> Array:
+    """The sum of data - zero_point over some axes. 8- and 16-bit data gives int32."""
+    wide = data.astype(np.float64 if data.dtype == float32 else int64) - zero_point
+    return wide.sum(axes, keepdims=keepdims).astype(_total_dtype(data.dtype))

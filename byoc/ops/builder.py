@@ -1,0 +1,122 @@
+"""Build a graph by calling operators on tensors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from byoc.errors import GraphError
+from byoc.ir import Array, Graph, Node, Operator, Quantization, Shape, TensorType, Value, float32, quoted, verify
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """A value in the graph that a builder is making."""
+
+    builder: "Builder"
+    value: Value
+
+    @property
+    def type(self) -> TensorType:
+        return self.value.type
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.value.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def quant(self) -> Quantization:
+        """The scales of a tensor that must be quantized."""
+        if self.type.quant is None:
+            raise GraphError(f"needs a scale on its {self.type} operand")
+        return self.type.quant
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Builder:
+    """Collects inputs, constants and nodes. Each node's types are checked as it is added."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._inputs: list[Value] = []
+        self._parameters: dict[Value, Array] = {}
+        self._layer: str | None = None
+
+    def input(
+        self, name: str, shape: Sequence[int], dtype: DTypeLike = float32, quant: Quantization | None = None
+    ) -> Tensor:
+        """Declare the next input of the graph."""
+        self._inputs.append(Value(TensorType(dtype, shape, quant), name))
+        return Tensor(self, self._inputs[-1])
+
+    def constant(self, data: ArrayLike, quant: Quantization | None = None, name: str = "") -> Tensor:
+        """Copy an array into the graph."""
+        return Tensor(self, Value.constant(data, name, quant))
+
+    def parameter(self, name: str, data: ArrayLike, quant: Quantization | None = None) -> Tensor:
+        """Copy an array into the graph as a parameter that `Program.set` can replace."""
+        if any(value.name == name for value in self._parameters):
+            raise GraphError(f"there is already a parameter called {quoted(name)}")
+        first = Value.constant(data, name, quant)
+        value = replace(first, data=None)
+        self._parameters[value] = first.array
+        return Tensor(self, value)
+
+    @contextmanager
+    def layer(self, name: str) -> Iterator[None]:
+        """Make the nodes added inside one layer, which is what profiles and errors speak of."""
+        outer, self._layer = self._layer, name
+        try:
+            yield
+        finally:
+            self._layer = outer
+
+    def append(
+        self, op: Operator, inputs: Sequence[Value], attrs: Mapping[str, Any], name: str = ""
+    ) -> tuple[Tensor, ...]:
+        """Add a node whose attributes are complete. Calling an operator completes them."""
+        types = op.result_types([value.type for value in inputs], attrs)
+        layer = self._layer or name or f"{op.name.rpartition('.')[2]}_{len(self.nodes)}"
+        name = name or ("" if self._layer else layer)
+        names = [name] if len(types) == 1 else [name and f"{name}.{index}" for index in range(len(types))]
+        outputs = tuple(map(Value, types, names))
+        self.nodes.append(Node(op, tuple(inputs), outputs, dict(attrs), layer))
+        return tuple(Tensor(self, value) for value in outputs)
+
+    def define(self, value: Value, tensor: Tensor, since: int = 0) -> bool:
+        """Make the node that computes `tensor` compute `value` instead, to give it a name or scales.
+
+        Only nodes from index `since` on are touched. Returns whether one of them computes it.
+        """
+        if not value.type.stores_like(tensor.type):
+            raise GraphError(f"gives {tensor.type}, not {value.type}")
+        if not any(tensor.value in node.outputs for node in self.nodes[since:]):
+            return False
+
+        def swap(values: tuple[Value, ...]) -> tuple[Value, ...]:
+            return tuple(value if each is tensor.value else each for each in values)
+
+        self.nodes[since:] = [
+            replace(node, inputs=swap(node.inputs), outputs=swap(node.outputs)) for node in self.nodes[since:]
+        ]
+        return True
+
+    def build(self, *outputs: Tensor, **named_outputs: Tensor) -> Graph:
+        """The verified graph that computes these outputs, in this order."""
+        tensors = [*outputs, *named_outputs.values()]
+        if not tensors or not all(isinstance(tensor, Tensor) and tensor.builder is self for tensor in tensors):
+            raise GraphError("build takes one or more tensors of this builder")
+        names = (*(tensor.value.name for tensor in outputs), *named_outputs)
+        values = tuple(tensor.value for tensor in tensors)
+        graph = Graph(tuple(self._inputs), tuple(self.nodes), values, names, dict(self._parameters))
+        verify(graph)
+        return graph

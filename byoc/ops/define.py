@@ -1,0 +1,139 @@
+"""Define an operator from one function: its signature gives the operands and the attributes."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from byoc.errors import GraphError
+from byoc.ir import Operator, TensorType, Value, float32, int32, quoted
+from byoc.ops.builder import Builder, Tensor
+
+Canonical = Callable[..., dict[str, Any]]
+"""Given operand types and attributes, returns those attributes that it has put in their one form."""
+
+OPERATORS: dict[str, "Op"] = {}
+"""The operators of `byoc.ops` by name, which is how a saved graph refers to them."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op(Operator):
+    """An operator that adds a node when it is called on tensors.
+
+    Arrays and numbers among the operands become constants. `name` names the result.
+    """
+
+    canonical: Canonical | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        function = self.meaning or self.expansion
+        assert function is not None
+        return inspect.signature(function)
+
+    def __call__(self, *operands: Any, name: str = "", **attrs: Any) -> Any:
+        tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+        if not tensors or any(tensor.builder is not tensors[0].builder for tensor in tensors):
+            raise GraphError(f"{self.name} needs at least one tensor among its operands, all of one Builder")
+        try:
+            inputs = [_as_value(operand, tensors[0].dtype) for operand in operands if operand is not None]
+            results = tensors[0].builder.append(self, inputs, self.complete(inputs, attrs), name)
+        except GraphError as error:
+            raise GraphError(f"{self.name}{f' {quoted(name)}' if name else ''}: {error}") from error
+        return results[0] if len(results) == 1 else results
+
+    def complete(self, inputs: list[Value], attrs: dict[str, Any]) -> dict[str, Any]:
+        """All the attributes of a node, in their one form, from those that a caller gave."""
+        try:
+            bound = self.signature.bind(*inputs, **attrs)
+        except TypeError as error:
+            raise GraphError(str(error)) from error
+        bound.apply_defaults()
+        complete = {key: _plain(key, value) for key, value in bound.kwargs.items()}
+        if self.canonical is not None:
+            complete.update(self.canonical(*(value.type for value in inputs), **complete))
+        return complete
+
+
+def _as_value(operand: Any, dtype: np.dtype) -> Value:
+    """As in NumPy, a Python number takes the type of the tensor beside it."""
+    if isinstance(operand, Tensor):
+        return operand.value
+    if isinstance(operand, np.ndarray | np.generic):
+        return Value.constant(operand)
+    exact = np.asarray(operand)
+    if exact.dtype.kind not in "biuf":
+        raise GraphError(f"an operand is a tensor, an array or a number, not {type(operand).__name__}")
+    if exact.ndim:
+        dtype = {"f": float32, "i": int32}.get(exact.dtype.kind, exact.dtype)
+    with np.errstate(all="ignore"):
+        converted = exact.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(converted, exact):
+        raise GraphError(f"{operand} does not fit {dtype}")
+    return Value.constant(converted)
+
+
+def _plain(key: str, value: Any) -> Any:
+    """Attributes are hashable, so that equal nodes can be told."""
+    if key == "dtype" and value is not None:
+        return TensorType(value, ()).dtype
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(_plain("", item) for item in value) if isinstance(value, list | tuple) else value
+
+
+def _register(op: Op, function: Callable[..., Any]) -> Op:
+    object.__setattr__(op, "__doc__", function.__doc__)
+    if function.__module__.startswith(f"{__package__}."):
+        assert op.name not in OPERATORS, f"two operators are called {op.name}"
+        OPERATORS[op.name] = op
+    return op
+
+
+def operator(
+    *,
+    infer: Callable[..., TensorType | tuple[TensorType, ...]],
+    name: str | None = None,
+    canonical: Canonical | None = None,
+    macs_per_output: Callable[..., int] | None = None,
+    commutative: bool = False,
+    pure: bool = True,
+) -> Callable[[Callable[..., Any]], Op]:
+    """Make a primitive of its NumPy meaning. Keyword-only parameters are its attributes.
+
+    `infer`, `canonical` and `macs_per_output` take the operands' types and all the attributes.
+    """
+
+    def decorate(meaning: Callable[..., Any]) -> Op:
+        op = Op(
+            name or meaning.__name__, infer, meaning, None, macs_per_output, commutative, pure, canonical=canonical
+        )
+        return _register(op, meaning)
+
+    return decorate
+
+
+def composite(
+    *, prefix: str = "", canonical: Canonical | None = None
+) -> Callable[[Callable[..., Any]], Op]:
+    """Make a whole operator of a function that builds it from others. Its type rule is theirs.
+
+    The function sees its operands' types, never their data. An attribute called `output` holds the
+    scales of its result.
+    """
+
+    def decorate(expansion: Callable[..., Any]) -> Op:
+        def infer(*types: TensorType, **attrs: Any) -> tuple[TensorType, ...]:
+            builder = Builder()
+            results = expansion(*(Tensor(builder, Value(each)) for each in types), **attrs)
+            if not isinstance(results, Tensor):
+                return tuple(result.type for result in results)
+            return (TensorType(results.dtype, results.shape, attrs.get("output") or results.type.quant),)
+
+        op = Op(prefix + expansion.__name__, infer, expansion=expansion, canonical=canonical)
+        return _register(op, expansion)
+
+    return decorate

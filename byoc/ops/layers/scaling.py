@@ -1,0 +1,70 @@
+"""What whole operators share: fused activations, and the step from sums to a quantized result."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from byoc.errors import GraphError
+from byoc.ir import Quantization
+from byoc.ops.arithmetic import clamp
+from byoc.ops.builder import Tensor
+from byoc.ops.define import composite
+from byoc.ops.fixed_point import quantize_multiplier, round_half_away
+from byoc.ops.quantized import Rounding, requantize
+from byoc.ops.rules import limits, require
+
+Activation = Literal["none", "relu", "relu6", "relu_n1_to_1"]
+ACTIVATIONS = {"none": (-np.inf, np.inf), "relu": (0.0, np.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0)}
+
+
+def layer(**options: Any) -> Any:
+    """Define a whole operator of `byoc.ops.layers`."""
+    return composite(prefix="layers.", **options)
+
+
+def given(output: Quantization | None) -> Quantization:
+    if output is None:
+        raise GraphError("a quantized result needs a scale: pass output=Quantization(scale, zero_point)")
+    return output
+
+
+def activation_range(activation: Activation, dtype: np.dtype, quant: Quantization | None) -> tuple[Any, Any]:
+    """The stored values that an activation lets through."""
+    require(activation in ACTIVATIONS, f"an activation is one of {', '.join(ACTIVATIONS)}, not {activation!r}")
+    if dtype.kind == "f":
+        return ACTIVATIONS[activation]
+    scale, zero_point = (quant.scale, quant.zero_point) if quant else (1.0, 0)
+    with np.errstate(all="ignore"):
+        steps = round_half_away(np.array(ACTIVATIONS[activation], np.float32) / np.float32(scale)).tolist()
+    least, greatest = limits(dtype)
+    return int(max(steps[0] + zero_point, least)), int(min(steps[1] + zero_point, greatest))
+
+
+def activated(data: Tensor, activation: Activation, quant: Quantization | None = None) -> Tensor:
+    """The data clamped, where the activation cuts anything off."""
+    low, high = activation_range(activation, data.dtype, quant)
+    return data if (low, high) == limits(data.dtype) else clamp(data, minimum=low, maximum=high)
+
+
+def rescaled(
+    data: Tensor,
+    factor: ArrayLike,
+    dtype: np.dtype,
+    output: Quantization,
+    activation: Activation = "none",
+    rounding: Rounding = "twice",
+    input_zero_point: int = 0,
+) -> Tensor:
+    """Requantize by a real factor, one for the tensor or one per channel."""
+    low, high = activation_range(activation, dtype, output)
+    return requantize(
+        data,
+        *quantize_multiplier(factor),
+        dtype=dtype,
+        rounding=rounding,
+        input_zero_point=input_zero_point,
+        zero_point=output.zero_point,
+        minimum=low,
+        maximum=high,
+    )

@@ -1,0 +1,55 @@
+"""Softmax over the last axis, in floats and in TFLite's 8-bit fixed point."""
+
+import numpy as np
+
+from byoc.ir import Array, TensorType, float32, int32, int64
+from byoc.ops import fixed_point
+from byoc.ops.define import operator
+from byoc.ops.rules import BYTES, limits, require, require_dtype
+
+_DIFFERENCE_BITS = 5  # before the point, in an input's distance from the greatest
+_SUM_BITS = 12  # before the point, in the sum of exponentials
+
+
+def _softmax_type(data: TensorType, *, beta: float) -> TensorType:
+    require_dtype(data, [float32])
+    require(data.rank and data.shape[-1], f"needs at least one class, got {data}")
+    return data
+
+
+@operator(infer=_softmax_type)
+def softmax(data: Array, *, beta: float = 1.0) -> Array:
+    """exp(beta * data), scaled to sum to one along the last axis."""
+    powers = np.exp((data - data.max(-1, keepdims=True)) * np.float32(beta))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def exponential_table(step: float) -> Array:
+    """exp(-step * d) for the 256 distances d from the greatest input, with 31 bits after the point."""
+    fraction_bits = 31 - _DIFFERENCE_BITS
+    require(step * 2**fraction_bits > 1, f"beta times the input's scale is too small: {step:.3g}")
+    fraction, shift = np.frexp(min(step * 2**fraction_bits, fixed_point.INT32_MAX))
+    multiplier, carry = fixed_point.quantize_multiplier(fraction)
+    shift = int(shift + carry)
+    distances = np.arange(256, dtype=int64)
+    near = distances <= ((2**_DIFFERENCE_BITS - 1) << fraction_bits) >> shift
+    exponents = fixed_point.high_multiply(np.where(near, -distances << shift, 0), multiplier)
+    return np.where(near, fixed_point.exp_of_negative(exponents, _DIFFERENCE_BITS), 0).astype(int32)
+
+
+def _quantized_softmax_type(data: TensorType, table: TensorType) -> TensorType:
+    require_dtype(data, BYTES)
+    require(data.rank and data.shape[-1], f"needs at least one class, got {data}")
+    require(table.stores_like(TensorType(int32, [256])), f"takes an int32 [256] table, not {table}")
+    return TensorType(data.dtype, data.shape)
+
+
+@operator(infer=_quantized_softmax_type)
+def quantized_softmax(data: Array, table: Array) -> Array:
+    """Probabilities in 256ths, up from the type's least value. `table` is from `exponential_table`."""
+    powers = table[data.max(-1, keepdims=True).astype(int64) - data].astype(int64)
+    total = np.minimum(fixed_point.rounding_shift(powers, _SUM_BITS).sum(-1, keepdims=True), fixed_point.INT32_MAX)
+    length = np.frexp(total)[1].astype(int64)
+    reciprocal = fixed_point.reciprocal_of_one_plus((total << (32 - length)) - 2**31)
+    steps = fixed_point.rounding_shift(fixed_point.high_multiply(reciprocal, powers), length + _SUM_BITS - 9)
+    return (np.minimum(steps, 255) + limits(data.dtype)[0]).astype(data.dtype)
