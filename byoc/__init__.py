@@ -1,0 +1,47 @@
+"""Run quantized networks on your own Verilog, bit for bit, and count the cycles."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from byoc.errors import ByocError, HardwareError
+
+if TYPE_CHECKING:
+    from byoc.api import compile, explain, load, target
+    from byoc.ir import Graph, Quantization
+    from byoc.ops import Builder, interpret
+    from byoc.runtime import MismatchError, Profile, Program
+
+# Imported on first use, so that `byoc --help` does not wait for NumPy.
+_HOMES = {
+    "byoc.api": ("compile", "explain", "load", "target"),
+    "byoc.ir": ("Graph", "Quantization"),
+    "byoc.ops": ("Builder", "interpret"),
+    "byoc.runtime": ("MismatchError", "Profile", "Program"),
+}
+
+__all__ = [
+    "Builder",
+    "ByocError",
+    "Graph",
+    "HardwareError",
+    "MismatchError",
+    "Profile",
+    "Program",
+    "Quantization",
+    "compile",
+    "explain",
+    "interpret",
+    "load",
+    "target",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module 'byoc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -15,7 +15,9 @@ def root() -> Path:
     """The cache's folder: `BYOC_CACHE_DIR`, or the user's cache folder."""
     import platformdirs
 
-    return Path(os.environ.get("BYOC_CACHE_DIR") or platformdirs.user_cache_dir("byoc")).expanduser().absolute()
+    return (
+        Path(os.environ.get("BYOC_CACHE_DIR") or platformdirs.user_cache_dir("byoc")).expanduser().absolute()
+    )
 
 
 def digest(*parts: str | bytes | memoryview) -> str:
@@ -52,7 +54,8 @@ def entry(kind: str, key: str, fill: Callable[[Path], object], *, base: Path | N
         lock.acquire()
     except OSError as error:
         raise InputError(
-            f"cannot write the cache in {folder.parent}: {error.strerror}; set BYOC_CACHE_DIR to a writable folder"
+            f"cannot write the cache in {folder.parent}: {error.strerror}; "
+            "set BYOC_CACHE_DIR to a writable folder"
         ) from error
     try:
         if not (folder / _COMPLETE).exists():

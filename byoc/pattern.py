@@ -128,8 +128,8 @@ def op(
     shapes = tuple(each for each in listed if isinstance(each, Shape))
     if len(operators) != len(choices) or len(shapes) != len(listed):
         raise TargetError(
-            f"op takes an operator of byoc.ops, then operands such as value(name) or op(...); got {operator!r}"
-            f" with {list(operands)}"
+            f"op takes an operator of byoc.ops, then operands such as value(name) or op(...); "
+            f"got {operator!r} with {list(operands)}"
         )
     return Apply(operators, shapes, more_operands, name)
 
@@ -140,7 +140,10 @@ def either(*alternatives: Shape) -> Shape:
 
 
 def optional(
-    operator: Operator | Iterable[Operator], first: Shape, *others: Shape | EllipsisType, name: str | None = None
+    operator: Operator | Iterable[Operator],
+    first: Shape,
+    *others: Shape | EllipsisType,
+    name: str | None = None,
 ) -> Shape:
     """A node on top of `first` if there is one, else `first` alone."""
     return either(op(operator, first, *others, name=name), first)
@@ -221,7 +224,9 @@ class Pattern:
         if verdict is None and (escaping := graph.boundary(match.nodes)[1]):
             for node in match.nodes[:-1]:
                 if any(output in escaping for output in node.outputs):
-                    return Reject(f"the result of {node.op.name} is also needed outside pattern {quoted(self.name)}")
+                    return Reject(
+                        f"the result of {node.op.name} is also needed outside pattern {quoted(self.name)}"
+                    )
         return verdict
 
 

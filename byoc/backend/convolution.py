@@ -65,7 +65,11 @@ def pad_with_zero_point(data: Array, window: Window, zero_point: int) -> Array:
 
 
 def fold_bias(
-    weights: Array, bias: Array | None, data_zero_point: int, weight_zero_point: int = 0, channel_axis: int = 0
+    weights: Array,
+    bias: Array | None,
+    data_zero_point: int,
+    weight_zero_point: int = 0,
+    channel_axis: int = 0,
 ) -> Array:
     """The bias for hardware that sums data * (weight - weight_zero_point) and pads with the zero point.
 

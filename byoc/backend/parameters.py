@@ -8,7 +8,6 @@ import typing
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import MISSING, dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +84,6 @@ class Parameter:
         return value
 
 
-@cache
 def declared_parameters(target_class: Any) -> dict[str, Parameter]:
     hints = typing.get_type_hints(target_class)
     declared = {}

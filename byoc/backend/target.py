@@ -67,6 +67,10 @@ class Target:
     """Its own counters and what each counts. Those named `stall_*` are causes of idle cycles."""
 
     def __init_subclass__(cls) -> None:
+        # These describe the target; they are no parameters, even where they are annotated.
+        described = {"name", "patterns", "counters", "peak_macs_per_cycle", "assumptions"}
+        annotations = inspect.get_annotations(cls).items()
+        cls.__annotations__ = {key: kind for key, kind in annotations if key not in described}
         dataclass(frozen=True, kw_only=True)(cls)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
@@ -94,7 +98,9 @@ class Target:
         def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
             known = dict(zip(region.inputs, inputs, strict=True))
             for match, step in steps:
-                known[match.output] = self.checked(match.output, match.layer, step(operands_of(match, known), meter))
+                known[match.output] = self.checked(
+                    match.output, match.layer, step(operands_of(match, known), meter)
+                )
             return [known[value] for value in region.outputs]
 
         return kernel
@@ -103,8 +109,10 @@ class Target:
         """A kernel's result as a contiguous array, once it is known to have the right type."""
         if not isinstance(result, np.ndarray | np.generic) or not value.type.stores_like(np.asarray(result)):
             got = f"{result.dtype} {list(result.shape)}" if isinstance(result, np.ndarray) else repr(result)
-            raise TargetError(f"target {self.name} must give {value.type} for layer {quoted(layer)}, not {got}")
-        return np.require(result, requirements="CAE")
+            raise TargetError(
+                f"target {self.name} must give {value.type} for layer {quoted(layer)}, not {got}"
+            )
+        return np.require(np.asarray(result), requirements=["C", "A"])
 
     def reference(self, match: Match, operands: Operands) -> Array | None:
         """What a match must give, for hardware whose arithmetic is not TFLite's. None where it is."""
@@ -142,9 +150,16 @@ class Target:
             raise TargetError(f"target {cls.name} has no parameter {quoted(unknown[0])}; {known}")
         for each in declared.values():
             if each.required and each.name not in parameters:
-                raise TargetError(f"target {cls.name} needs its parameter {each.name}: {each.help or each.expectation}")
+                raise TargetError(
+                    f"target {cls.name} needs its parameter {each.name}: {each.help or each.expectation}"
+                )
         parsed = {key: declared[key].parse(text) for key, text in parameters.items() if isinstance(text, str)}
         return cls(**{**parameters, **parsed})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its name and parameters as plain data."""
+        plain = {key: str(each) if isinstance(each, Path) else each for key, each in self.parameters.items()}
+        return {"name": self.name, "parameters": plain}
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(f'{key}={value}' for key, value in self.parameters.items())})"

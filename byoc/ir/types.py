@@ -47,7 +47,9 @@ class Quantization:
         if scale_array.size > 1 and axis is None:
             raise GraphError(f"{scale_array.size} scales need an axis to run along")
         object.__setattr__(self, "scales", tuple(scale_array.tolist()))
-        object.__setattr__(self, "zero_points", tuple(np.broadcast_to(zero_array, scale_array.shape).tolist()))
+        object.__setattr__(
+            self, "zero_points", tuple(np.broadcast_to(zero_array, scale_array.shape).tolist())
+        )
         object.__setattr__(self, "axis", axis if scale_array.size > 1 else None)
 
     @property

@@ -10,7 +10,9 @@ _CONTEXT_NODES = 3
 def verify(graph: Graph) -> None:
     """Raise unless each value is defined once, before its use, with the type that its operator gives."""
     defined = {*graph.inputs, *graph.parameters}
-    if len(defined) != len(graph.inputs) + len(graph.parameters) or any(value.is_constant for value in defined):
+    if len(defined) != len(graph.inputs) + len(graph.parameters) or any(
+        value.is_constant for value in defined
+    ):
         raise GraphError("the inputs of a graph must be distinct, and none a constant")
     for index, node in enumerate(graph.nodes):
         try:
@@ -37,5 +39,7 @@ def _verify_node(node: Node, defined: set[Value]) -> None:
             raise GraphError(f"defines {quoted(value.name)} a second time")
     expected = node.op.result_types([value.type for value in node.inputs], node.attrs)
     actual = [value.type for value in node.outputs]
-    if len(expected) != len(actual) or not all(a.stores_like(b) for a, b in zip(expected, actual, strict=True)):
+    if len(expected) != len(actual) or not all(
+        a.stores_like(b) for a, b in zip(expected, actual, strict=True)
+    ):
         raise GraphError(f"gives {', '.join(map(str, expected))}, not {', '.join(map(str, actual))}")

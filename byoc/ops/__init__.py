@@ -8,8 +8,8 @@ from byoc.ops.define import OPERATORS, Op, composite, operator
 from byoc.ops.interpreter import evaluate, interpret, trace
 from byoc.ops.layout import pad, reshape
 from byoc.ops.pooling import average_pool, max_pool
-from byoc.ops.quantized import dequantize, quantize, quantized_add, requantize
 from byoc.ops.probability import quantized_softmax, softmax
+from byoc.ops.quantized import dequantize, quantize, quantized_add, requantize
 from byoc.ops.window import Window
 
 __all__ = [

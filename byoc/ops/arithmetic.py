@@ -71,7 +71,9 @@ def _total_dtype(data: np.dtype) -> np.dtype:
     return int32 if data in QUANTIZED else data
 
 
-def _reduce_sum_type(data: TensorType, *, axes: tuple[int, ...], keepdims: bool, zero_point: int) -> TensorType:
+def _reduce_sum_type(
+    data: TensorType, *, axes: tuple[int, ...], keepdims: bool, zero_point: int
+) -> TensorType:
     require_dtype(data, NUMBERS)
     require(data.dtype in QUANTIZED or zero_point == 0, f"{data.dtype} has no zero point")
     require_fits(zero_point, data.dtype, "zero point")

@@ -9,7 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from byoc.errors import GraphError
-from byoc.ir import Array, Graph, Node, Operator, Quantization, Shape, TensorType, Value, float32, quoted, verify
+from byoc.ir import (
+    Array,
+    Graph,
+    Node,
+    Operator,
+    Quantization,
+    Shape,
+    TensorType,
+    Value,
+    float32,
+    quoted,
+    verify,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,14 +104,14 @@ class Builder:
         self.nodes.append(Node(op, tuple(inputs), outputs, dict(attrs), layer))
         return tuple(Tensor(self, value) for value in outputs)
 
-    def define(self, value: Value, tensor: Tensor, since: int = 0) -> bool:
+    def define(self, value: Value, tensor: Tensor, since: int = 0, keep: Sequence[Value] = ()) -> bool:
         """Make the node that computes `tensor` compute `value` instead, to give it a name or scales.
 
-        Only nodes from index `since` on are touched. Returns whether one of them computes it.
+        Only nodes from index `since` on are touched, and no value in `keep`. Returns whether it was done.
         """
         if not value.type.stores_like(tensor.type):
             raise GraphError(f"gives {tensor.type}, not {value.type}")
-        if not any(tensor.value in node.outputs for node in self.nodes[since:]):
+        if tensor.value in keep or not any(tensor.value in node.outputs for node in self.nodes[since:]):
             return False
 
         def swap(values: tuple[Value, ...]) -> tuple[Value, ...]:
@@ -113,7 +125,9 @@ class Builder:
     def build(self, *outputs: Tensor, **named_outputs: Tensor) -> Graph:
         """The verified graph that computes these outputs, in this order."""
         tensors = [*outputs, *named_outputs.values()]
-        if not tensors or not all(isinstance(tensor, Tensor) and tensor.builder is self for tensor in tensors):
+        if not tensors or not all(
+            isinstance(tensor, Tensor) and tensor.builder is self for tensor in tensors
+        ):
             raise GraphError("build takes one or more tensors of this builder")
         names = (*(tensor.value.name for tensor in outputs), *named_outputs)
         values = tuple(tensor.value for tensor in tensors)

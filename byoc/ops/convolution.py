@@ -42,7 +42,9 @@ def _as_sums(total: Array, data: Array) -> Array:
 
 
 def _convolved_type(data: TensorType, weights: TensorType, channels: int, **attrs: Any) -> TensorType:
-    window = Window((weights.shape[1], weights.shape[2]), attrs["stride"], attrs["dilation"], attrs["padding"])
+    window = Window(
+        (weights.shape[1], weights.shape[2]), attrs["stride"], attrs["dilation"], attrs["padding"]
+    )
     shape = (data.shape[0], *window.output_size(*data.shape[1:3]), channels)
     return TensorType(_product_dtype(data, weights, **attrs), shape)
 

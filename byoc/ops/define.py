@@ -109,16 +109,21 @@ def operator(
 
     def decorate(meaning: Callable[..., Any]) -> Op:
         op = Op(
-            name or meaning.__name__, infer, meaning, None, macs_per_output, commutative, pure, canonical=canonical
+            name or meaning.__name__,
+            infer,
+            meaning,
+            None,
+            macs_per_output,
+            commutative,
+            pure,
+            canonical=canonical,
         )
         return _register(op, meaning)
 
     return decorate
 
 
-def composite(
-    *, prefix: str = "", canonical: Canonical | None = None
-) -> Callable[[Callable[..., Any]], Op]:
+def composite(*, prefix: str = "", canonical: Canonical | None = None) -> Callable[[Callable[..., Any]], Op]:
     """Make a whole operator of a function that builds it from others. Its type rule is theirs.
 
     The function sees its operands' types, never their data. An attribute called `output` holds the

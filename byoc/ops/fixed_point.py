@@ -58,7 +58,9 @@ def saturating_shift(value: Array, bits: int) -> Array:
 def scale_twice(value: Array, multiplier: Any, shift: Any) -> Array:
     """value * multiplier * 2**(shift - 31), rounded after the multiply and again after the shift."""
     shift = np.asarray(shift, int64)
-    return rounding_shift(high_multiply(wrap(value << np.maximum(shift, 0)), multiplier), np.maximum(-shift, 0))
+    return rounding_shift(
+        high_multiply(wrap(value << np.maximum(shift, 0)), multiplier), np.maximum(-shift, 0)
+    )
 
 
 def scale_once(value: Array, multiplier: Any, shift: Any) -> Array:

@@ -22,7 +22,9 @@ def evaluate(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
         builder = Builder()
         tensors = [Tensor(builder, Value(value.type)) for value in node.inputs]
         outputs = tuple(result.value for result in expand(node, tensors))
-        return interpret(Graph(tuple(tensor.value for tensor in tensors), tuple(builder.nodes), outputs), *operands)
+        return interpret(
+            Graph(tuple(tensor.value for tensor in tensors), tuple(builder.nodes), outputs), *operands
+        )
     with np.errstate(all="ignore"):
         results = node.op.meaning(*operands, **node.attrs)
     arrays = tuple(map(np.asarray, results if isinstance(results, tuple) else [results]))
@@ -46,7 +48,9 @@ def trace(graph: Graph, *inputs: Array) -> Iterator[tuple[Value, Array]]:
     known = dict(zip(graph.inputs, map(np.asarray, inputs), strict=True))
     for value, array in known.items():
         if not value.type.stores_like(array):
-            raise InputError(f"input {quoted(value.name)} takes {value.type}, got {array.dtype} {list(array.shape)}")
+            raise InputError(
+                f"input {quoted(value.name)} takes {value.type}, got {array.dtype} {list(array.shape)}"
+            )
     known.update(graph.parameters)
     yield from known.items()
     for node in graph.nodes:

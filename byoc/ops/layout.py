@@ -29,7 +29,9 @@ def reshape(data: Array, *, shape: Shape) -> Array:
 
 
 def _pad_type(data: TensorType, *, widths: tuple[tuple[int, int], ...], value: float) -> TensorType:
-    well_formed = len(widths) == data.rank and all(np.shape(pair) == (2,) and min(pair) >= 0 for pair in widths)
+    well_formed = len(widths) == data.rank and all(
+        np.shape(pair) == (2,) and min(pair) >= 0 for pair in widths
+    )
     require(well_formed, f"takes a pair of widths from 0 up for each axis of {data}, not {widths}")
     require_fits(value, data.dtype, "padding value")
     return data.with_shape(extent + sum(pair) for extent, pair in zip(data.shape, widths, strict=True))

@@ -48,7 +48,9 @@ def _quantized_softmax_type(data: TensorType, table: TensorType) -> TensorType:
 def quantized_softmax(data: Array, table: Array) -> Array:
     """Probabilities in 256ths, up from the type's least value. `table` is from `exponential_table`."""
     powers = table[data.max(-1, keepdims=True).astype(int64) - data].astype(int64)
-    total = np.minimum(fixed_point.rounding_shift(powers, _SUM_BITS).sum(-1, keepdims=True), fixed_point.INT32_MAX)
+    total = np.minimum(
+        fixed_point.rounding_shift(powers, _SUM_BITS).sum(-1, keepdims=True), fixed_point.INT32_MAX
+    )
     length = np.frexp(total)[1].astype(int64)
     reciprocal = fixed_point.reciprocal_of_one_plus((total << (32 - length)) - 2**31)
     steps = fixed_point.rounding_shift(fixed_point.high_multiply(reciprocal, powers), length + _SUM_BITS - 9)

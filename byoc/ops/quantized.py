@@ -19,7 +19,11 @@ from byoc.ops.rules import (
 )
 
 Rounding = Literal["twice", "once", "coarse"]
-ROUNDINGS = {"twice": fixed_point.scale_twice, "once": fixed_point.scale_once, "coarse": fixed_point.scale_coarsely}
+ROUNDINGS = {
+    "twice": fixed_point.scale_twice,
+    "once": fixed_point.scale_once,
+    "coarse": fixed_point.scale_coarsely,
+}
 
 
 def _whole_range(*_: TensorType, dtype: np.dtype, minimum: Any, maximum: Any, **__: Any) -> dict[str, Any]:
@@ -32,10 +36,15 @@ def _requantize_type(data: TensorType, multiplier: TensorType, shift: TensorType
     require_dtype(data, INTEGERS)
     require_dtype(result, [*QUANTIZED, int32], "results")
     roundings = ["coarse"] if data.dtype == int64 else ["twice", "once"]
-    require(attrs["rounding"] in roundings, f"{data.dtype} rounds {' or '.join(roundings)}, not {attrs['rounding']}")
     require(
-        multiplier.dtype == int32 and multiplier.shape in ((), data.shape[-1:]) and shift.stores_like(multiplier),
-        f"takes int32 multipliers and shifts, scalar or one per channel of {data}, not {multiplier} and {shift}",
+        attrs["rounding"] in roundings,
+        f"{data.dtype} rounds {' or '.join(roundings)}, not {attrs['rounding']}",
+    )
+    require(
+        multiplier.dtype == int32
+        and multiplier.shape in ((), data.shape[-1:])
+        and shift.stores_like(multiplier),
+        f"takes int32 multipliers and shifts, scalar or per channel of {data}, not {multiplier} and {shift}",
     )
     require_fits(attrs["input_zero_point"], data.dtype, "input's zero point")
     for role in ("zero_point", "minimum", "maximum"):
@@ -63,7 +72,9 @@ def requantize(
     subtraction wraps in int32. On a node, `minimum` and `maximum` are always numbers.
     """
     centred = data.astype(int64) - input_zero_point
-    scaled = ROUNDINGS[rounding](centred if data.dtype == int64 else fixed_point.wrap(centred), multiplier, shift)
+    scaled = ROUNDINGS[rounding](
+        centred if data.dtype == int64 else fixed_point.wrap(centred), multiplier, shift
+    )
     return np.clip(scaled + zero_point, minimum, maximum).astype(dtype)
 
 
@@ -72,7 +83,9 @@ def _quantized_add_type(left: TensorType, right: TensorType, **attrs: Any) -> Te
     for zero_point in attrs["zero_points"]:
         require_fits(zero_point, left.dtype, "zero point")
     require(all(-31 <= shift <= 0 for shift in attrs["shifts"]), "its shifts are from -31 to 0")
-    require(all(0 <= each < 2**31 for each in attrs["multipliers"]), "its multipliers are from 0 to 2**31 - 1")
+    require(
+        all(0 <= each < 2**31 for each in attrs["multipliers"]), "its multipliers are from 0 to 2**31 - 1"
+    )
     require(0 <= attrs["left_shift"] <= (20 if left.dtype in BYTES else 15), "its left shift would overflow")
     return TensorType(int32, broadcasting(left, right).shape)
 
@@ -90,7 +103,9 @@ def quantized_add(
     """Bring two tensors to one scale, rounding twice, and add them in int32. They broadcast."""
     scaled = (
         fixed_point.scale_twice((operand.astype(int64) - zero_point) << left_shift, multiplier, shift)
-        for operand, zero_point, multiplier, shift in zip((left, right), zero_points, multipliers, shifts, strict=True)
+        for operand, zero_point, multiplier, shift in zip(
+            (left, right), zero_points, multipliers, shifts, strict=True
+        )
     )
     return np.add(*scaled).astype(int32)
 

@@ -62,7 +62,9 @@ def float_elementwise(data: TensorType, **_: Any) -> TensorType:
 
 
 def positive_axis(axis: int, rank: int) -> int:
-    require(isinstance(axis, int) and -rank <= axis < rank, f"there is no axis {axis} in a tensor of rank {rank}")
+    require(
+        isinstance(axis, int) and -rank <= axis < rank, f"there is no axis {axis} in a tensor of rank {rank}"
+    )
     return axis % rank
 
 
@@ -79,5 +81,7 @@ def canonical_axes(data: TensorType, *, axes: int | Iterable[int] | None, **_: A
 
 def reduced_shape(data: TensorType, axes: Collection[int], keepdims: bool) -> Shape:
     return tuple(
-        1 if axis in axes else extent for axis, extent in enumerate(data.shape) if keepdims or axis not in axes
+        1 if axis in axes else extent
+        for axis, extent in enumerate(data.shape)
+        if keepdims or axis not in axes
     )

@@ -41,7 +41,10 @@ class Window:
             (extent + sum(self.padding[axis]) - self.reach(axis)) // self.stride[axis] + 1
             for axis, extent in enumerate((height, width))
         )
-        require(rows > 0 and columns > 0, f"a {self.reach(0)}x{self.reach(1)} window does not fit {height}x{width}")
+        require(
+            rows > 0 and columns > 0,
+            f"a {self.reach(0)}x{self.reach(1)} window does not fit {height}x{width}",
+        )
         return rows, columns
 
     def same_padding(self, height: int, width: int) -> Padding:
@@ -69,10 +72,14 @@ def _pair(role: str, value: Any, least: int) -> Pair:
     return pair
 
 
-def canonical_window(data: TensorType, weights: TensorType | None = None, *_: Any, **attrs: Any) -> dict[str, Any]:
+def canonical_window(
+    data: TensorType, weights: TensorType | None = None, *_: Any, **attrs: Any
+) -> dict[str, Any]:
     """A number becomes a pair, and "same" or "valid" becomes pixels on each side."""
     require_rank(data, 4)
-    pairs = {key: _pair(key, attrs[key], 1) for key in ("size", "stride", "dilation") if key in attrs}
+    pairs: dict[str, Pair] = {
+        key: _pair(key, attrs[key], 1) for key in ("size", "stride", "dilation") if key in attrs
+    }
     if weights is not None:
         require_rank(weights, 4, "weights")
     size = pairs["size"] if weights is None else _pair("a kernel's size", weights.shape[1:3], 1)

@@ -9,21 +9,25 @@ from byoc.ops import arithmetic, layout, pooling, quantized
 from byoc.ops.builder import Tensor
 from byoc.ops.fixed_point import LEAST_SHIFT, quantize_multiplier
 from byoc.ops.layers.scaling import Activation, activated, given, layer, rescaled
-from byoc.ops.rules import QUANTIZED, canonical_axes, require
 from byoc.ops.probability import exponential_table, quantized_softmax
 from byoc.ops.probability import softmax as float_softmax
+from byoc.ops.rules import QUANTIZED, canonical_axes, require
 from byoc.ops.window import NO_PADDING, Padding, Pair, canonical_window
 
 
 @layer()
-def add(left: Tensor, right: Tensor, *, activation: Activation = "none", output: Quantization | None = None) -> Tensor:
+def add(
+    left: Tensor, right: Tensor, *, activation: Activation = "none", output: Quantization | None = None
+) -> Tensor:
     """TFLite's ADD."""
     if left.dtype not in QUANTIZED:
         return activated(arithmetic.add(left, right), activation)
     output = given(output)
     left_shift = 15 if left.dtype == int16 else 20
     common_scale = 2 * max(left.quant.scale, right.quant.scale)
-    multipliers, shifts = quantize_multiplier([left.quant.scale / common_scale, right.quant.scale / common_scale])
+    multipliers, shifts = quantize_multiplier(
+        [left.quant.scale / common_scale, right.quant.scale / common_scale]
+    )
     sums = quantized.quantized_add(
         left,
         right,
@@ -67,7 +71,11 @@ def max_pool(
 
 @layer(canonical=canonical_axes)
 def mean(
-    data: Tensor, *, axes: tuple[int, ...] | None = None, keepdims: bool = False, output: Quantization | None = None
+    data: Tensor,
+    *,
+    axes: tuple[int, ...] | None = None,
+    keepdims: bool = False,
+    output: Quantization | None = None,
 ) -> Tensor:
     """TFLite's MEAN."""
     count = math.prod(data.shape[axis] for axis in axes or ())
@@ -105,7 +113,9 @@ def quantize(data: Tensor, *, dtype: np.dtype, output: Quantization) -> Tensor:
     output = given(output)
     if data.dtype == float32:
         return quantized.quantize(data, dtype=dtype, scale=output.scale, zero_point=output.zero_point)
-    return rescaled(data, data.quant.scale / output.scale, dtype, output, input_zero_point=data.quant.zero_point)
+    return rescaled(
+        data, data.quant.scale / output.scale, dtype, output, input_zero_point=data.quant.zero_point
+    )
 
 
 @layer()

@@ -15,7 +15,12 @@ from byoc.ops.quantized import Rounding, requantize
 from byoc.ops.rules import limits, require
 
 Activation = Literal["none", "relu", "relu6", "relu_n1_to_1"]
-ACTIVATIONS = {"none": (-np.inf, np.inf), "relu": (0.0, np.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0)}
+ACTIVATIONS = {
+    "none": (-np.inf, np.inf),
+    "relu": (0.0, np.inf),
+    "relu6": (0.0, 6.0),
+    "relu_n1_to_1": (-1.0, 1.0),
+}
 
 
 def layer(**options: Any) -> Any:
@@ -31,7 +36,9 @@ def given(output: Quantization | None) -> Quantization:
 
 def activation_range(activation: Activation, dtype: np.dtype, quant: Quantization | None) -> tuple[Any, Any]:
     """The stored values that an activation lets through."""
-    require(activation in ACTIVATIONS, f"an activation is one of {', '.join(ACTIVATIONS)}, not {activation!r}")
+    require(
+        activation in ACTIVATIONS, f"an activation is one of {', '.join(ACTIVATIONS)}, not {activation!r}"
+    )
     if dtype.kind == "f":
         return ACTIVATIONS[activation]
     scale, zero_point = (quant.scale, quant.zero_point) if quant else (1.0, 0)

@@ -38,7 +38,9 @@ def _finish(
     output, axis = given(output), weights.quant.axis
     require(axis in (None, channel_axis), f"its weights have scales along axis {axis}, not {channel_axis}")
     factor = data.quant.scale * np.squeeze(weights.quant.scales) / output.scale
-    return rescaled(sums, factor, data.dtype, output, activation, "coarse" if sums.dtype == int64 else rounding)
+    return rescaled(
+        sums, factor, data.dtype, output, activation, "coarse" if sums.dtype == int64 else rounding
+    )
 
 
 @layer(canonical=canonical_window)
@@ -54,7 +56,9 @@ def convolution(
     output: Quantization | None = None,
 ) -> Tensor:
     """TFLite's CONV_2D: NHWC data, OHWI weights."""
-    sums = conv2d(data, weights, stride=stride, dilation=dilation, padding=padding, **_zero_points(data, weights))
+    sums = conv2d(
+        data, weights, stride=stride, dilation=dilation, padding=padding, **_zero_points(data, weights)
+    )
     return _finish(sums, data, weights, bias, activation, output)
 
 

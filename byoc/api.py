@@ -1,0 +1,89 @@
+"""The functions that `import byoc` gives."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from byoc import plugins
+from byoc.backend import Target
+from byoc.compiler import compile_graph, plan
+from byoc.errors import ModelError, TargetError
+from byoc.ir import Graph, quoted
+from byoc.passes import DEFAULT_PASSES, Pass
+from byoc.runtime import HOST, LayerProfile, Program
+from byoc.runtime.profile import layer_rows
+
+Name = str | os.PathLike[str]
+Targets = Target | Name | Iterable[Target | Name]
+
+
+def model_path(model: Name) -> Path:
+    """The file that a path or a zoo name stands for. A zoo model is fetched if it is not cached."""
+    path = Path(model).expanduser()
+    if path.is_file() or not isinstance(model, str):
+        return path
+    zoo = plugins.installed("models")
+    if model in zoo:
+        return Path(zoo[model].load()())
+    if not path.exists() and not path.suffix and len(path.parts) == 1:
+        raise ModelError(f"there is no file or zoo model {quoted(model)}; the zoo has {', '.join(zoo)}")
+    return path
+
+
+def load(model: Name, **options: Any) -> Graph:
+    """Import a .tflite file, or a model of the zoo by its name."""
+    from byoc.tflite import read_model
+
+    return read_model(model_path(model), **options)
+
+
+def target(name: Name, /, **parameters: Any) -> Target:
+    """A target by its installed name or its Python file, with its parameters checked."""
+    return plugins.target_class(name).create(**parameters)
+
+
+def _resolve(targets: Targets) -> tuple[list[Target], Target | None]:
+    """The accelerators, and the CPU if its parameters were given among them."""
+    listed = [targets] if isinstance(targets, Target | str | os.PathLike | type) else list(targets)
+    for each in listed:
+        if not isinstance(each, Target | str | os.PathLike):
+            raise TargetError(f"a target is a name or a Target with its parameters, not {each!r}")
+    resolved = [each if isinstance(each, Target) else target(each) for each in listed]  # type: ignore[arg-type]
+    if any(each.name == HOST for each in resolved[:-1]):
+        raise TargetError(f"target {HOST} takes every layer, so it must come last")
+    return (resolved[:-1], resolved[-1]) if resolved and resolved[-1].name == HOST else (resolved, None)
+
+
+def compile(
+    graph: Graph,
+    targets: Targets = (),
+    threads: int | None = None,
+    *,
+    passes: Iterable[Pass] = DEFAULT_PASSES,
+) -> Program:
+    """Offload what the targets match, trying them in order, and compile the rest for the CPU.
+
+    `threads` defaults to the cores that the process may use. To set more of the CPU's parameters,
+    put `byoc.target("cpu", ...)` last among the targets.
+    """
+    from byoc.cpu import Cpu
+
+    if not isinstance(graph, Graph):
+        raise ModelError(f"compile takes a graph from byoc.load or a Builder, not {type(graph).__name__}")
+    accelerators, host = _resolve(targets)
+    host = host or Cpu()
+    if threads is not None:
+        host = type(host)(**{**host.parameters, "threads": threads})
+    return compile_graph(graph, accelerators, host, passes)
+
+
+def explain(
+    graph: Graph, targets: Targets = (), *, passes: Iterable[Pass] = DEFAULT_PASSES
+) -> tuple[LayerProfile, ...]:
+    """What would run where, and why not elsewhere. Nothing is built."""
+    planned = plan(graph, _resolve(targets)[0], passes)
+    placed = {
+        node: owner.name if owner else HOST for owner, region in planned.regions for node in region.nodes
+    }
+    return layer_rows(planned.graph.nodes, placed, planned.reasons)

@@ -1,0 +1,55 @@
+"""Graph rewrites. A pass is a pure function from graph to graph."""
+
+from collections.abc import Iterable, Iterator
+
+from byoc.errors import GraphError
+from byoc.ir import Graph, verify
+from byoc.passes.padding import fold_pads
+from byoc.passes.rewrite import Pass, Rewriter, Rule, remove_dead_code, rewrite, transform
+from byoc.passes.simplify import fold_constants, merge_common_nodes, merge_constants, split_operators
+
+DEFAULT_PASSES: tuple[Pass, ...] = (
+    split_operators,
+    remove_dead_code,
+    fold_constants,
+    fold_pads,
+    merge_constants,
+    merge_common_nodes,
+)
+
+
+def run_passes(graph: Graph, passes: Iterable[Pass] = DEFAULT_PASSES) -> Iterator[tuple[str, Graph]]:
+    """Each pass's name with the verified graph after it."""
+    for each in passes:
+        name = getattr(each, "__name__", repr(each))
+        try:
+            result = each(graph)
+            if not isinstance(result, Graph):
+                raise GraphError(f"it must return a graph, not {result!r}")
+            if (
+                result.nodes != graph.nodes
+                or result.outputs != graph.outputs
+                or result.inputs != graph.inputs
+            ):
+                verify(result)
+        except GraphError as error:
+            raise GraphError(f"pass {name}: {error}") from error
+        graph = result
+        yield name, graph
+
+
+__all__ = [
+    "DEFAULT_PASSES",
+    "Pass",
+    "Rewriter",
+    "Rule",
+    "fold_constants",
+    "fold_pads",
+    "merge_common_nodes",
+    "merge_constants",
+    "remove_dead_code",
+    "rewrite",
+    "run_passes",
+    "split_operators",
+    "transform",
+]

@@ -1,0 +1,185 @@
+"""A compiled graph: its kernels, and the order and storage in which they run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from byoc.backend import Kernel, Meter, Region, Target
+from byoc.errors import InputError, TargetError
+from byoc.ir import Array, Graph, Node, Value, quoted
+from byoc.runtime.binding import as_array, in_order
+from byoc.runtime.profile import HOST, LayerProfile, Profile, layer_rows
+from byoc.runtime.timing import Timing, time_calls
+from byoc.runtime.verification import Deviation, RegionCheck, Verification
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One region, compiled by its target."""
+
+    target: Target
+    region: Region
+    kernel: Kernel
+
+
+Observer = Callable[[Stage, Sequence[Array], Sequence[Array]], None]
+"""Sees each stage with its inputs and its outputs, once it has run."""
+
+
+class Program:
+    """What `byoc.compile` makes. `graph` is the graph after the passes."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        stages: Sequence[Stage],
+        targets: Sequence[Target],
+        host: Target,
+        reasons: Mapping[Node, Sequence[str]],
+    ) -> None:
+        self.graph, self.stages, self.targets, self.host = graph, tuple(stages), tuple(targets), host
+        placed = {node: stage.target.name for stage in stages for node in stage.region.nodes}
+        self.placement: tuple[LayerProfile, ...] = layer_rows(graph.nodes, placed, reasons)
+        """What runs where and why, as rows with no counters."""
+        self._last_run: Meter | None = None
+        self._expected = [(value.dtype, value.shape) for value in graph.inputs]
+        constants = [value for value in graph.outputs if value.is_constant]
+        self._held = [*graph.parameters.values(), *(value.array for value in constants)]
+        self._plan([*graph.inputs, *graph.parameters, *constants])
+
+    def _plan(self, first_values: list[Value]) -> None:
+        """A run keeps its arrays in a list, to which each stage appends its outputs."""
+        values = [*first_values, *(value for stage in self.stages for value in stage.region.outputs)]
+        slot = {value: index for index, value in enumerate(values)}
+        last_reader = {value: stage for stage in self.stages for value in stage.region.inputs}
+        self._schedule = [
+            (
+                stage,
+                stage.target.name,
+                stage.kernel if stage.target is self.host else _guarded(stage),
+                [slot[value] for value in stage.region.inputs],
+                [
+                    slot[value]
+                    for value in stage.region.inputs
+                    if last_reader[value] is stage and not self.graph.is_output(value)
+                ],
+            )
+            for stage in self.stages
+        ]
+        # Outputs belong to the caller, so all but the CPU's new arrays are copied.
+        fresh = {
+            value for stage in self.stages if stage.target is self.host for value in stage.region.outputs
+        }
+        self._results = []
+        for value in self.graph.outputs:
+            self._results.append((slot[value], value in fresh))
+            fresh.discard(value)
+
+    def run(self, /, *inputs: Any, **named: Any) -> tuple[Array, ...]:
+        """The outputs for arrays, or paths of photos, given in the model's order or by name."""
+        return self.execute(self.bind(inputs, named), Meter())
+
+    def bind(self, inputs: Sequence[Any], named: Mapping[str, Any] | None = None) -> list[Array]:
+        """The arrays that `execute` takes, from anything that `run` takes."""
+        if named or len(inputs) != len(self._expected):
+            inputs = in_order(self.graph.inputs, inputs, named or {})
+        arrays = list(inputs)
+        for index, (dtype, shape) in enumerate(self._expected):
+            given = arrays[index]
+            ready = type(given) is np.ndarray and given.dtype is dtype and given.shape == shape
+            if not (ready and (flags := given.flags).c_contiguous and flags.aligned):
+                arrays[index] = as_array(self.graph, self.graph.inputs[index], given)
+        return arrays
+
+    def execute(
+        self, arrays: list[Array], meter: Meter, observe: Observer | None = None
+    ) -> tuple[Array, ...]:
+        """Run on arrays from `bind`, with a meter that may ask for progress or a waveform."""
+        self._last_run = None
+        slots: list[Any] = arrays + self._held
+        for stage, meter.target, kernel, sources, released in self._schedule:
+            operands = [slots[index] for index in sources]
+            results = kernel(operands, meter)
+            if observe is not None:
+                observe(stage, operands, results)
+            slots += results
+            for index in released:
+                slots[index] = None
+        self._last_run = meter
+        return tuple([slots[index] if fresh else slots[index].copy() for index, fresh in self._results])
+
+    @property
+    def profile(self) -> Profile:
+        """The counters of the last run. Before any run has finished, all are absent."""
+        return Profile.of(self.placement, self.targets, self._last_run or Meter())
+
+    def verify(self, /, *inputs: Any, **named: Any) -> Verification:
+        """Run, and raise `MismatchError` for the first offloaded layer that differs from the CPU."""
+        return self.execute_verified(self.bind(inputs, named), Meter())
+
+    def execute_verified(self, arrays: list[Array], meter: Meter) -> Verification:
+        """`verify` on arrays from `bind`, with the caller's meter."""
+        deviations: list[Deviation] = []
+
+        def check(stage: Stage, operands: Sequence[Array], results: Sequence[Array]) -> None:
+            if stage.target is not self.host:
+                checked = RegionCheck(stage.target, self.host, stage.region, operands)
+                checked.require(results)
+                deviations.extend(checked.deviations)
+
+        return Verification(self.execute(arrays, meter, check), tuple(deviations))
+
+    def benchmark(
+        self, /, *inputs: Any, number: int = 1, repeat: int = 3, min_repeat_ms: float = 0, **named: Any
+    ) -> Timing:
+        """Warm up once, then time `repeat` batches of at least `number` runs and `min_repeat_ms` each."""
+        arrays = self.bind(inputs, named)
+        return time_calls(lambda: self.run(*arrays), number, repeat, min_repeat_ms)
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The replaceable parameters as they are now, read-only."""
+        return {value.name: array for value, array in zip(self.graph.parameters, self._held, strict=False)}
+
+    def set(self, /, **parameters: Any) -> None:
+        """Give replaceable parameters new contents, with no recompile. All are set, or none."""
+        known = {value.name: (index, value) for index, value in enumerate(self.graph.parameters)}
+        held = list(self._held)
+        for name, given in parameters.items():
+            if name not in known:
+                listed = ", ".join(map(quoted, known)) or "none: declare them with Builder.parameter"
+                raise InputError(
+                    f"there is no replaceable parameter {quoted(name)}; the program has {listed}"
+                )
+            index, value = known[name]
+            held[index] = Value.constant(as_array(self.graph, value, given)).array
+        self._held = held
+
+    def __repr__(self) -> str:
+        return f"<program of {len(self.stages)} regions for {', '.join([*map(str, self.targets), HOST])}>"
+
+
+def _guarded(stage: Stage) -> Kernel:
+    """Native code reads what a target's kernel returns, so its results are checked first."""
+    target, region = stage.target, stage.region
+    layers = {value: node.layer for node in region.nodes for value in node.outputs}
+
+    def read_only(array: Array) -> Array:
+        view = array.view()
+        view.flags.writeable = False
+        return view
+
+    def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
+        results = stage.kernel([read_only(array) for array in inputs], meter)
+        if not isinstance(results, list | tuple) or len(results) != len(region.outputs):
+            raise TargetError(
+                f"the kernel of target {target.name} must return a list of {len(region.outputs)} arrays"
+            )
+        return [
+            target.checked(value, layers[value], result)
+            for value, result in zip(region.outputs, results, strict=True)
+        ]
+
+    return kernel

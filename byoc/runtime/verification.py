@@ -1,0 +1,121 @@
+"""Check an offloaded region against the CPU, and find the first layer that differs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from byoc.backend import Match, Meter, Region, Target, operands_of
+from byoc.errors import HardwareError
+from byoc.ir import Array, Value, quoted
+from byoc.ops import interpret
+
+FLOAT_TOLERANCE = 1e-4
+"""Relative and absolute. Integers must be equal."""
+
+
+def differences(got: Array, expected: Array) -> Array:
+    """Where two tensors disagree."""
+    if expected.dtype.kind == "f":
+        return ~np.isclose(got, expected, FLOAT_TOLERANCE, FLOAT_TOLERANCE, equal_nan=True)
+    return np.asarray(got != expected)
+
+
+class MismatchError(HardwareError):
+    """A target gave other values than the CPU, or than its own reference."""
+
+    def __init__(self, target: Target, match: Match, got: Array, expected: Array, oracle: str) -> None:
+        wrong = differences(got, expected)
+        self.target, self.match, self.layer = target, match, match.layer
+        self.got, self.expected = got, expected
+        self.count = int(wrong.sum())
+        self.index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+        operators = "+".join(node.op.name for node in match.nodes)
+        super().__init__(
+            f"layer {quoted(self.layer)} ({operators}) on {target.name} differs from {oracle} in "
+            f"{self.count:,} of {wrong.size:,} elements; the first is {list(self.index)}: "
+            f"{target.name} gave {got[self.index]}, expected {expected[self.index]}"
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """Between processes it travels as its message."""
+        return HardwareError, (str(self),)
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """How far a target's own arithmetic is from TFLite's in one layer, given the same inputs."""
+
+    layer: str
+    target: str
+    elements: int
+    differing: int
+    greatest: float
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A run in which every offloaded result was right."""
+
+    outputs: tuple[Array, ...]
+    deviations: tuple[Deviation, ...]
+    """One for each layer that was checked against a target's own reference."""
+
+
+class RegionCheck:
+    """One region, the inputs that it ran on, and what it should have made of them."""
+
+    def __init__(self, target: Target, host: Target, region: Region, inputs: Sequence[Array]) -> None:
+        self._target, self._host, self._region = target, host, region
+        self._inputs = dict(zip(region.inputs, inputs, strict=True))
+        self._own_values: dict[Value, Array] | None = None
+        self.deviations: list[Deviation] = []
+        if type(target).reference is not Target.reference:
+            self._own_values = self._follow_reference()
+
+    def require(self, results: Sequence[Array]) -> None:
+        """Raise for the first wrong layer, unless these are the region's right outputs."""
+        mismatch = self._compare(self._region, results)
+        if mismatch is None:
+            return
+        # Fused layers keep their results on the device, so only a shorter region shows them.
+        matches = self._region.matches
+        for length in range(1, matches.index(mismatch.match) + 1):
+            prefix = self._prefix(length)
+            if earlier := self._compare(prefix, self._run(self._target, prefix)):
+                raise earlier
+        raise mismatch
+
+    def _prefix(self, length: int) -> Region:
+        return Region.of(self._region, self._region.matches[:length])
+
+    def _run(self, target: Target, region: Region) -> Sequence[Array]:
+        return target.compile(region)([self._inputs[value] for value in region.inputs], Meter())
+
+    def _compare(self, region: Region, results: Sequence[Array]) -> MismatchError | None:
+        if self._own_values is None:
+            oracle, expected = "the CPU", self._run(self._host, region)
+        else:
+            oracle, expected = "its own reference", [self._own_values[value] for value in region.outputs]
+        for value, got, right in zip(region.outputs, results, expected, strict=True):
+            if differences(got, right).any():
+                match = next(match for match in region.matches if value in match.root.outputs)
+                return MismatchError(self._target, match, got, right, oracle)
+        return None
+
+    def _follow_reference(self) -> dict[Value, Array]:
+        known = dict(self._inputs)
+        for match in self._region.matches:
+            known.update(self._reference_values(match, known))
+        return known
+
+    def _reference_values(self, match: Match, known: Mapping[Value, Array]) -> dict[Value, Array]:
+        exact = interpret(match.graph, *(known[value] for value in match.graph.inputs))
+        own = self._target.reference(match, operands_of(match, known))
+        if own is None:
+            return dict(zip(match.root.outputs, exact, strict=True))
+        own = self._target.checked(match.output, match.layer, own)
+        distance = abs(own.astype(np.float64) - exact[0])
+        differing, greatest = int(differences(own, exact[0]).sum()), float(distance.max(initial=0))
+        self.deviations.append(Deviation(match.layer, self._target.name, own.size, differing, greatest))
+        return {match.output: own}

@@ -1,0 +1,45 @@
+"""The oracle: LiteRT's reference kernels."""
+
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from byoc.ops import interpret
+from byoc.tflite import parse_model, serialize_model
+from tests.support.compare import assert_same
+from tests.support.networks import random_inputs
+
+
+def _invoke(content, inputs):
+    interpreter = Interpreter(
+        model_content=content,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    interpreter.allocate_tensors()
+    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], array)
+    interpreter.invoke()
+    return interpreter
+
+
+def litert_outputs(content, inputs):
+    """The outputs of a model, given as the bytes of its file."""
+    interpreter = _invoke(content, inputs)
+    return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
+
+
+def litert_tensors(content, inputs):
+    """Every operator's outputs, as (name, array) in the file's order."""
+    interpreter = _invoke(content, inputs)
+    names = {details["index"]: details["name"] for details in interpreter.get_tensor_details()}
+    indices = [index for operator in interpreter._get_ops_details() for index in operator["outputs"]]
+    return [(names[index], interpreter.get_tensor(index)) for index in indices]
+
+
+def assert_like_litert(graph, inputs=None, seed=0):
+    """Write a graph, and assert that it and its import both mean what LiteRT makes of the file."""
+    inputs = random_inputs(graph, seed) if inputs is None else inputs
+    content = serialize_model(graph)
+    expected = litert_outputs(content, inputs)
+    for each in (graph, parse_model(content)):
+        for name, got, right in zip(graph.output_names, interpret(each, *inputs), expected, strict=True):
+            assert_same(got, right, name)
