@@ -49,7 +49,7 @@ def _resolve(targets: Targets) -> tuple[list[Target], Target | None]:
     for each in listed:
         if not isinstance(each, Target | str | os.PathLike):
             raise TargetError(f"a target is a name or a Target with its parameters, not {each!r}")
-    resolved = [each if isinstance(each, Target) else target(each) for each in listed]  # type: ignore[arg-type]
+    resolved = [each if isinstance(each, Target) else target(each) for each in listed]
     if any(each.name == HOST for each in resolved[:-1]):
         raise TargetError(f"target {HOST} takes every layer, so it must come last")
     return (resolved[:-1], resolved[-1]) if resolved and resolved[-1].name == HOST else (resolved, None)

@@ -57,7 +57,8 @@ class _Offer:
         if node in self._objections:
             return f"{self.name}: {self._objections[node]}"
         if wanted_by := [quoted(pattern.name) for pattern in self.patterns if node.op in pattern.operators]:
-            return f"{self.name} takes {node.op.name} only within {' or '.join(wanted_by)}, which does not fit here"
+            patterns = " or ".join(wanted_by)
+            return f"{self.name} takes {node.op.name} only within pattern {patterns}, which does not fit here"
         return f"{self.name} has no pattern for {node.op.name}"
 
 

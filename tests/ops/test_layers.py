@@ -11,7 +11,9 @@ from byoc.ops import layers
 from tests.support import Network
 from tests.support.litert import assert_like_litert
 
-networks = st.builds(Network, st.sampled_from(["uint8", "int8", "float32"]), st.integers(0, 999), st.booleans())
+networks = st.builds(
+    Network, st.sampled_from(["uint8", "int8", "float32"]), st.integers(0, 999), st.booleans()
+)
 activations = st.sampled_from(["none", "relu", "relu6", "relu_n1_to_1"])
 paddings = st.sampled_from(["same", "valid"])
 channels = st.sampled_from([1, 2, 3, 7, 16, 33])
@@ -33,7 +35,9 @@ def test_convolution(net, image, inputs, outputs, size, dilation, window, bias):
 @given(networks, pairs(9, 14), channels, st.integers(1, 3), pairs(1, 4), pairs(1, 2), windows)
 def test_depthwise(net, image, inputs, multiplier, size, dilation, window):
     data = net.data(2, *image, inputs)
-    assert_like_litert(net.build(net.depthwise(data, size, multiplier=multiplier, dilation=dilation, **window)))
+    assert_like_litert(
+        net.build(net.depthwise(data, size, multiplier=multiplier, dilation=dilation, **window))
+    )
 
 
 @given(networks, channels, channels, activations, st.booleans(), st.booleans())
@@ -84,7 +88,9 @@ def test_softmax(net, classes, scale, beta):
 
 @given(networks, st.sampled_from(["uint8", "int8"]), st.sampled_from([0.01, 0.05, 0.2]))
 def test_quantize(net, dtype, scale):
-    assert_like_litert(net.build(layers.quantize(net.data(40, 50), dtype=dtype, output=net.quant(scale, dtype))))
+    assert_like_litert(
+        net.build(layers.quantize(net.data(40, 50), dtype=dtype, output=net.quant(scale, dtype)))
+    )
 
 
 def test_quantize_rounds_ties_away_from_zero():

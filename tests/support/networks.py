@@ -53,7 +53,10 @@ class Network(Builder):
         channels = shape[axis]
         spread = math.sqrt(math.prod(shape) / channels)
         if self.dtype.kind == "f":
-            weights, bias_values = random_array(self.rng, self.dtype, shape) / spread, random_array(self.rng, "f4", channels)
+            weights, bias_values = (
+                random_array(self.rng, self.dtype, shape) / spread,
+                random_array(self.rng, "f4", channels),
+            )
             return layer(data, weights, bias_values if bias else None, **attrs)
         about = 1 / (70 * spread)
         if self.dtype == np.uint8:
@@ -97,7 +100,9 @@ class Network(Builder):
 
     def small_mobilenet(self, size=12, classes=10):
         """A stem, a residual block and a classifier: one of each common layer."""
-        stem = self.conv(self.data(1, size, size, 3, name="image"), 8, 3, stride=2, activation="relu6", name="stem")
+        stem = self.conv(
+            self.data(1, size, size, 3, name="image"), 8, 3, stride=2, activation="relu6", name="stem"
+        )
         wide = self.conv(stem, 24, activation="relu6", name="expand")
         narrow = self.conv(self.depthwise(wide, activation="relu6", name="depthwise"), 8, name="project")
         pooled = self.mean(self.add(stem, narrow, name="residual"), name="pool")

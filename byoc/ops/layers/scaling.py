@@ -10,7 +10,7 @@ from byoc.ir import Quantization
 from byoc.ops.arithmetic import clamp
 from byoc.ops.builder import Tensor
 from byoc.ops.define import composite
-from byoc.ops.fixed_point import quantize_multiplier, round_half_away
+from byoc.ops.fixed_point import quantize_multiplier, quantize_multiplier_like_float, round_half_away
 from byoc.ops.quantized import Rounding, requantize
 from byoc.ops.rules import limits, require
 
@@ -67,7 +67,7 @@ def rescaled(
     low, high = activation_range(activation, dtype, output)
     return requantize(
         data,
-        *quantize_multiplier(factor),
+        *(quantize_multiplier_like_float if rounding == "once" else quantize_multiplier)(factor),
         dtype=dtype,
         rounding=rounding,
         input_zero_point=input_zero_point,

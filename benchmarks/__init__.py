@@ -1,0 +1,1 @@
+"""Speed, as ratios to a peer in the same run. Run one with `python -m benchmarks.NAME`."""
