@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 
-from byoc.backend import Target
+from byoc.backend import Kernel, Region, Target
 from byoc.ir import Graph
+from byoc.ops import interpret, is_builtin
 from byoc.partition import Partition, partition
-from byoc.passes import DEFAULT_PASSES, Pass, remove_dead_code, run_passes, split_operators
+from byoc.passes import DEFAULT_PASSES, Pass, apply_passes, fold_constants, remove_dead_code, split_nodes
 from byoc.runtime import Program, Stage
 
 
 def plan(graph: Graph, targets: Sequence[Target], passes: Iterable[Pass] = DEFAULT_PASSES) -> Partition:
     """Decide what runs where, and build nothing."""
-    # Whatever the user's passes did, targets see only primitives whose results are needed.
-    for _, graph in run_passes(graph, [*passes, split_operators, remove_dead_code]):  # noqa: B007, B020
-        pass
-    return partition(graph, targets)
+    graph = apply_passes(graph, [*passes, remove_dead_code])
+    while True:
+        planned = partition(graph, targets)
+        # A composite is offered whole first. If no target takes it, its parts are offered in turn.
+        unclaimed = {node for node in planned.reasons if node.op.expansion}
+        if not unclaimed:
+            return planned
+        graph = apply_passes(split_nodes(graph, unclaimed), [fold_constants, remove_dead_code])
 
 
 def compile_graph(
@@ -23,6 +28,20 @@ def compile_graph(
     """`host` compiles all that the targets leave."""
     planned = plan(graph, targets, passes)
     stages = [
-        Stage(target or host, region, (target or host).compile(region)) for target, region in planned.regions
+        Stage(target, region, target.compile(region))
+        if target
+        else Stage(host, region, _host_kernel(host, region))
+        for target, region in planned.regions
     ]
-    return Program(planned.graph, stages, targets, host, planned.reasons)
+
+    def on_host(part: Graph) -> Program:
+        return compile_graph(Graph(part.inputs, part.nodes, part.outputs), (), host, passes=())
+
+    return Program(planned.graph, stages, targets, host, planned.reasons, on_host)
+
+
+def _host_kernel(host: Target, region: Region) -> Kernel:
+    """A user's own operators have regions to themselves, called from Python so that exceptions pass."""
+    if is_builtin(region.nodes[0].op):
+        return host.compile(region)
+    return lambda inputs, meter: interpret(region, *inputs)

@@ -15,6 +15,7 @@ from byoc.ir.types import (
     int16,
     int32,
     int64,
+    read_only,
     uint8,
 )
 from byoc.ir.verifier import verify
@@ -38,6 +39,7 @@ __all__ = [
     "int32",
     "int64",
     "quoted",
+    "read_only",
     "uint8",
     "verify",
 ]

@@ -17,7 +17,7 @@ from byoc.ir.types import Array, Quantization, Shape, TensorType
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Operator:
-    """A primitive has a NumPy `meaning`. A whole operator has an `expansion` into others."""
+    """A primitive has a NumPy `meaning`. A composite has an `expansion` into other operators."""
 
     name: str
     infer: Callable[..., TensorType | tuple[TensorType, ...]]
@@ -25,6 +25,8 @@ class Operator:
     expansion: Callable[..., Any] | None = None
     macs_per_output: Callable[..., int] | None = None
     commutative: bool = False
+    whole: bool = False
+    """Whether it is one of TFLite's, split by the first pass. Others are split if no target takes them."""
     pure: bool = True
     """Whether equal inputs give equal outputs, so that passes may fold or merge its nodes."""
 

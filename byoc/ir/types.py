@@ -26,6 +26,13 @@ float64 = np.dtype(np.float64)
 DTYPES = (bool_, int8, uint8, int16, int32, int64, float16, float32, float64)
 
 
+def read_only(array: Array) -> Array:
+    """A view through which the array cannot be changed."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 @dataclass(frozen=True, init=False)
 class Quantization:
     """real = scale * (stored - zero_point), for the whole tensor or per index along `axis`."""

@@ -1,6 +1,6 @@
 """Build a graph by calling operators on tensors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,10 +23,20 @@ from byoc.ir import (
     verify,
 )
 
+OPERATORS: dict[str, Any] = {}
+"""The operators of `byoc.ops` by name, which is how a saved graph refers to them."""
+
+
+def _calls(name: str, reflected: bool = False) -> Callable[..., "Tensor"]:
+    def method(*operands: Any) -> "Tensor":
+        return OPERATORS[name](*operands[:: -1 if reflected else 1])
+
+    return method
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    """A value in the graph that a builder is making."""
+    """A value in the graph that a builder is making. Python's arithmetic on it adds nodes."""
 
     builder: "Builder"
     value: Value
@@ -49,6 +59,31 @@ class Tensor:
         if self.type.quant is None:
             raise GraphError(f"needs a scale on its {self.type} operand")
         return self.type.quant
+
+    __add__, __radd__ = _calls("add"), _calls("add", reflected=True)
+    __sub__, __rsub__ = _calls("subtract"), _calls("subtract", reflected=True)
+    __mul__, __rmul__ = _calls("multiply"), _calls("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _calls("divide"), _calls("divide", reflected=True)
+    __floordiv__, __rfloordiv__ = _calls("floor_divide"), _calls("floor_divide", reflected=True)
+    __pow__, __rpow__ = _calls("power"), _calls("power", reflected=True)
+    __matmul__, __rmatmul__ = _calls("matmul"), _calls("matmul", reflected=True)
+    __lt__, __gt__ = _calls("less"), _calls("less", reflected=True)
+    __le__, __ge__ = _calls("less_equal"), _calls("less_equal", reflected=True)
+    __neg__, __abs__ = _calls("negate"), _calls("absolute")
+    # Makes `array + tensor` come here, not to NumPy.
+    __array_ufunc__ = None
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        """NumPy's basic indexing: integers, slices, `...` and None."""
+        from byoc.ops.layout import indexed
+
+        return indexed(self, index)
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[index] for index in range(self.shape[0]))
+
+    def __bool__(self) -> bool:
+        raise GraphError("a tensor has no value until the graph runs; use ops.where to choose by one")
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -73,6 +108,10 @@ class Builder:
     def constant(self, data: ArrayLike, quant: Quantization | None = None, name: str = "") -> Tensor:
         """Copy an array into the graph."""
         return Tensor(self, Value.constant(data, name, quant))
+
+    def fill(self, shape: Sequence[int], value: float, dtype: DTypeLike = float32) -> Tensor:
+        """A tensor that holds one number everywhere."""
+        return OPERATORS["fill"](self.constant(np.array(value, dtype)), shape=shape)
 
     def parameter(self, name: str, data: ArrayLike, quant: Quantization | None = None) -> Tensor:
         """Copy an array into the graph as a parameter that `Program.set` can replace."""

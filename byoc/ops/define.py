@@ -3,20 +3,17 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from byoc.errors import GraphError
 from byoc.ir import Operator, TensorType, Value, float32, int32, quoted
-from byoc.ops.builder import Builder, Tensor
+from byoc.ops.builder import OPERATORS, Builder, Tensor
 
 Canonical = Callable[..., dict[str, Any]]
 """Given operand types and attributes, returns those attributes that it has put in their one form."""
-
-OPERATORS: dict[str, "Op"] = {}
-"""The operators of `byoc.ops` by name, which is how a saved graph refers to them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +36,10 @@ class Op(Operator):
         if not tensors or any(tensor.builder is not tensors[0].builder for tensor in tensors):
             raise GraphError(f"{self.name} needs at least one tensor among its operands, all of one Builder")
         try:
-            inputs = [_as_value(operand, tensors[0].dtype) for operand in operands if operand is not None]
+            while operands[-1] is None:
+                operands = operands[:-1]
+            dtype = next((tensor.dtype for tensor in tensors if tensor.dtype.kind != "b"), float32)
+            inputs = [_as_value(operand, dtype) for operand in operands]
             results = tensors[0].builder.append(self, inputs, self.complete(inputs, attrs), name)
         except GraphError as error:
             raise GraphError(f"{self.name}{f' {quoted(name)}' if name else ''}: {error}") from error
@@ -85,9 +85,18 @@ def _plain(key: str, value: Any) -> Any:
     return tuple(_plain("", item) for item in value) if isinstance(value, list | tuple) else value
 
 
+def is_builtin(op: Operator) -> bool:
+    """Whether it is byoc's. A user's own primitive runs by a call of its function."""
+    return OPERATORS.get(op.name) is op
+
+
+def _defined_here(function: Callable[..., Any]) -> bool:
+    return function.__module__.startswith(f"{__package__}.")
+
+
 def _register(op: Op, function: Callable[..., Any]) -> Op:
     object.__setattr__(op, "__doc__", function.__doc__)
-    if function.__module__.startswith(f"{__package__}."):
+    if _defined_here(function):
         assert op.name not in OPERATORS, f"two operators are called {op.name}"
         OPERATORS[op.name] = op
     return op
@@ -100,11 +109,12 @@ def operator(
     canonical: Canonical | None = None,
     macs_per_output: Callable[..., int] | None = None,
     commutative: bool = False,
-    pure: bool = True,
+    pure: bool = False,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Make a primitive of its NumPy meaning. Keyword-only parameters are its attributes.
 
-    `infer`, `canonical` and `macs_per_output` take the operands' types and all the attributes.
+    `infer`, `canonical` and `macs_per_output` take the operands' types and all the attributes. A
+    user's function is called on every run, unless `pure` lets passes fold and merge its nodes.
     """
 
     def decorate(meaning: Callable[..., Any]) -> Op:
@@ -112,10 +122,9 @@ def operator(
             name or meaning.__name__,
             infer,
             meaning,
-            None,
-            macs_per_output,
-            commutative,
-            pure,
+            macs_per_output=macs_per_output,
+            commutative=commutative,
+            pure=pure or _defined_here(meaning),
             canonical=canonical,
         )
         return _register(op, meaning)
@@ -123,14 +132,17 @@ def operator(
     return decorate
 
 
-def composite(*, prefix: str = "", canonical: Canonical | None = None) -> Callable[[Callable[..., Any]], Op]:
-    """Make a whole operator of a function that builds it from others. Its type rule is theirs.
+def composite(
+    *, prefix: str = "", canonical: Canonical | None = None, macs_per_output: Callable[..., int] | None = None
+) -> Callable[[Callable[..., Any]], Op]:
+    """Make an operator of a function that builds it from others. Its type rule and meaning are theirs.
 
     The function sees its operands' types, never their data. An attribute called `output` holds the
-    scales of its result.
+    scales of its result. Those with a `prefix` are whole operators.
     """
 
     def decorate(expansion: Callable[..., Any]) -> Op:
+        @lru_cache(maxsize=1024)
         def infer(*types: TensorType, **attrs: Any) -> tuple[TensorType, ...]:
             builder = Builder()
             results = expansion(*(Tensor(builder, Value(each)) for each in types), **attrs)
@@ -138,7 +150,15 @@ def composite(*, prefix: str = "", canonical: Canonical | None = None) -> Callab
                 return tuple(result.type for result in results)
             return (TensorType(results.dtype, results.shape, attrs.get("output") or results.type.quant),)
 
-        op = Op(prefix + expansion.__name__, infer, expansion=expansion, canonical=canonical)
+        op = Op(
+            prefix + expansion.__name__,
+            infer,
+            expansion=expansion,
+            macs_per_output=macs_per_output,
+            whole=bool(prefix),
+            pure=_defined_here(expansion),
+            canonical=canonical,
+        )
         return _register(op, expansion)
 
     return decorate

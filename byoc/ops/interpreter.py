@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from byoc.errors import GraphError, InputError
-from byoc.ir import Array, Graph, Node, Value, quoted
+from byoc.ir import Array, Graph, Node, Value, quoted, read_only
 from byoc.ops.builder import Builder, Tensor
 
 
@@ -26,14 +26,16 @@ def evaluate(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
             Graph(tuple(tensor.value for tensor in tensors), tuple(builder.nodes), outputs), *operands
         )
     with np.errstate(all="ignore"):
-        results = node.op.meaning(*operands, **node.attrs)
+        results = node.op.meaning(*map(read_only, operands), **node.attrs)
     arrays = tuple(map(np.asarray, results if isinstance(results, tuple) else [results]))
-    for value, array in zip(node.outputs, arrays, strict=True):
-        if not value.type.stores_like(array):
-            raise GraphError(
-                f"layer {quoted(node.layer)}: {node.op.name} gave {array.dtype} {list(array.shape)}, "
-                f"but its type rule says {value.type}"
-            )
+    if [(array.dtype, array.shape) for array in arrays] != [
+        (each.dtype, each.shape) for each in node.outputs
+    ]:
+        gave = ", ".join(f"{array.dtype} {list(array.shape)}" for array in arrays)
+        rule = ", ".join(str(value.type) for value in node.outputs)
+        raise GraphError(
+            f"layer {quoted(node.layer)}: {node.op.name} gave {gave}, but its type rule says {rule}"
+        )
     return arrays
 
 

@@ -5,9 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from byoc.errors import GraphError, InputError
 from byoc.ir import Array, Shape, TensorType
-from byoc.ops.define import operator
-from byoc.ops.rules import require, require_fits
+from byoc.ops.builder import Tensor
+from byoc.ops.define import composite, operator
+from byoc.ops.rules import (
+    INTEGERS,
+    broadcast_shape,
+    canonical_axis,
+    positive_axis,
+    require,
+    require_dtype,
+    require_fits,
+    require_rank,
+)
 
 
 def _fill_in_extent(data: TensorType, *, shape: Shape) -> dict[str, Any]:
@@ -41,3 +52,143 @@ def _pad_type(data: TensorType, *, widths: tuple[tuple[int, int], ...], value: f
 def pad(data: Array, *, widths: tuple[tuple[int, int], ...], value: float = 0) -> Array:
     """Put (before, after) copies of a stored value around each axis."""
     return np.pad(data, widths, constant_values=value) if widths else data
+
+
+def _broadcast_type(data: TensorType, *, shape: Shape) -> TensorType:
+    result = data.with_shape(shape)
+    require(broadcast_shape(data, result) == shape, f"cannot broadcast {data} to {list(shape)}")
+    return result
+
+
+@operator(infer=_broadcast_type)
+def broadcast(data: Array, *, shape: Shape) -> Array:
+    """Repeat along new leading axes, and along axes of extent 1."""
+    return np.broadcast_to(data, shape)
+
+
+@composite()
+def fill(value: Tensor, *, shape: Shape) -> Tensor:
+    """One scalar everywhere."""
+    require_rank(value.type, 0, "a value")
+    return broadcast(value, shape=shape)
+
+
+def _axis_order(data: TensorType, *, axes: tuple[int, ...] | None) -> dict[str, Any]:
+    order = range(data.rank)[::-1] if axes is None else axes
+    return {"axes": tuple(positive_axis(axis, data.rank) for axis in order)}
+
+
+def _transpose_type(data: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+    require(sorted(axes) == list(range(data.rank)), f"{list(axes)} is no order of the axes of {data}")
+    return data.with_shape(data.shape[axis] for axis in axes)
+
+
+@operator(infer=_transpose_type, canonical=_axis_order)
+def transpose(data: Array, *, axes: tuple[int, ...] | None = None) -> Array:
+    """Axis i of the result is axis `axes[i]` of the data. By default they are reversed."""
+    return data.transpose(axes)
+
+
+def _slice_type(data: TensorType, *, starts: Shape, steps: Shape, shape: Shape) -> TensorType:
+    require(
+        len(starts) == len(steps) == len(shape) == data.rank,
+        f"takes a start, step and count per axis of {data}",
+    )
+    for extent, start, step, count in zip(data.shape, starts, steps, shape, strict=True):
+        inside = count == 0 or all(0 <= index < extent for index in (start, start + (count - 1) * step))
+        require(
+            step and inside, f"{count} elements from {start} in steps of {step} do not lie within {extent}"
+        )
+    return data.with_shape(shape)
+
+
+@operator(infer=_slice_type)
+def strided_slice(data: Array, *, starts: Shape, steps: Shape, shape: Shape) -> Array:
+    """Along each axis, `shape` elements from `starts` in `steps`. Indexing a tensor makes one."""
+    from_starts = data[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+    return from_starts[tuple(map(slice, shape))]
+
+
+def indexed(data: Tensor, index: Any) -> Tensor:
+    """What NumPy's basic indexing selects."""
+    parts = index if isinstance(index, tuple) else (index,)
+    basic = all(part is None or part is ... or isinstance(part, slice | int | np.integer) for part in parts)
+    require(
+        basic, "a tensor is indexed by integers, slices, ... and None; use ops.gather for an array of indices"
+    )
+    try:
+        shape = np.broadcast_to(False, data.shape)[parts].shape
+    except (IndexError, TypeError, ValueError) as error:
+        raise GraphError(f"cannot index {data.type}: {error}") from error
+    parts = tuple(part for part in parts if part is not None)
+    gap = parts.index(...) if ... in parts else len(parts)
+    before, after = parts[:gap], parts[gap + 1 :]
+    per_axis = (*before, *[slice(None)] * (data.type.rank - len(before) - len(after)), *after)
+    picked = [range(extent)[part] for extent, part in zip(data.shape, per_axis, strict=True)]
+    runs = [each if isinstance(each, range) else range(each, each + 1) for each in picked]
+    if runs != [range(extent) for extent in data.shape]:
+        starts, steps = [max(run.start, 0) for run in runs], [run.step if len(run) > 1 else 1 for run in runs]
+        data = strided_slice(data, starts=starts, steps=steps, shape=[len(run) for run in runs])
+    return data if data.shape == shape else reshape(data, shape=shape)
+
+
+def _concatenate_type(first: TensorType, *others: TensorType, axis: int) -> TensorType:
+    def rest(part: TensorType) -> tuple[Any, ...]:
+        return part.dtype, part.rank, part.shape[:axis], part.shape[axis + 1 :]
+
+    for other in others:
+        require(rest(other) == rest(first), f"cannot join {first} and {other} along axis {axis}")
+    extent = sum(part.shape[axis] for part in (first, *others))
+    result = first.with_shape((*first.shape[:axis], extent, *first.shape[axis + 1 :]))
+    return (
+        result
+        if all(other.quant == first.quant for other in others)
+        else TensorType(result.dtype, result.shape)
+    )
+
+
+@operator(infer=_concatenate_type, canonical=canonical_axis)
+def concatenate(*parts: Array, axis: int = 0) -> Array:
+    """Join tensors along an axis."""
+    return np.concatenate(parts, axis)
+
+
+def _gather_type(data: TensorType, indices: TensorType, *, axis: int) -> TensorType:
+    require_dtype(indices, INTEGERS, "indices")
+    return data.with_shape((*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]))
+
+
+@operator(infer=_gather_type, canonical=canonical_axis)
+def gather(data: Array, indices: Array, *, axis: int = 0) -> Array:
+    """The entries at some indices along an axis. An index outside it, or negative, is an error."""
+    outside = indices[(indices < 0) | (indices >= data.shape[axis])]
+    if outside.size:
+        raise InputError(f"gather got the index {outside[0]}, outside 0 to {data.shape[axis] - 1}")
+    return data.take(indices, axis)
+
+
+@composite()
+def embedding_lookup(table: Tensor, indices: Tensor) -> Tensor:
+    """The table's row for each index."""
+    return gather(table, indices)
+
+
+def _dilate_type(data: TensorType, *, steps: Shape, value: float) -> TensorType:
+    require(
+        len(steps) == data.rank and all(step >= 1 for step in steps),
+        f"takes a step from 1 up per axis of {data}",
+    )
+    require_fits(value, data.dtype, "value")
+    return data.with_shape(
+        max((extent - 1) * step + 1, 0) for extent, step in zip(data.shape, steps, strict=True)
+    )
+
+
+@operator(infer=_dilate_type)
+def dilate(data: Array, *, steps: Shape, value: float = 0) -> Array:
+    """Set the elements `steps` apart along each axis, with `value` between them."""
+    result = np.full(
+        _dilate_type(TensorType(data.dtype, data.shape), steps=steps, value=value).shape, value, data.dtype
+    )
+    result[tuple(slice(None, None, step) for step in steps)] = data
+    return result

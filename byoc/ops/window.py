@@ -1,12 +1,12 @@
 """The geometry of a window that slides over height and width: convolutions and pools share it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from byoc.ir import Array, Node, TensorType
+from byoc.ir import Array, Node, Shape, TensorType
 from byoc.ops.rules import require, require_rank
 
 Pair = tuple[int, int]
@@ -59,7 +59,18 @@ class Window:
     def taps(self, data: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
         """For each place in the window, the NHWC pixels that it sees from all outputs."""
         rows, columns = self.output_size(*data.shape[1:3])
-        padded = np.pad(data, ((0, 0), *self.padding, (0, 0)), constant_values=fill)
+        return self._views(np.pad(data, ((0, 0), *self.padding, (0, 0)), constant_values=fill), rows, columns)
+
+    def spread(self, shares: Iterable[Array], shape: Shape) -> Array:
+        """The reverse of `taps`: add each tap's share to the pixels that it saw, in an NHWC array."""
+        padded = np.pad(np.zeros(shape), ((0, 0), *self.padding, (0, 0)))
+        for (_, _, pixels), share in zip(
+            self._views(padded, *self.output_size(*shape[1:3])), shares, strict=True
+        ):
+            pixels += share
+        return padded[:, self.padding[0][0] :, self.padding[1][0] :][:, : shape[1], : shape[2]]
+
+    def _views(self, padded: Array, rows: int, columns: int) -> Iterator[tuple[int, int, Array]]:
         for y, x in np.ndindex(self.size):
             view = padded[:, y * self.dilation[0] :: self.stride[0], x * self.dilation[1] :: self.stride[1]]
             yield y, x, view[:, :rows, :columns]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from byoc.backend import Region, Target
 from byoc.ir import Graph, Node, float32, quoted
+from byoc.ops import is_builtin
 from byoc.partition.regions import form_groups
 from byoc.pattern import Match, Pattern, Reject, find_matches, value
 
@@ -15,7 +16,10 @@ _LEFT_OVER = Pattern("left over", value())
 class Partition:
     graph: Graph
     regions: tuple[tuple[Target | None, Region], ...]
-    """In running order. A region that no target claimed has None, and is the CPU's."""
+    """In running order. A region that no target claimed has None, and is the CPU's.
+
+    Such a region holds either byoc's operators alone, or only operators that the user defined.
+    """
     reasons: Mapping[Node, tuple[str, ...]]
     """For each node left to the CPU, why each target in turn did not take it."""
 
@@ -31,9 +35,9 @@ def partition(graph: Graph, targets: Sequence[Target]) -> Partition:
             taken.update(match.nodes)
 
     left_over = [node for node in graph.nodes if node not in taken]
-    claims += [(len(targets), Match(_LEFT_OVER, (node,), {})) for node in left_over]
+    claims += [(len(targets) + is_builtin(node.op), Match(_LEFT_OVER, (node,), {})) for node in left_over]
     claims.sort(key=lambda claim: graph.position[claim[1].root])
-    owners = [*targets, None]
+    owners = [*targets, None, None]
     regions = tuple((owners[group.owner], Region.of(graph, group.matches)) for group in form_groups(claims))
     reasons = {
         node: (*(offer.reason(node) for offer in offers), *_advice(node, targets)) for node in left_over

@@ -6,11 +6,22 @@ from byoc.errors import GraphError
 from byoc.ir import Graph, verify
 from byoc.passes.padding import fold_pads
 from byoc.passes.rewrite import Pass, Rewriter, Rule, remove_dead_code, rewrite, transform
-from byoc.passes.simplify import fold_constants, merge_common_nodes, merge_constants, split_operators
+from byoc.passes.simplify import (
+    fold_constants,
+    merge_common_nodes,
+    merge_constants,
+    split_nodes,
+    split_operators,
+)
+from byoc.passes.weights import fold_batch_norms, recognize_biases, transpose_weights
 
 DEFAULT_PASSES: tuple[Pass, ...] = (
     split_operators,
     remove_dead_code,
+    fold_constants,
+    transpose_weights,
+    recognize_biases,
+    fold_batch_norms,
     fold_constants,
     fold_pads,
     merge_constants,
@@ -38,18 +49,31 @@ def run_passes(graph: Graph, passes: Iterable[Pass] = DEFAULT_PASSES) -> Iterato
         yield name, graph
 
 
+def apply_passes(graph: Graph, passes: Iterable[Pass] = DEFAULT_PASSES) -> Graph:
+    """The graph after the last pass."""
+    result = graph
+    for _, after in run_passes(graph, passes):
+        result = after
+    return result
+
+
 __all__ = [
     "DEFAULT_PASSES",
     "Pass",
     "Rewriter",
     "Rule",
+    "apply_passes",
+    "fold_batch_norms",
     "fold_constants",
     "fold_pads",
     "merge_common_nodes",
     "merge_constants",
+    "recognize_biases",
     "remove_dead_code",
     "rewrite",
     "run_passes",
+    "split_nodes",
     "split_operators",
     "transform",
+    "transpose_weights",
 ]

@@ -70,7 +70,12 @@ def transform(graph: Graph, visit: Callable[[Rewriter, Node], Replacement]) -> G
         except GraphError as error:
             raise GraphError(f"layer {quoted(node.layer)}, rewriting {node.op.name}: {error}") from error
     outputs = tuple(rewriter[value].value for value in graph.outputs)
-    return replace(graph, nodes=tuple(rewriter.nodes), outputs=outputs)
+    nodes = tuple(rewriter.nodes)
+    return (
+        graph
+        if (nodes, outputs) == (graph.nodes, graph.outputs)
+        else replace(graph, nodes=nodes, outputs=outputs)
+    )
 
 
 def remove_dead_code(graph: Graph) -> Graph:

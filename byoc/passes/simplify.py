@@ -1,6 +1,6 @@
 """Passes that know no particular operator."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from zlib import crc32
 
 import numpy as np
@@ -13,14 +13,17 @@ from byoc.passes.rewrite import Replacement, Rewriter, transform
 _MOST_BYTES_ADDED_BY_FOLDING = 1 << 24
 
 
+def split_nodes(graph: Graph, nodes: Container[Node]) -> Graph:
+    """Replace some composite nodes by their parts, one level down."""
+    return transform(
+        graph, lambda rewriter, node: expand(node, rewriter.operands(node)) if node in nodes else None
+    )
+
+
 def split_operators(graph: Graph) -> Graph:
-    """Replace whole operators by primitives, so that a target can take any part of a layer."""
-
-    def visit(rewriter: Rewriter, node: Node) -> Replacement:
-        return expand(node, rewriter.operands(node)) if node.op.expansion else None
-
-    while any(node.op.expansion for node in graph.nodes):
-        graph = transform(graph, visit)
+    """Replace TFLite's whole operators by their parts, so that a target can take any part of a layer."""
+    while whole := {node for node in graph.nodes if node.op.whole}:
+        graph = split_nodes(graph, whole)
     return graph
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from byoc.backend import Kernel, Meter, Region, Target
 from byoc.errors import InputError, TargetError
-from byoc.ir import Array, Graph, Node, Value, quoted
+from byoc.ir import Array, Graph, Node, Value, quoted, read_only
 from byoc.runtime.binding import as_array, in_order
 from byoc.runtime.profile import HOST, LayerProfile, Profile, layer_rows
 from byoc.runtime.timing import Timing, time_calls
@@ -38,7 +38,9 @@ class Program:
         targets: Sequence[Target],
         host: Target,
         reasons: Mapping[Node, Sequence[str]],
+        on_host: Callable[[Graph], "Program"],
     ) -> None:
+        self._on_host = on_host
         self.graph, self.stages, self.targets, self.host = graph, tuple(stages), tuple(targets), host
         placed = {node: stage.target.name for stage in stages for node in stage.region.nodes}
         self.placement: tuple[LayerProfile, ...] = layer_rows(graph.nodes, placed, reasons)
@@ -125,11 +127,14 @@ class Program:
 
         def check(stage: Stage, operands: Sequence[Array], results: Sequence[Array]) -> None:
             if stage.target is not self.host:
-                checked = RegionCheck(stage.target, self.host, stage.region, operands)
+                checked = RegionCheck(stage.target, stage.region, operands, self._run_on_host)
                 checked.require(results)
                 deviations.extend(checked.deviations)
 
         return Verification(self.execute(arrays, meter, check), tuple(deviations))
+
+    def _run_on_host(self, region: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
+        return self._on_host(region).run(*inputs)
 
     def benchmark(
         self, /, *inputs: Any, number: int = 1, repeat: int = 3, min_repeat_ms: float = 0, **named: Any
@@ -165,11 +170,6 @@ def _guarded(stage: Stage) -> Kernel:
     """Native code reads what a target's kernel returns, so its results are checked first."""
     target, region = stage.target, stage.region
     layers = {value: node.layer for node in region.nodes for value in node.outputs}
-
-    def read_only(array: Array) -> Array:
-        view = array.view()
-        view.flags.writeable = False
-        return view
 
     def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
         results = stage.kernel([read_only(array) for array in inputs], meter)

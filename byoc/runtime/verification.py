@@ -1,6 +1,6 @@
 """Check an offloaded region against the CPU, and find the first layer that differs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,8 +65,14 @@ class Verification:
 class RegionCheck:
     """One region, the inputs that it ran on, and what it should have made of them."""
 
-    def __init__(self, target: Target, host: Target, region: Region, inputs: Sequence[Array]) -> None:
-        self._target, self._host, self._region = target, host, region
+    def __init__(
+        self,
+        target: Target,
+        region: Region,
+        inputs: Sequence[Array],
+        run_on_host: Callable[[Region, Sequence[Array]], Sequence[Array]],
+    ) -> None:
+        self._target, self._region, self._run_on_host = target, region, run_on_host
         self._inputs = dict(zip(region.inputs, inputs, strict=True))
         self._own_values: dict[Value, Array] | None = None
         self.deviations: list[Deviation] = []
@@ -82,19 +88,21 @@ class RegionCheck:
         matches = self._region.matches
         for length in range(1, matches.index(mismatch.match) + 1):
             prefix = self._prefix(length)
-            if earlier := self._compare(prefix, self._run(self._target, prefix)):
+            if earlier := self._compare(
+                prefix, self._target.compile(prefix)(self._inputs_of(prefix), Meter())
+            ):
                 raise earlier
         raise mismatch
 
     def _prefix(self, length: int) -> Region:
         return Region.of(self._region, self._region.matches[:length])
 
-    def _run(self, target: Target, region: Region) -> Sequence[Array]:
-        return target.compile(region)([self._inputs[value] for value in region.inputs], Meter())
+    def _inputs_of(self, region: Region) -> list[Array]:
+        return [self._inputs[value] for value in region.inputs]
 
     def _compare(self, region: Region, results: Sequence[Array]) -> MismatchError | None:
         if self._own_values is None:
-            oracle, expected = "the CPU", self._run(self._host, region)
+            oracle, expected = "the CPU", self._run_on_host(region, self._inputs_of(region))
         else:
             oracle, expected = "its own reference", [self._own_values[value] for value in region.outputs]
         for value, got, right in zip(region.outputs, results, expected, strict=True):

@@ -1,0 +1,46 @@
+"""`byoc explain`"""
+
+import json
+from typing import Annotated
+
+import typer
+
+from byoc.cli import options
+from byoc.cli.output import count, percent, print_table, say
+
+
+def explain(
+    model: options.Model,
+    target: options.Targets = None,
+    parameter: options.Parameters = None,
+    batch: options.Batch = None,
+    graph: Annotated[
+        bool, typer.Option("--graph", help="Print the graph that the targets are offered.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show what would run where, and why not. Builds nothing."""
+    import byoc
+    from byoc.passes import apply_passes
+
+    targets = options.make_targets(target, parameter)
+    loaded = byoc.load(model, **({"batch": batch} if batch else {}))
+    rows = byoc.explain(loaded, targets)
+    macs, offloaded_macs = sum(row.macs for row in rows), sum(row.macs for row in rows if row.offloaded)
+    if as_json:
+        print(
+            json.dumps(
+                {"macs": macs, "offloaded_macs": offloaded_macs, "layers": [row.to_dict() for row in rows]}
+            )
+        )
+        return
+    if graph:
+        print(apply_passes(loaded), end="\n\n")
+    cells = [[row.name, row.op, row.target, count(row.macs), row.reason or ""] for row in rows]
+    print_table(["layer", "operators", "target", "MACs", "why not offloaded"], cells, numeric={3})
+    touched, layers = {row.name for row in rows if row.offloaded}, {row.name for row in rows}
+    say()
+    say(
+        f"{len(touched)} of {len(layers)} layers are offloaded in whole or in part, "
+        f"with {percent(offloaded_macs / macs if macs else None)} of the {macs:,} MACs."
+    )

@@ -1,0 +1,94 @@
+"""Element by element, with NumPy's broadcasting and its results for infinities and NaN."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from byoc.ir import Array, TensorType, bool_, float32
+from byoc.ops.define import Op, operator
+from byoc.ops.fixed_point import round_half_away
+from byoc.ops.rules import (
+    NUMBERS,
+    broadcast_shape,
+    broadcasting,
+    float_elementwise,
+    limits,
+    require,
+    require_dtype,
+)
+
+
+def _number(data: TensorType) -> TensorType:
+    require_dtype(data, NUMBERS)
+    return TensorType(data.dtype, data.shape)
+
+
+def _floats(left: TensorType, right: TensorType) -> TensorType:
+    require_dtype(left, [float32])
+    return broadcasting(left, right)
+
+
+def _comparison(left: TensorType, right: TensorType) -> TensorType:
+    return TensorType(bool_, broadcasting(left, right).shape)
+
+
+def _unary(
+    name: str, function: Callable[[Array], Array], infer: Callable[..., TensorType] = float_elementwise
+) -> Op:
+    def meaning(data: Array) -> Array:
+        return function(data)
+
+    return operator(infer=infer, name=name)(meaning)
+
+
+def _binary(
+    function: np.ufunc, infer: Callable[..., TensorType] = broadcasting, commutative: bool = False
+) -> Op:
+    def meaning(left: Array, right: Array) -> Array:
+        return function(left, right)
+
+    return operator(infer=infer, name=function.__name__, commutative=commutative)(meaning)
+
+
+negate = _unary("negate", np.negative, _number)
+absolute = _unary("absolute", np.absolute, _number)
+sqrt = _unary("sqrt", np.sqrt)
+exp = _unary("exp", np.exp)
+log = _unary("log", np.log)
+tanh = _unary("tanh", np.tanh)
+sigmoid = _unary("sigmoid", lambda data: 1 / (1 + np.exp(-data)))
+floor = _unary("floor", np.floor)
+round = _unary("round", round_half_away)
+
+subtract = _binary(np.subtract)
+multiply = _binary(np.multiply, commutative=True)
+floor_divide = _binary(np.floor_divide)
+minimum = _binary(np.minimum, commutative=True)
+maximum = _binary(np.maximum, commutative=True)
+power = _binary(np.power, _floats)
+equal = _binary(np.equal, _comparison, commutative=True)
+less = _binary(np.less, _comparison)
+less_equal = _binary(np.less_equal, _comparison)
+
+
+def _where_type(condition: TensorType, chosen: TensorType, other: TensorType) -> TensorType:
+    require_dtype(condition, [bool_], "conditions")
+    require(chosen.dtype == other.dtype, f"chooses within one type, not {chosen.dtype} and {other.dtype}")
+    return TensorType(chosen.dtype, broadcast_shape(condition, chosen, other))
+
+
+@operator(infer=_where_type)
+def where(condition: Array, chosen: Array, other: Array) -> Array:
+    """`chosen` where the condition holds, else `other`."""
+    return np.where(condition, chosen, other)
+
+
+@operator(infer=lambda data, dtype: TensorType(dtype, data.shape))
+def cast(data: Array, *, dtype: np.dtype) -> Array:
+    """Integers wrap. Floats become integers toward zero, saturating, with NaN as 0."""
+    if data.dtype.kind != "f" or dtype.kind not in "iu":
+        return data.astype(dtype)
+    low, high = limits(dtype)
+    wide: Any = np.nan_to_num(data.astype(np.float64))
+    return np.where(wide >= high, high, np.clip(wide, low, high).astype(dtype)).astype(dtype)
