@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from byoc.errors import ByocError, HardwareError
 
 if TYPE_CHECKING:
-    from byoc.api import compile, explain, load, target
+    from byoc.api import compile, explain, load, load_program, target
     from byoc.ir import Graph, Quantization
     from byoc.ops import Builder, interpret
     from byoc.runtime import MismatchError, Profile, Program
 
 # Imported on first use, so that `byoc --help` does not wait for NumPy.
 _HOMES = {
-    "byoc.api": ("compile", "explain", "load", "target"),
+    "byoc.api": ("compile", "explain", "load", "load_program", "target"),
     "byoc.ir": ("Graph", "Quantization"),
     "byoc.ops": ("Builder", "interpret"),
     "byoc.runtime": ("MismatchError", "Profile", "Program"),
@@ -32,6 +32,7 @@ __all__ = [
     "explain",
     "interpret",
     "load",
+    "load_program",
     "target",
 ]
 

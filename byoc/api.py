@@ -3,16 +3,20 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from byoc import plugins
 from byoc.backend import Target
 from byoc.compiler import compile_graph, plan
 from byoc.errors import ModelError, TargetError
 from byoc.ir import Graph, quoted
+from byoc.ops import Op
 from byoc.passes import DEFAULT_PASSES, Pass
 from byoc.runtime import HOST, LayerProfile, Program
 from byoc.runtime.profile import layer_rows
+
+if TYPE_CHECKING:
+    from byoc.runtime.archive import SavedTarget
 
 Name = str | os.PathLike[str]
 Targets = Target | Name | Iterable[Target | Name]
@@ -76,6 +80,44 @@ def compile(
     if threads is not None:
         host = type(host)(**{**host.parameters, "threads": threads})
     return compile_graph(graph, accelerators, host, passes)
+
+
+def load_program(
+    path: Name, targets: Targets = (), threads: int | None = None, *, operators: Iterable[Op] = ()
+) -> Program:
+    """Compile what `Program.save` wrote. No code in or named by the file runs.
+
+    So targets that are not installed, or whose parameters name files, are passed in `targets`, and
+    the user's own operators in `operators`.
+    """
+    from byoc.runtime.archive import read_program
+
+    graph, saved = read_program(path, operators)
+    offered, host = _resolve(targets)
+    restored = [_restore(each, offered) for each in saved]
+    if offered:
+        raise TargetError(f"{path} was not compiled for target {offered[0].name}")
+    return compile(graph, [*restored, *([host] if host else [])], threads, passes=())
+
+
+def _restore(saved: "SavedTarget", offered: list[Target]) -> Target:
+    """The caller's target of that name, taken out of `offered`, or else the installed one."""
+
+    def files(kind: type[Target]) -> list[str]:
+        return [name for name, declared in kind.declared().items() if declared.kind is Path]
+
+    described = f"{saved.name}({', '.join(f'{key}={value}' for key, value in saved.parameters.items())})"
+    if given := next((each for each in offered if each.name == saved.name), None):
+        offered.remove(given)
+        actual = given.to_dict()["parameters"]
+        if any(actual.get(key) != value for key, value in saved.parameters.items() if key not in files(type(given))):
+            raise TargetError(f"the program was saved with {described}, but you passed {given}")
+        return given
+    if point := plugins.installed("targets").get(saved.installed_as or ""):
+        kind = plugins.installed_target(point)
+        if all(saved.parameters.get(name) is None for name in files(kind)):
+            return kind.create(**saved.parameters)
+    raise TargetError(f"the program needs {described}, which a file cannot bring with it; pass it in targets=[...]")
 
 
 def explain(

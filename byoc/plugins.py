@@ -32,6 +32,12 @@ def installed_target(point: EntryPoint) -> type[Target]:
     return found
 
 
+def installed_name(target: type[Target]) -> str | None:
+    """The entry point that gives this very class, if one does."""
+    imported = (point for point in installed("targets").values() if point.module in sys.modules)
+    return next((point.name for point in imported if point.load() is target), None)
+
+
 def target_class(name: str | os.PathLike[str]) -> type[Target]:
     """The class behind an installed name, FILE.py, FILE.py:Class, or a folder that holds target.py."""
     text, targets = os.fspath(name), installed("targets")

@@ -20,7 +20,7 @@ def _identifier(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z_][\w./]*", name) else quoted(name)
 
 
-class _Names(dict[Value, str]):
+class Names(dict[Value, str]):
     """Numbers the values that have no name, and tells apart those that share one."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ def _attribute(value: object) -> str:
     return _identifier(value) if isinstance(value, str) else str(value)
 
 
-def _format_node(node: Node, names: _Names) -> str:
+def _format_node(node: Node, names: Names) -> str:
     arguments = [names[value] for value in node.inputs]
     arguments += [f"{key}={_attribute(value)}" for key, value in node.attrs.items() if value is not None]
     results = ", ".join(map(names.declare, node.outputs))
@@ -53,9 +53,9 @@ def _format_node(node: Node, names: _Names) -> str:
     return f"{results} = {node.op.name}({', '.join(arguments)}){layer}"
 
 
-def format_graph(graph: Graph, notes: Mapping[Node, str] | None = None) -> str:
+def format_graph(graph: Graph, notes: Mapping[Node, str] | None = None, names: Names | None = None) -> str:
     """One line per node. A node's note, such as an error, stands under it."""
-    names = _Names()
+    names = Names() if names is None else names
     lines = [f"graph({', '.join(map(names.declare, graph.inputs))}):"]
     lines += [f"  {names.declare(value)} = parameter" for value in graph.parameters]
     for value in graph.constants:

@@ -10,6 +10,7 @@ import numpy as np
 
 from byoc.errors import GraphError
 from byoc.ir import Operator, TensorType, Value, float32, int32, quoted
+from byoc.ops.attributes import conforms, plain
 from byoc.ops.builder import OPERATORS, Builder, Tensor
 
 Canonical = Callable[..., dict[str, Any]]
@@ -52,9 +53,16 @@ class Op(Operator):
         except TypeError as error:
             raise GraphError(str(error)) from error
         bound.apply_defaults()
-        complete = {key: _plain(key, value) for key, value in bound.kwargs.items()}
+        complete = {key: plain(key, value) for key, value in bound.kwargs.items()}
         if self.canonical is not None:
-            complete.update(self.canonical(*(value.type for value in inputs), **complete))
+            try:
+                complete.update(self.canonical(*(value.type for value in inputs), **complete))
+            except (AttributeError, TypeError) as error:
+                raise GraphError(f"cannot use these operands with {attrs}: {error}") from error
+        for key, value in complete.items() if is_builtin(self) else ():
+            declared = self.signature.parameters[key].annotation
+            if not conforms(value, declared):
+                raise GraphError(f"{key} must be {inspect.formatannotation(declared)}, not {value!r}")
         return complete
 
 
@@ -74,15 +82,6 @@ def _as_value(operand: Any, dtype: np.dtype) -> Value:
     if dtype.kind != "f" and not np.array_equal(converted, exact):
         raise GraphError(f"{operand} does not fit {dtype}")
     return Value.constant(converted)
-
-
-def _plain(key: str, value: Any) -> Any:
-    """Attributes are hashable, so that equal nodes can be told."""
-    if key == "dtype" and value is not None:
-        return TensorType(value, ()).dtype
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    return tuple(_plain("", item) for item in value) if isinstance(value, list | tuple) else value
 
 
 def is_builtin(op: Operator) -> bool:

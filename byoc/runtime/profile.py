@@ -11,12 +11,11 @@ from byoc.ir import Node, quoted
 HOST = "cpu"
 
 
+@dataclass(frozen=True)
 class _Counted:
     """Gives the standard counters as attributes."""
 
-    @property
-    def counters(self) -> Mapping[str, Any]:
-        raise NotImplementedError
+    counters: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     @property
     def cycles(self) -> int | None:
@@ -50,7 +49,6 @@ class LayerProfile(_Counted):
     reason: str | None
     """Why it was not offloaded."""
     macs: int
-    counters: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def offloaded(self) -> bool:
@@ -78,8 +76,23 @@ def layer_rows(
     return tuple(row(layer, target, nodes) for (layer, target), nodes in parts.items())
 
 
+def _totals(rows: Iterable[LayerProfile]) -> dict[str, Any]:
+    """A standard counter has no total if an accelerator in use does not keep it."""
+    totals: dict[str, Any] = {}
+    kept: dict[str, set[str]] = {}
+    for row in rows:
+        for name, amount in row.counters.items():
+            totals[name] = totals.get(name, 0) + amount
+        if row.offloaded:
+            kept.setdefault(row.target, set()).update(row.counters)
+    partial = {name for name in COUNTERS for names in kept.values() if name not in names}
+    return {name: total for name, total in totals.items() if name not in partial}
+
+
 @dataclass(frozen=True)
 class Profile(_Counted):
+    """`counters` holds the totals."""
+
     layers: tuple[LayerProfile, ...]
     targets: tuple[Target, ...]
     """The accelerators that the program was compiled for."""
@@ -89,21 +102,8 @@ class Profile(_Counted):
         if strays := meter.charges.keys() - {(row.name, row.target) for row in rows}:
             layer, target = min(strays)
             raise TargetError(f"target {target} charged layer {quoted(layer)}, of which it runs no part")
-        charged = (replace(row, counters=dict(meter.charges.get((row.name, row.target), {}))) for row in rows)
-        return cls(tuple(charged), tuple(targets))
-
-    @property
-    def counters(self) -> dict[str, Any]:
-        """Totals. A standard counter has none if an accelerator in use does not keep it."""
-        totals: dict[str, Any] = {}
-        kept: dict[str, set[str]] = {}
-        for row in self.layers:
-            for name, amount in row.counters.items():
-                totals[name] = totals.get(name, 0) + amount
-            if row.offloaded:
-                kept.setdefault(row.target, set()).update(row.counters)
-        partial = {name for name in COUNTERS for names in kept.values() if name not in names}
-        return {name: total for name, total in totals.items() if name not in partial}
+        charged = [replace(row, counters=dict(meter.charges.get((row.name, row.target), {}))) for row in rows]
+        return cls(tuple(charged), tuple(targets), counters=_totals(charged))
 
     @property
     def macs(self) -> int:

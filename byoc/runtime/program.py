@@ -1,5 +1,6 @@
 """A compiled graph: its kernels, and the order and storage in which they run."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -161,6 +162,19 @@ class Program:
             index, value = known[name]
             held[index] = Value.constant(as_array(self.graph, value, given)).array
         self._held = held
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `byoc.load_program` opens on any machine, whole or not at all."""
+        from byoc.runtime.archive import write_program
+
+        write_program(path, self.graph, list(self.parameters.values()), self.targets)
+
+    def debug(self, folder: str | os.PathLike[str], /, *inputs: Any, **named: Any) -> tuple[Array, ...]:
+        """Run node by node, and write the graph, every tensor and each node's time to a folder."""
+        from byoc.runtime.debugging import debug_run
+
+        known = zip([*self.graph.inputs, *self.graph.parameters], self.bind(inputs, named) + self._held, strict=False)
+        return debug_run(folder, self.graph, self.stages, dict(known), self.host, self._on_host)
 
     def __repr__(self) -> str:
         return f"<program of {len(self.stages)} regions for {', '.join([*map(str, self.targets), HOST])}>"

@@ -1,0 +1,35 @@
+# Each target does its own set-up, in .venv. Verilator and a compiler are fetched when first needed.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-system lint benchmarks
+
+demo: .venv/.base
+	$(BIN)/byoc demo
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto --dist worksteal
+
+test-system: .venv/.dev
+	$(BIN)/pytest -n auto --dist worksteal -m system
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m byoc.rtl.lint
+
+benchmarks: .venv/.benchmarks
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@ .venv/.base
