@@ -110,14 +110,20 @@ def _restore(saved: "SavedTarget", offered: list[Target]) -> Target:
     if given := next((each for each in offered if each.name == saved.name), None):
         offered.remove(given)
         actual = given.to_dict()["parameters"]
-        if any(actual.get(key) != value for key, value in saved.parameters.items() if key not in files(type(given))):
+        if any(
+            actual.get(key) != value
+            for key, value in saved.parameters.items()
+            if key not in files(type(given))
+        ):
             raise TargetError(f"the program was saved with {described}, but you passed {given}")
         return given
     if point := plugins.installed("targets").get(saved.installed_as or ""):
         kind = plugins.installed_target(point)
         if all(saved.parameters.get(name) is None for name in files(kind)):
             return kind.create(**saved.parameters)
-    raise TargetError(f"the program needs {described}, which a file cannot bring with it; pass it in targets=[...]")
+    raise TargetError(
+        f"the program needs {described}, which a file cannot bring with it; pass it in targets=[...]"
+    )
 
 
 def explain(

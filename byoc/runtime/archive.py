@@ -38,7 +38,9 @@ class SavedTarget:
 def write_program(
     path: str | os.PathLike[str], graph: Graph, parameters: Sequence[Array], targets: Sequence[Target]
 ) -> None:
-    contents = {value: value.array for value in graph.constants} | dict(zip(graph.parameters, parameters, strict=True))
+    contents = {value: value.array for value in graph.constants} | dict(
+        zip(graph.parameters, parameters, strict=True)
+    )
     values = [*graph.inputs, *contents, *(value for node in graph.nodes for value in node.outputs)]
     index = {value: at for at, value in enumerate(values)}
 
@@ -47,7 +49,9 @@ def write_program(
 
     description = {
         "format": FORMAT,
-        "targets": [{**each.to_dict(), "installed_as": plugins.installed_name(type(each))} for each in targets],
+        "targets": [
+            {**each.to_dict(), "installed_as": plugins.installed_name(type(each))} for each in targets
+        ],
         "values": [
             {
                 "name": value.name,
@@ -78,14 +82,18 @@ def write_program(
     try:
         text = json.dumps(description, allow_nan=False)
     except (TypeError, ValueError) as error:
-        raise ModelError(f"cannot save {path}: attributes and parameters must be plain data: {error}") from error
+        raise ModelError(
+            f"cannot save {path}: attributes and parameters must be plain data: {error}"
+        ) from error
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DESCRIPTION), text)
         for value, array in contents.items():
             archive.writestr(zipfile.ZipInfo(f"values/{index[value]}"), array.tobytes())
 
 
-def read_program(path: str | os.PathLike[str], operators: Iterable[Op] = ()) -> tuple[Graph, list[SavedTarget]]:
+def read_program(
+    path: str | os.PathLike[str], operators: Iterable[Op] = ()
+) -> tuple[Graph, list[SavedTarget]]:
     """The graph and targets in a file. `operators` are the user's own, which it can only name."""
     try:
         file = open(path, "rb")  # noqa: PTH123, SIM115
@@ -101,13 +109,27 @@ def read_program(path: str | os.PathLike[str], operators: Iterable[Op] = ()) -> 
             if description["format"] != FORMAT:
                 raise ValueError(f"there is no format {description['format']}")
             targets = [
-                SavedTarget(_text(each["name"]), dict(each["parameters"]), each["installed_as"] and _text(each["installed_as"]))
+                SavedTarget(
+                    _text(each["name"]),
+                    dict(each["parameters"]),
+                    each["installed_as"] and _text(each["installed_as"]),
+                )
                 for each in description["targets"]
             ]
             return _graph(archive, description, {op.name: op for op in operators}), targets
     except ModelError:
         raise
-    except (zipfile.BadZipFile, ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
+    except (
+        zipfile.BadZipFile,
+        ArithmeticError,
+        AttributeError,
+        EOFError,
+        LookupError,
+        OSError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise ModelError(f"{path} is damaged, or is no saved byoc program: {error}") from error
 
 
@@ -126,7 +148,9 @@ def _text(item: object) -> str:
 
 def _graph(archive: zipfile.ZipFile, description: Mapping[str, Any], own: Mapping[str, Op]) -> Graph:
     def content(index: int, kind: TensorType) -> Array:
-        return Value.constant(np.frombuffer(_member(archive, f"values/{index}"), kind.dtype).reshape(kind.shape)).array
+        return Value.constant(
+            np.frombuffer(_member(archive, f"values/{index}"), kind.dtype).reshape(kind.shape)
+        ).array
 
     values = {}
     for index, each in enumerate(description["values"]):

@@ -60,7 +60,9 @@ def _record_hidden_values(
 ) -> None:
     """Values inside a match never leave the device, so the CPU computes them, and the record says so."""
     hidden = tuple(value for node in part.nodes[:-1] for value in node.outputs)
-    for value, array in zip(hidden, on_host(Graph(part.inputs, part.nodes, hidden)).run(*inputs), strict=True):
+    for value, array in zip(
+        hidden, on_host(Graph(part.inputs, part.nodes, hidden)).run(*inputs), strict=True
+    ):
         record.tensor(value, array, stand_in=True)
 
 

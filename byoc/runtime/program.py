@@ -173,7 +173,9 @@ class Program:
         """Run node by node, and write the graph, every tensor and each node's time to a folder."""
         from byoc.runtime.debugging import debug_run
 
-        known = zip([*self.graph.inputs, *self.graph.parameters], self.bind(inputs, named) + self._held, strict=False)
+        known = zip(
+            [*self.graph.inputs, *self.graph.parameters], self.bind(inputs, named) + self._held, strict=False
+        )
         return debug_run(folder, self.graph, self.stages, dict(known), self.host, self._on_host)
 
     def __repr__(self) -> str:
