@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +23,8 @@ def shipped(*parts: str) -> Path:
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole."""
     destination = Path(path).resolve()
+    if destination.exists() and not destination.is_file():
+        raise InputError(f"cannot write {path}: it is a folder or a device, not a file")
     partial = destination.parent / f".byoc-{secrets.token_hex(8)}.partial"
     try:
         file = partial.open("xb")
@@ -29,6 +32,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     try:
         with file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(destination, partial)
             yield file
         partial.replace(destination)
     except OSError as error:

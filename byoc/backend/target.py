@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,8 +130,9 @@ class Target:
 
     def fingerprint(self) -> str:
         """Changes whenever its results might, parameters aside. By default, with its Python source."""
-        source = inspect.getsourcefile(type(self))
-        return cache.digest(Path(source).read_bytes() if source else type(self).__qualname__)
+        # A class from a notebook has no file.
+        source = Path(getattr(sys.modules.get(type(self).__module__), "__file__", None) or "")
+        return cache.digest(source.read_bytes() if source.is_file() else type(self).__qualname__)
 
     @classmethod
     def declared(cls) -> Mapping[str, Parameter]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from byoc.cli import options
-from byoc.cli.output import count, percent, print_table, say
+from byoc.cli.output import count, percent, print_table, say, short_name
 
 
 def explain(
@@ -36,7 +36,7 @@ def explain(
         return
     if graph:
         print(apply_passes(loaded), end="\n\n")
-    cells = [[row.name, row.op, row.target, count(row.macs), row.reason or ""] for row in rows]
+    cells = [[short_name(row.name), row.op, row.target, count(row.macs), row.reason or ""] for row in rows]
     print_table(["layer", "operators", "target", "MACs", "why not offloaded"], cells, numeric={3})
     touched, layers = {row.name for row in rows if row.offloaded}, {row.name for row in rows}
     say()

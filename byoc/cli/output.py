@@ -8,6 +8,7 @@ from time import monotonic
 
 ABSENT = "-"
 _NARROWEST_NAME = 24
+_LONGEST_JOINED_NAME = 64
 _SECONDS_BETWEEN_LOG_LINES = 5
 
 
@@ -34,6 +35,12 @@ def percent(share: float | None) -> str:
     if share is None:
         return ABSENT
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def short_name(layer: str) -> str:
+    """Converters join the names of all that they fused with ";". The first says enough."""
+    first, joined, _ = layer.partition(";")
+    return f"{first};..." if joined and len(layer) > _LONGEST_JOINED_NAME else layer
 
 
 def print_table(

@@ -104,7 +104,7 @@ def read_program(
             description = json.loads(_member(archive, _DESCRIPTION))
             if description["format"] > FORMAT:
                 raise ModelError(
-                    f"{path} has format {description['format']}, and this byoc reads up to {FORMAT}; upgrade byoc"
+                    f"{path} has format {description['format']}, newer than {FORMAT}; upgrade byoc"
                 )
             if description["format"] != FORMAT:
                 raise ValueError(f"there is no format {description['format']}")

@@ -1,0 +1,64 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from byoc import cache
+from byoc.errors import InputError
+from byoc.files import replacing
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BYOC_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def test_rivals_fill_an_entry_once():
+    fills = []
+
+    def fill(folder):
+        fills.append(folder)
+        time.sleep(0.05)
+        (folder / "result").write_text("whole")
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(
+            pool.map(lambda _: (cache.entry("kind", "key", fill) / "result").read_text(), range(4))
+        )
+    assert (results, len(fills)) == (["whole"] * 4, 1)
+
+
+def test_a_half_made_entry_is_made_again_from_nothing():
+    def die(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.entry("kind", "key", die)
+    assert cache.find("kind", "key") is None
+    assert not (cache.entry("kind", "key", lambda folder: None) / "half").exists()
+
+
+def test_keys_depend_on_where_parts_end():
+    assert cache.digest("ab", "c") != cache.digest("a", "bc")
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    with pytest.raises(InputError, match="set BYOC_CACHE_DIR"):
+        cache.entry("kind", "key", lambda folder: None)
+
+
+def test_an_interrupted_write_keeps_the_old_file(tmp_path):
+    (tmp_path / "kept").write_text("old")
+    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "kept") as file:
+        file.write(b"new")
+        raise KeyboardInterrupt
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept", "old")]
+
+
+def test_a_replaced_file_stays_as_private_as_it_was(tmp_path):
+    (tmp_path / "private").touch(0o600)
+    with replacing(tmp_path / "private") as file:
+        file.write(b"new")
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
