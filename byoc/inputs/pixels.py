@@ -53,7 +53,11 @@ class Pixels:
 
     def __str__(self) -> str:
         spelled = "/".join(",".join(f"{number:g}" for number in part) for part in (self.mean, self.std))
-        return next((name for name, each in _COMMON.items() if each == self), spelled)
+        return next((name for name, each in _COMMON.items() if each._is_like(self)), spelled)
+
+    def _is_like(self, other: "Pixels") -> bool:
+        """Files round these numbers to float32."""
+        return np.allclose(self.real(_every_level(3)), other.real(_every_level(3)), atol=1e-5)
 
 
 _COMMON = {
@@ -70,11 +74,16 @@ def _every_level(channels: int) -> Array:
     return np.repeat(np.arange(256)[:, None], channels, axis=1)
 
 
+def stated_pixels(graph: Graph, value: Value) -> Pixels | None:
+    """The scaling that a model's metadata gives for an input."""
+    stated = dict(zip(graph.inputs, graph.metadata.get("pixels", ()), strict=False)).get(value)
+    return stated and Pixels(tuple(stated["mean"]), tuple(stated["std"]), stated.get("blue_first", False))
+
+
 def model_pixels(graph: Graph, value: Value, channels: int) -> tuple[Pixels, str]:
     """The scaling that a model asks for, and how that is known."""
-    listed = dict(zip(graph.inputs, graph.metadata.get("pixels", ()), strict=False))
-    if stated := listed.get(value):
-        return Pixels(tuple(stated["mean"]), tuple(stated["std"])), "as the model's metadata says"
+    if stated := stated_pixels(graph, value):
+        return stated, "as the model's metadata says"
     quant, hint = value.type.quant, ""
     if value.dtype == uint8 and quant is None:
         return _COMMON["0..255"], "as the input is plain bytes"

@@ -13,6 +13,7 @@ from byoc.errors import GraphError, ModelError
 from byoc.ir import Graph, Quantization, TensorType, Value, quoted, verify
 from byoc.ops import Builder, Tensor
 from byoc.ops.rules import require
+from byoc.tflite import metadata
 from byoc.tflite.operators import ROWS
 from byoc.tflite.schema import DTYPES, FileOperator, enum_names
 
@@ -42,7 +43,7 @@ def parse_model(content: bytes, name: str = "the model") -> Graph:
 
 class _Reader:
     def __init__(self, content: bytes) -> None:
-        self._model = tflite.Model.GetRootAs(content)
+        self._content, self._model = content, tflite.Model.GetRootAs(content)
         require(self._model.SubgraphsLength(), "it holds no graph")
         self._subgraph = self._model.Subgraphs(0)
         self._values: dict[int, Value] = {}
@@ -63,9 +64,18 @@ class _Reader:
                 raise GraphError(f"layer {quoted(layer)} ({source.code}): {error}") from error
         inputs = tuple(self._value(subgraph.Inputs(index)) for index in range(subgraph.InputsLength()))
         outputs = tuple(self._value(subgraph.Outputs(index)) for index in range(subgraph.OutputsLength()))
-        graph = Graph(inputs, tuple(builder.nodes), outputs)
+        graph = Graph(
+            inputs, tuple(builder.nodes), outputs, metadata=self._metadata(len(inputs), len(outputs))
+        )
         verify(graph)
         return graph
+
+    def _metadata(self, inputs: int, outputs: int) -> dict[str, Any]:
+        for entry in map(self._model.Metadata, range(self._model.MetadataLength())):
+            if _text(entry.Name()) == metadata.NAME:
+                buffer = self._model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
+                return metadata.read_metadata(buffer, self._content, inputs, outputs)
+        return {}
 
     def _code(self, operator: Any) -> str:
         require(operator.OpcodeIndex() < self._model.OperatorCodesLength(), "an operator has no code")

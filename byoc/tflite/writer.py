@@ -13,6 +13,7 @@ from byoc.files import replacing
 from byoc.ir import Graph, Node, Quantization, Value, quoted
 from byoc.ops import layers
 from byoc.ops.convolution import sum_dtype
+from byoc.tflite import metadata
 from byoc.tflite.operators import ROWS
 from byoc.tflite.schema import TYPE_CODES, FileOperator
 
@@ -38,7 +39,7 @@ def serialize_model(graph: Graph) -> bytes:
             operators.append(_file_operator(node))
         except GraphError as error:
             raise GraphError(f"layer {quoted(node.layer)}: {error}") from error
-    return _Writer().model(graph, operators)
+    return metadata.with_labels(_Writer().model(graph, operators), graph.metadata)
 
 
 def _file_operator(node: Node) -> FileOperator:
@@ -101,13 +102,20 @@ class _Writer:
                 ]
             ),
         )
+        # Buffer 0 is empty by convention.
+        buffers, entries = [None, *(value.data for value in values)], []
+        if described := metadata.metadata_buffer(graph.metadata, len(graph.inputs), len(graph.outputs)):
+            entries.append(
+                self._table("Metadata", Name=self._builder.CreateString(metadata.NAME), Buffer=len(buffers))
+            )
+            buffers.append(np.frombuffer(described, np.uint8))
         model = self._table(
             "Model",
             Version=_SCHEMA_VERSION,
             OperatorCodes=self._tables([self._code(code) for code in codes]),
             Subgraphs=self._tables([subgraph]),
-            # Buffer 0 is empty by convention.
-            Buffers=self._tables([self._buffer(None), *(self._buffer(value.data) for value in values)]),
+            Buffers=self._tables([self._buffer(data) for data in buffers]),
+            Metadata=self._tables(entries),
         )
         self._builder.Finish(model, b"TFL3")
         return bytes(self._builder.Output())
@@ -119,10 +127,7 @@ class _Writer:
         return getattr(tflite, f"{name}End")(self._builder)
 
     def _tables(self, offsets: list[int]) -> int:
-        self._builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            self._builder.PrependUOffsetTRelative(offset)
-        return self._builder.EndVector()
+        return metadata.table_vector(self._builder, offsets)
 
     def _numbers(self, numbers: Any, dtype: type) -> int:
         return self._builder.CreateNumpyVector(np.array(numbers, dtype))
