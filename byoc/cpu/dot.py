@@ -1,0 +1,127 @@
+"""The dot-product steps: the only generated code that knows the instruction set.
+
+In each step, every lane of a vector of sums gains the products of one word of data and one word of
+weights. A word holds `depth` numbers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from byoc.cpu import mathlib
+from byoc.cpu.expr import Expr, call, llvm_type, unify
+from byoc.cpu.machine import Machine
+from byoc.ir import float32, int8, int16, int32, int64, uint8
+
+
+@dataclass(frozen=True)
+class Dot:
+    name: str
+    data: np.dtype
+    weights: np.dtype
+    sums: np.dtype
+    depth: int
+    cycles: float
+    """About what one step costs at best."""
+    spare_registers: int = 1
+    instruction: str = ""
+    """An intrinsic that does the whole step, or for `pairs` the multiplies."""
+    pairs: bool = False
+    chain: int = 1
+    """How many steps add up in 16 bits before they reach the sums. `split_weights` makes that exact."""
+    byte_weights: bool = False
+    """Keep the weights as bytes and widen them at each use, for layers that wait on memory."""
+
+    @property
+    def stored(self) -> np.dtype:
+        return int8 if self.byte_weights else self.weights
+
+    @property
+    def sums_in_16_bits(self) -> bool:
+        return self.pairs and self.data == uint8
+
+    def lanes(self, machine: Machine) -> int:
+        return machine.isa.vector_bytes // self.sums.itemsize
+
+    def spread(self, word: Expr, lanes: int) -> Expr:
+        """One word of data for every lane."""
+        return word.spread(lanes) if self.depth == 1 else word.bits_as(int32).spread(lanes).bits_as(self.data)
+
+    def step(self, sums: Expr, operands: Sequence[tuple[Expr, Expr]]) -> Expr:
+        """Take `chain` steps, each on a pair of data and weights."""
+        if self.sums_in_16_bits:
+            first, *rest = (_invoke(self.instruction, int16, 2 * sums.lanes, *pair) for pair in operands)
+            partial = sum(rest, first)
+            return sums + _invoke(_WORD_PAIRS[sums.lanes], int32, sums.lanes, partial, unify(partial, 1)[1])
+        ((data, weights),) = operands
+        if self.pairs:
+            return sums + _invoke(self.instruction, int32, sums.lanes, data, weights)
+        if self.instruction:
+            words = [each.bits_as(int32) if "x86" in self.instruction else each for each in (data, weights)]
+            return _invoke(self.instruction, int32, sums.lanes, sums, *words)
+        if self.sums == float32:
+            return mathlib.multiply_add(data, weights, sums)
+        products = data.cast(self.sums) * weights.cast(self.sums)
+        return sum((products.shuffle(range(n, products.lanes, self.depth)) for n in range(self.depth)), sums)
+
+
+def _invoke(name: str, dtype: np.dtype, lanes: int, *operands: Expr) -> Expr:
+    code = operands[0].code
+    return Expr(
+        code, call(code, name, llvm_type(dtype, lanes), *(each.value for each in operands)), dtype, lanes
+    )
+
+
+_WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+_BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
+
+FLOAT = Dot("float", float32, float32, float32, 1, 0.5)
+PORTABLE = Dot("portable", int16, int16, int32, 1, 0.6, 3)
+WIDE = Dot("wide", int32, int32, int64, 1, 0.6, 3)
+
+
+def _without_vnni(lanes: int) -> list[Dot]:
+    words = Dot("words", int16, int16, int32, 2, 0.61, 2, _WORD_PAIRS[lanes], pairs=True)
+    chains = [
+        Dot(f"bytes*{chain}", uint8, int8, int32, 4, cycles, 3, _BYTE_PAIRS[lanes], pairs=True, chain=chain)
+        for chain, cycles in ((1, 1.1), (2, 0.82), (4, 0.71))
+    ]
+    return [words, replace(words, name="short words", byte_weights=True), *chains]
+
+
+def _with_vnni(bits: int) -> list[Dot]:
+    return [
+        Dot("words", int16, int16, int32, 2, 0.5, 1, f"llvm.x86.avx512.vpdpwssd.{bits}"),
+        Dot("bytes", uint8, int8, int32, 4, 0.5, 1, f"llvm.x86.avx512.vpdpbusd.{bits}"),
+    ]
+
+
+_BYTE_DOTS = {
+    "avx512-vnni": _with_vnni(512),
+    "avx512": _without_vnni(16),
+    "avx-vnni": _with_vnni(256),
+    "avx2": _without_vnni(8),
+    "neon-dot": [PORTABLE, Dot("bytes", int8, int8, int32, 4, 0.5, 2, "llvm.aarch64.neon.sdot.v4i32.v16i8")],
+}
+
+
+def dots(machine: Machine, data: np.dtype, constant_weights: bool = True) -> list[Dot]:
+    """The steps that can multiply this data. The first takes any weights whole."""
+    if data in (float32, int16):
+        return [FLOAT if data == float32 else WIDE]
+    choices = _BYTE_DOTS.get(machine.isa.name, [PORTABLE]) if constant_weights else [PORTABLE]
+    if machine.emulated:
+        return [replace(dot, instruction="", pairs=False) for dot in choices if dot.chain == 1]
+    return choices
+
+
+def data_offset(dot: Dot, data: np.dtype, zero_point: int) -> int:
+    """What is taken off the data to make it the step's: the whole zero point, where there is room."""
+    if dot.data.itemsize > 1:
+        return zero_point
+    return int(np.iinfo(data).min) - int(np.iinfo(dot.data).min)
+
+
+def convert(dot: Dot, data: Expr, offset: int) -> Expr:
+    return data.cast(dot.data) - offset if offset else data.cast(dot.data)

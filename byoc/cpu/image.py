@@ -1,0 +1,65 @@
+"""A compiled region as plain data: what the cache keeps, the kernel loads and `export` writes.
+
+A step finds a buffer through its `arguments`, which are pairs of a slot in the frame and an offset.
+The frame is an array of 64-bit words at the start of a run's workspace. The arena comes after it, and
+then one scratch area for each thread.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from byoc.ir import Array
+
+# The frame's slots. The region's inputs and then its outputs follow the workspace.
+DETAIL, CONSTANTS, WORKSPACE = range(3)
+
+ALIGNMENT = 64
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def aligned_bytes(size: int) -> Array:
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One step of a region."""
+
+    function: str
+    arguments: list[int]
+    tasks: int
+    work: int
+    layer: str
+    messages: list[str]
+    """What each status from 1 up means."""
+
+
+@dataclass(frozen=True)
+class Image:
+    calls: list[Call]
+    constants: Array
+    shared_bytes: int
+    """Of the frame and the arena."""
+    scratch_bytes: int
+
+    def write(self, folder: Path) -> None:
+        self.constants.tofile(folder / "constants.bin")
+        plan = [[asdict(call) for call in self.calls], self.shared_bytes, self.scratch_bytes]
+        (folder / "plan.json").write_text(json.dumps(plan))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Image":
+        calls, *sizes = json.loads((folder / "plan.json").read_text())
+        path = folder / "constants.bin"
+        constants = aligned_bytes(path.stat().st_size)
+        with path.open("rb") as file:
+            file.readinto(constants.data)
+        return cls([Call(**call) for call in calls], constants, *sizes)

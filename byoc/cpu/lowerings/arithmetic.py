@@ -1,0 +1,91 @@
+"""Arithmetic and sums."""
+
+import itertools
+import math
+from collections.abc import Callable, Collection
+
+from byoc import ops
+from byoc.cpu.builder import Builder
+from byoc.cpu.expr import Expr, Operand, maximum, minimum
+from byoc.cpu.registry import Site, elementwise, lowering
+from byoc.cpu.tensor import Tensor
+from byoc.ir import Node, float32, float64
+from byoc.ops.rules import limits
+
+_LONGEST_FLOAT32_SUM = 256  # Terms in one lane. Longer sums would drift, and so use float64.
+
+
+@elementwise(ops.add, ops.bias_add)
+def add(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
+    return left + right
+
+
+@elementwise(ops.divide)
+def divide(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
+    return left / right
+
+
+def bounded(x: Expr, low: float, high: float) -> Expr:
+    """A clamp, without the bounds that the type keeps anyway."""
+    least, greatest = limits(x.dtype)
+    x = maximum(x, low) if low > least else x
+    return minimum(x, high) if high < greatest else x
+
+
+@elementwise(ops.clamp)
+def clamp(at: Site, node: Node, data: Expr) -> Expr:
+    return bounded(data, node.attrs["minimum"], node.attrs["maximum"])
+
+
+def reduce_axes(
+    k: Builder,
+    out: Tensor,
+    data: Tensor,
+    axes: Collection[int],
+    term: Callable[[Expr], Expr] = lambda x: x,
+    combine: Callable[[Expr, Expr], Expr] = Expr.__add__,
+    identity: Operand = 0,
+) -> None:
+    """Combine `term` of the elements along some axes, in any order. `out` may be an epilogue."""
+    long_axes = [axis for axis in range(data.ndim) if data.shape[axis] != 1]
+    runs = [list(run) for reduced, run in itertools.groupby(long_axes, axes.__contains__) if reduced]
+    extents = [math.prod(data.shape[axis] for axis in run) for run in runs]
+    kept = [axis for axis in range(data.ndim) if axis not in axes]
+    order = kept + sorted(axes)
+    view = data.view(
+        lambda array: array.transpose(order).reshape([data.shape[axis] for axis in kept] + extents)
+    )
+
+    def part(index: tuple[Expr, ...]) -> list[Expr]:
+        return [index[axis] for axis in kept] if len(index) == data.ndim else list(index)
+
+    if runs and runs[-1][-1] == long_axes[-1] and extents[-1] > 4:
+
+        def along_rows(*index: Expr) -> Expr:
+            def row(*outer: Expr) -> Expr:
+                return k.reduce_vectors(
+                    extents[-1], lambda i: term(view[*part(index), *outer, i]), combine, identity
+                )
+
+            return k.reduce(extents[:-1], row, combine, identity)
+
+        k.compute(out, along_rows, lanes=1)
+    else:
+        k.compute(
+            out, lambda *index: k.reduce(extents, lambda *r: term(view[*part(index), *r]), combine, identity)
+        )
+
+
+@lowering(ops.reduce_sum, epilogue=True)
+def reduce_sum(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+    dtype = node.output.dtype
+    if dtype == float32 and data.size > _LONGEST_FLOAT32_SUM * out.size:
+        dtype = float64
+    zero_point = node.attrs["zero_point"]
+    reduce_axes(
+        k,
+        out,
+        data,
+        node.attrs["axes"],
+        lambda x: x.cast(dtype) - zero_point if zero_point else x.cast(dtype),
+    )

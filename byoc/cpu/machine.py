@@ -1,0 +1,168 @@
+"""The processors that we make code for, and LLVM's part in making and loading it."""
+
+import functools
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from byoc.errors import TargetError, ToolError
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    architecture: str
+    vector_bytes: int
+    registers: int
+    features: tuple[str, ...] = ()
+    """As LLVM names them. Code uses no others, so that cached code is safe on any host that has these."""
+
+
+_AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "popcnt")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+# The best of each architecture comes first.
+INSTRUCTION_SETS = {
+    each.name: each
+    for each in (
+        InstructionSet("avx512-vnni", "x86_64", 64, 32, (*_AVX512, "avx512vnni")),
+        InstructionSet("avx512", "x86_64", 64, 32, _AVX512),
+        InstructionSet("avx-vnni", "x86_64", 32, 16, (*_AVX2, "avxvnni")),
+        InstructionSet("avx2", "x86_64", 32, 16, _AVX2),
+        InstructionSet("neon-dot", "aarch64", 16, 32, ("neon", "dotprod")),
+        InstructionSet("neon", "aarch64", 16, 32, ("neon",)),
+        InstructionSet("portable", "", 16, 16),
+    )
+}
+
+PROCESSORS = {
+    processor: instruction_set
+    for instruction_set, processors in {
+        "avx512-vnni": "cascadelake icelake-server tigerlake sapphirerapids znver4 znver5",
+        "avx512": "skylake-avx512",
+        "avx-vnni": "alderlake meteorlake",
+        "avx2": "haswell skylake znver2 znver3",
+        "neon-dot": "cortex-a55 cortex-a76 neoverse-n1 neoverse-v1 neoverse-v2 apple-m1",
+        "neon": "cortex-a53 cortex-a72",
+    }.items()
+    for processor in processors.split()
+}
+
+_BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
+
+
+def _architecture(triple: str) -> str:
+    name = triple.partition("-")[0]
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
+
+
+@functools.cache
+def _host_features() -> frozenset[str]:
+    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+def runs_here(isa: InstructionSet) -> bool:
+    same_architecture = isa.architecture in ("", _architecture(llvm.get_process_triple()))
+    return same_architecture and _host_features().issuperset(isa.features)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What code is made for. It is all that the cache needs to know of a processor."""
+
+    triple: str
+    isa: InstructionSet
+    tune: str = "generic"
+    """The processor whose timings LLVM schedules for."""
+    emulated: bool = False
+    """Keep the set's tiles and layouts but spell its dot products portably, to test them anywhere."""
+
+    @classmethod
+    def named(cls, cpu: str = "native", triple: str | None = None) -> "Machine":
+        """`cpu` is "native", an instruction set or a processor. The triple is the host's by default."""
+        host = llvm.get_process_triple()
+        triple = triple or host
+        architecture = _architecture(triple)
+        if architecture not in _BASELINES or "windows" in triple or triple.count("-") < 1:
+            raise TargetError(f"target cpu makes code for x86_64 and aarch64 on Unix, not for {triple!r}")
+        if cpu == "native" and architecture == _architecture(host):
+            return cls(triple, next(filter(runs_here, INSTRUCTION_SETS.values())), llvm.get_host_cpu_name())
+        isa = INSTRUCTION_SETS.get(PROCESSORS.get(cpu, cpu))
+        if isa is None or isa.architecture not in ("", architecture):
+            sets = [
+                name for name, each in INSTRUCTION_SETS.items() if each.architecture in ("", architecture)
+            ]
+            known = ", ".join([*sets, *(name for name, each in PROCESSORS.items() if each in sets)])
+            raise TargetError(f"target cpu: for {architecture}, cpu must be one of {known}; not {cpu!r}")
+        return cls(triple, isa, cpu if cpu in PROCESSORS else "generic")
+
+    @property
+    def architecture(self) -> str:
+        return _architecture(self.triple)
+
+    @property
+    def attributes(self) -> str:
+        """For every function. Left to itself, LLVM halves 512-bit vectors on Intel's processors."""
+        bits = 8 * self.isa.vector_bytes
+        widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        return f'nounwind "tune-cpu"="{self.tune}" {widths}'
+
+    def object_code(self, source: str) -> bytes:
+        return _target_machine(self).emit_object(self._module(source))
+
+    def assembly(self, source: str) -> str:
+        return _target_machine(self).emit_assembly(self._module(source))
+
+    def _module(self, source: str) -> Any:
+        target = _target_machine(self)
+        module = llvm.parse_assembly(f'target triple = "{self.triple}"\n{source}')
+        module.data_layout = str(target.target_data)
+        module.verify()
+        # The builder has vectorized and unrolled already. LLVM's middle end would only cost time.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
+        return module
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@functools.cache
+def _target_machine(machine: Machine) -> Any:
+    _initialize()
+    features = (Machine.named() if machine.emulated else machine).isa.features
+    try:
+        target = llvm.Target.from_triple(machine.triple)
+    except RuntimeError as error:
+        raise ToolError(f"this build of llvmlite cannot make code for {machine.triple}") from error
+    return target.create_target_machine(
+        _BASELINES[machine.architecture],
+        ",".join(f"+{feature}" for feature in features),
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+@functools.cache
+def _jit() -> Any:
+    _initialize()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+_libraries = itertools.count()
+
+
+def load(object_code: bytes, symbols: Iterable[str]) -> Any:
+    """Link code into this process. The result maps symbols to addresses, and unloads it when dropped."""
+    library = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    for symbol in symbols:
+        library.export_symbol(symbol)
+    return library.link(_jit(), f"byoc{next(_libraries)}")

@@ -1,0 +1,36 @@
+"""How a convolution is cut into tiles and bands."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Schedule(NamedTuple):
+    dot: str
+    """The name of the dot-product step."""
+    pixels: int
+    """A tile's sums stay in registers: this many pixels of a row..."""
+    vectors: int
+    """...by this many vectors of channels."""
+    band: int
+    """About how many bytes of data and results a band of tiles covers."""
+
+
+def ceil_divide(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def even_part(total: int, about: int) -> int:
+    """A size of at most `about` whose multiples pass the total by little."""
+    fewest = ceil_divide(total, max(about, 1))
+    count = min(
+        range(fewest, 2 * fewest + 1), key=lambda n: ceil_divide(total, n) * n / total + 0.02 * n / fewest
+    )
+    return ceil_divide(total, count)
+
+
+def ranked(estimates: Iterable[tuple[float, Schedule]]) -> list[Schedule]:
+    """The likeliest schedule, and then those that tuning might find better."""
+    best, *others = (schedule for _, schedule in sorted(estimates))
+    other_dots = {each.dot: each for each in reversed(others) if each.dot != best.dot}
+    bands = [best._replace(band=int(best.band * factor)) for factor in (0.25, 4, 16)]
+    return list(dict.fromkeys([best, *others[:3], *other_dots.values(), *bands, *others[3:6]]))

@@ -1,0 +1,238 @@
+"""Memory as generated code sees it: buffers, and strided views that load and store."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import DTypeLike
+
+from byoc.cpu.expr import BOOL, INDEX, POINTER, Expr, Index, Operand, call, llvm_type, mangled
+
+if TYPE_CHECKING:
+    from byoc.cpu.builder import Builder
+
+_BYTE_ALIGNED = ir.IntType(32)(1)  # Callers' arrays may start at any address.
+_WIDEST_SHUFFLE = 4  # Up to this stride, one wide load and a shuffle beat a gather.
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Bytes that the plan gives a place: a constant's, a thread's own, or else a value's."""
+
+    size: int
+    data: np.ndarray | None = None
+    per_thread: bool = False
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A view of a buffer. `tensor[i, j]` loads and `tensor[i, j] = x` stores; strides count elements."""
+
+    builder: Builder
+    buffer: Buffer
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: Index = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def flat(self) -> Tensor:
+        return self.reshape(self.size)
+
+    @property
+    def values(self) -> np.ndarray | None:
+        """Its elements, if they are known at compile time."""
+        if self.buffer.data is None or isinstance(self.offset, Expr):
+            return None
+        size = self.dtype.itemsize
+        return np.ndarray(
+            self.shape, self.dtype, self.buffer.data, self.offset * size, [n * size for n in self.strides]
+        )
+
+    @property
+    def is_dense(self) -> bool:
+        return self.size < 2 or merge_axes([self])[0].strides == (1,)
+
+    def view(self, change: Callable[[np.ndarray], np.ndarray]) -> Tensor:
+        """The view that NumPy would make, as in `x.view(lambda a: a[::-1, 2:].T)`."""
+        # The stand-in is never read, so its pages are never mapped.
+        before = -sum(
+            min(0, (extent - 1) * stride) for extent, stride in zip(self.shape, self.strides, strict=True)
+        )
+        memory = np.empty(before + self.buffer.size + 1, np.uint8)
+        array = np.ndarray(self.shape, np.uint8, memory, before, self.strides)
+        changed = change(array)
+        if changed.size and not np.may_share_memory(changed, memory):
+            raise TypeError("NumPy made a copy, not a view")
+        moved = changed.ctypes.data - array.ctypes.data
+        return replace(self, shape=changed.shape, strides=changed.strides, offset=self.offset + moved)
+
+    def reshape(self, *shape: int) -> Tensor:
+        if shape == self.shape:
+            return self
+        if self.is_dense and min(shape, default=0) >= 0:
+            return replace(self, shape=shape, strides=dense_strides(shape))
+        return self.view(lambda array: array.reshape(shape))
+
+    def broadcast_to(self, shape: Sequence[int]) -> Tensor:
+        kept = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        return replace(self, shape=tuple(shape), strides=(0,) * (len(shape) - self.ndim) + tuple(kept))
+
+    def at(self, *index: Index) -> Tensor:
+        """The part at some leading indices."""
+        rank = len(index)
+        return replace(
+            self, shape=self.shape[rank:], strides=self.strides[rank:], offset=self._position(index)
+        )
+
+    def part(self, axis: int, start: int, stop: int) -> Tensor:
+        """A slice along one axis."""
+        shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
+
+    def moved(self, by: Index) -> Tensor:
+        """The view whose first axis starts further on."""
+        return replace(self, offset=self._position([by]))
+
+    def bits_as(self, dtype: DTypeLike) -> Tensor:
+        """The same memory as another type of the same size."""
+        return replace(self, dtype=np.dtype(dtype))
+
+    def __getitem__(self, index: Any) -> Expr:
+        return self.load(index)
+
+    def __setitem__(self, index: Any, value: Operand) -> None:
+        self.store(index, value)
+
+    def load(self, index: Any, mask: Expr | None = None, otherwise: Operand = 0) -> Expr:
+        """Where `mask` is false, memory is not touched and the result is `otherwise`."""
+        k, position = self.builder, self._element(index)
+        if mask is not None and mask.lanes == 1:
+            result = k.variable(k.number(otherwise, self.dtype).spread(position.lanes))
+            with k.when(mask):
+                result.value = self._load(position)
+            return result.value
+        if mask is None:
+            return self._load(position)
+        return self._gather(position.spread(mask.lanes), mask, otherwise)
+
+    def run(self, index: Sequence[Index], lanes: int) -> Expr:
+        """Load neighbours in memory, from an index on."""
+        first = self._element(index)
+        return self._load(Expr(first.code, first.base, INDEX, lanes, int(lanes > 1)))
+
+    def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
+        """Cast the value to the tensor's type and store it, where `mask` is true."""
+        k, position = self.builder, self._element(index)
+        if mask is not None and mask.lanes == 1:
+            with k.when(mask):
+                self.store(index, value)
+            return
+        lanes = position.lanes
+        stored = k.number(value, self.dtype).cast(self._stored).spread(lanes).value
+        if mask is None and (lanes == 1 or position.step == 1):
+            k.code.store(stored, self._address(position.first, lanes), align=1)
+            return
+        mask = k.number(True, BOOL).spread(lanes) if mask is None else mask
+        name = f"llvm.masked.scatter.{mangled(self._stored, lanes)}.v{lanes}p0"
+        call(k.code, name, ir.VoidType(), stored, self._address(position, 1, mask), _BYTE_ALIGNED, mask.value)
+
+    def prefetch(self, index: Any) -> None:
+        """A hint, which never faults and so may point past the buffer."""
+        address, word = self._pointer_to(self._element(index)), ir.IntType(32)
+        call(self.builder.code, "llvm.prefetch.p0", ir.VoidType(), address, word(0), word(3), word(1))
+
+    @property
+    def _stored(self) -> np.dtype:
+        return np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
+
+    def _position(self, index: Sequence[Index]) -> Index:
+        # The constant part goes last, where it becomes the displacement of an address.
+        position: Index = 0
+        fixed = 0
+        for part, stride in zip((self.offset, *index), (1, *self.strides), strict=False):
+            if not isinstance(part, Expr):
+                fixed += int(part) * stride
+            elif stride:
+                position = part.cast(INDEX) * stride + position
+        return position + fixed
+
+    def _element(self, index: Any) -> Expr:
+        parts = index if isinstance(index, tuple | list) else (index,)
+        if len(parts) != self.ndim:
+            raise TypeError(f"{len(parts)} indices for a tensor of shape {self.shape}")
+        return self.builder.number(self._position(parts), INDEX)
+
+    def _address(self, position: Expr, count: int, mask: Expr | None = None) -> ir.Value:
+        """The address of `count` elements, or a vector of addresses of one each."""
+        k = self.builder
+        if k.checked:
+            outside = (position < 0) | (position > self.buffer.size // self.dtype.itemsize - count)
+            message = f"generated code reached outside a buffer of {self.buffer.size} bytes, at element {{}}"
+            k.fail_if(outside if mask is None else outside & mask, message, position)
+        return self._pointer_to(position)
+
+    def _pointer_to(self, position: Expr) -> ir.Value:
+        k = self.builder
+        address = k.code.gep(k.pointer(self.buffer), [position.value], source_etype=llvm_type(self._stored))
+        if position.lanes > 1:
+            address.type = ir.VectorType(POINTER, position.lanes)  # llvmlite knows no vectors of addresses.
+        return address
+
+    def _load(self, position: Expr) -> Expr:
+        k, lanes, step = self.builder, position.lanes, position.step
+        if lanes > 1 and not 0 < abs(step) <= _WIDEST_SHUFFLE:
+            return self._gather(position, k.number(True, BOOL).spread(lanes), 0)
+        count = (lanes - 1) * abs(step) + 1
+        back = count - 1 if step < 0 else 0
+        address = self._address(position.first - back if back else position.first, count)
+        loaded = k.code.load(address, typ=llvm_type(self._stored, count), align=1)
+        if self.buffer.data is not None:
+            loaded.set_metadata("invariant.load", k.code.module.add_metadata([]))
+        result = Expr(k.code, loaded, self._stored, count)
+        return result.shuffle(back + lane * step for lane in range(lanes)).cast(self.dtype)
+
+    def _gather(self, position: Expr, mask: Expr, otherwise: Operand) -> Expr:
+        k, lanes = self.builder, position.lanes
+        rest = k.number(otherwise, self._stored).spread(lanes).value
+        name = f"llvm.masked.gather.{mangled(self._stored, lanes)}.v{lanes}p0"
+        loaded = call(
+            k.code, name, rest.type, self._address(position, 1, mask), _BYTE_ALIGNED, mask.value, rest
+        )
+        return Expr(k.code, loaded, self._stored, lanes).cast(self.dtype)
+
+
+def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Views of equally shaped tensors with as few axes as all their strides allow, and at least one."""
+    shape: list[int] = []
+    strides: list[tuple[int, ...]] = []
+    for axis, extent in enumerate(tensors[0].shape):
+        if extent == 1:
+            continue
+        these = tuple(tensor.strides[axis] for tensor in tensors)
+        if strides and strides[-1] == tuple(stride * extent for stride in these):
+            extent *= shape.pop()
+            strides.pop()
+        shape.append(extent)
+        strides.append(these)
+    return [
+        replace(tensor, shape=tuple(shape) or (1,), strides=tuple(row[number] for row in strides) or (0,))
+        for number, tensor in enumerate(tensors)
+    ]

@@ -1,0 +1,24 @@
+"""Runs graphs on each instruction set, with every load and store checked."""
+
+from byoc.cpu import Cpu
+from byoc.cpu.machine import INSTRUCTION_SETS, Machine, runs_here
+from tests.support import run_like_interpreter
+
+
+class AnyCpu(Cpu):
+    """Runs the tiles and layouts of an instruction set that the host lacks, with portable dot products."""
+
+    name = "cpu"
+
+    @property
+    def machine(self):
+        host = Machine.named()
+        isa = INSTRUCTION_SETS.get(self.cpu, host.isa)
+        return Machine(host.triple, isa, emulated=not runs_here(isa))
+
+
+def check(graph, inputs=None, cpu="native", seed=0, threads=2, **options):
+    """Assert that a graph's code stays inside its buffers and gives what the interpreter gives."""
+    return run_like_interpreter(
+        graph, [AnyCpu(cpu=cpu, checked_memory=True, threads=threads)], inputs, seed, **options
+    )

@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from byoc import ops
+from byoc.cpu.machine import INSTRUCTION_SETS
+from byoc.errors import GraphError
+from tests.cpu.support import check
+from tests.support import Network, random_array
+
+DTYPES = st.sampled_from(["uint8", "int8", "uint8", "int8", "int16", "float32"])
+CPUS = st.sampled_from(["native", "native", *INSTRUCTION_SETS])
+CHANNELS = st.sampled_from([1, 2, 3, 7, 8, 9, 16, 17, 24, 33, 65])
+SEEDS = st.integers(0, 999)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+IMAGES = st.tuples(st.integers(1, 2), st.integers(1, 12), st.integers(1, 15))
+WINDOWS = st.fixed_dictionaries(
+    {
+        "size": pairs(1, 5) | st.sampled_from([1, 3]),
+        "stride": pairs(1, 3),
+        "dilation": st.just(1) | pairs(1, 3),
+        "padding": st.sampled_from(["same", "valid"]) | st.tuples(pairs(0, 5), pairs(0, 5)),
+        "activation": st.sampled_from(["none", "relu6"]),
+    }
+)
+
+
+def check_layer(net, cpu, layer):
+    try:
+        graph = net.build(layer())
+    except GraphError:
+        assume(False)
+    check(graph, cpu=cpu)
+
+
+@settings(max_examples=30)
+@given(DTYPES, CPUS, IMAGES, CHANNELS, CHANNELS, st.sampled_from([1, 1, 1, 3]), WINDOWS, SEEDS)
+def test_convolutions_of_awkward_shapes(dtype, cpu, image, inputs, outputs, groups, window, seed):
+    net = Network(dtype, seed, ties=seed % 3 == 0)
+    check_layer(
+        net,
+        cpu,
+        lambda: net.conv(net.data(*image, inputs * groups), outputs * groups, groups=groups, **window),
+    )
+
+
+@settings(max_examples=30)
+@given(DTYPES, CPUS, IMAGES, CHANNELS, st.sampled_from([1, 1, 1, 2]), WINDOWS, SEEDS)
+def test_depthwise_convolutions_of_awkward_shapes(dtype, cpu, image, channels, multiplier, window, seed):
+    net = Network(dtype, seed, ties=seed % 3 == 0)
+    check_layer(net, cpu, lambda: net.depthwise(net.data(*image, channels), multiplier=multiplier, **window))
+
+
+@settings(max_examples=15)
+@given(DTYPES, CPUS, st.integers(1, 20), CHANNELS, CHANNELS | st.just(1001), SEEDS)
+def test_dense_layers_of_awkward_shapes(dtype, cpu, rows, inputs, outputs, seed):
+    net = Network(dtype, seed, ties=seed % 2 == 0)
+    check_layer(net, cpu, lambda: net.dense(net.data(rows, inputs), outputs))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_weights_that_arrive_at_run_time(dtype):
+    builder = ops.Builder()
+    kind = "int8" if dtype == "int16" else dtype
+    zero_points = {} if dtype == "float32" else {"data_zero_point": 7, "weight_zero_point": 101}
+    image = builder.input("image", (2, 5, 6, 6), dtype)
+    matrix = builder.input("matrix", (19, 6), kind)
+    check(
+        builder.build(
+            ops.conv2d(image, builder.input("filters", (10, 2, 3, 3), kind), padding="same", **zero_points),
+            ops.depthwise_conv2d(image, builder.input("planes", (1, 3, 3, 12), kind), **zero_points),
+            ops.dense(image, matrix, **zero_points),
+            ops.dense(builder.input("vector", (6,), dtype), matrix, **zero_points),
+        )
+    )
+
+
+@pytest.mark.parametrize("cpu", ["native", "avx512-vnni", "neon-dot"])
+@pytest.mark.parametrize("spread", [4, 12, 30])
+def test_sums_stay_exact_when_small_weights_have_outliers_and_data_is_extreme(cpu, spread):
+    rng = np.random.default_rng(spread)
+    weights = np.clip(rng.normal(160, spread, (48, 256)), 0, 255).astype(np.uint8)
+    weights[rng.integers(0, 48, 12), rng.integers(0, 256, 12)] = [0, 255] * 6
+    weights[5, :16], weights[6, :16], weights[:, 64:96] = 0, 255, 160
+    # Each row of data drives one channel's sums as far as they can go, up or down.
+    data = np.concatenate([255 * (weights > 160), 255 * (weights < 160), random_array(rng, "u1", (4, 256))])
+    builder = ops.Builder()
+    sums = ops.dense(
+        builder.input("data", data.shape, "uint8"), weights, data_zero_point=3, weight_zero_point=160
+    )
+    check(builder.build(sums), [data.astype(np.uint8)], cpu)
+
+
+def test_weights_that_are_all_zero():
+    builder = ops.Builder()
+    check(builder.build(ops.dense(builder.input("data", (9, 40), "int8"), np.zeros((20, 40), np.int8))))
+
+
+@pytest.mark.parametrize("cpu", INSTRUCTION_SETS)
+def test_a_network_on_each_instruction_set(cpu):
+    check(Network("uint8").small_mobilenet(), cpu=cpu)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_layers_of_many_bands_on_three_threads(dtype):
+    net = Network(dtype)
+    check(net.build(net.conv(net.depthwise(net.conv(net.data(1, 131, 97, 3), 40, 3)), 20)), threads=3)
+
+
+@settings(max_examples=30)
+@given(
+    st.sampled_from(["float32", "float32", "float32", "int32", "int64"]),
+    st.sampled_from([((), ()), ((), ()), ((3,), ()), ((), (2,)), ((2, 3), (2, 3)), ((2, 1), (3,))]),
+    st.tuples(CHANNELS, CHANNELS | st.just(0), CHANNELS),
+    st.tuples(st.booleans(), st.booleans()),
+    st.booleans(),
+)
+def test_matrix_products(dtype, batches, sizes, transposed, constant):
+    shapes = [(*batches[n], *sizes[n : n + 2][:: -1 if transposed[n] else 1]) for n in (0, 1)]
+    builder = ops.Builder()
+    left = builder.input("left", shapes[0], dtype)
+    right = random_array(np.random.default_rng(1), dtype, shapes[1])
+    right = right if constant else builder.input("right", shapes[1], dtype)
+    product = ops.matmul(left, right, transpose_left=transposed[0], transpose_right=transposed[1])
+    check(builder.build(ops.add(product, builder.input("more", product.shape, dtype))), passes=())

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from byoc import ops
+from byoc.ops import layers
+from byoc.ops.rules import limits
+from tests.cpu.support import check
+from tests.support import Network, random_array
+
+QUANTIZED = ["uint8", "int8", "int16"]
+SHAPES = st.lists(st.sampled_from([1, 1, 2, 3, 5, 16, 33]), max_size=4).map(tuple)
+
+
+@settings(max_examples=20)
+@given(st.sampled_from([*QUANTIZED, "int32", "int64", "float32"]), SHAPES, st.randoms())
+def test_add_and_clamp_broadcast(dtype, shape, random):
+    builder = ops.Builder()
+    left, right = (builder.input(name, [random.choice([n, n, 1]) for n in shape], dtype) for name in "ab")
+    check(builder.build(ops.clamp(ops.add(ops.add(left, right), left), minimum=1, maximum=100)))
+
+
+@settings(max_examples=25)
+@given(st.sampled_from(["uint8", "int16", "int64", "float32"]), SHAPES, st.randoms(), st.booleans())
+def test_sums_over_any_axes(dtype, shape, random, keepdims):
+    builder = ops.Builder()
+    axes = [axis for axis in range(len(shape)) if random.random() < 0.5]
+    data, zero_point = builder.input("data", shape, dtype), 9 * (dtype in QUANTIZED)
+    check(builder.build(ops.reduce_sum(data, axes=axes, keepdims=keepdims, zero_point=zero_point)))
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["int32", "int32", "int32", "uint8", "int16", "int64"]),
+    st.sampled_from([*QUANTIZED, "int32"]),
+    st.sampled_from([(), (1,), (3,), (6,), (37,)]),
+    st.sampled_from([(-31, -1), (-9, -1), (-3, 0), (-31, 30)]),
+    st.integers(0, 999),
+)
+def test_requantize_on_ties_and_extremes(source, dtype, channels, shifts, seed):
+    rng = np.random.default_rng(seed)
+    data = random_array(rng, source, (300, *channels))
+    data >>= rng.integers(16 * (source == "int64"), 8 * data.itemsize, data.shape).astype(source)
+    if source != "int64":
+        data[0], data[1] = limits(data.dtype)
+    multiplier = rng.choice([0, 2**30, 2**30, 3 * 2**29, 2**31 - 1, *rng.integers(0, 2**31, 3)], channels)
+    shift = rng.integers(shifts[0], min(shifts[1], 7 if source == "int64" else 30), channels, endpoint=True)
+    zero_point = int(random_array(rng, dtype, ()))
+    builder = ops.Builder()
+    result = ops.requantize(
+        builder.input("data", data.shape, source),
+        np.int32(multiplier),
+        np.int32(shift),
+        dtype=dtype,
+        rounding="coarse" if source == "int64" else ["once", "twice"][seed % 2],
+        input_zero_point=seed % 3,
+        zero_point=zero_point,
+        minimum=zero_point if seed % 5 < 2 else None,
+    )
+    check(builder.build(result), [data])
+
+
+@pytest.mark.parametrize("ties", [False, True])
+@pytest.mark.parametrize("dtype", QUANTIZED)
+def test_quantized_add(dtype, ties):
+    net = Network(dtype, ties=ties)
+    left = net.data(300, 1)
+    right = net.input("right", (1, 300), dtype, net.quant(left.quant.scale / 5))
+    check(net.build(net.add(left, right)))
+
+
+@settings(max_examples=20)
+@given(
+    st.sampled_from([*QUANTIZED, "float32"]),
+    st.sampled_from([ops.max_pool, ops.average_pool]),
+    st.sampled_from([1, 3, 17, 40]),
+    st.tuples(st.integers(1, 6), st.integers(1, 6)),
+    st.integers(1, 3),
+    st.sampled_from(["same", "valid"]),
+)
+def test_pools(dtype, pool, channels, size, stride, padding):
+    builder = ops.Builder()
+    pooled = pool(
+        builder.input("data", (2, 6, 7, channels), dtype), size=size, stride=stride, padding=padding
+    )
+    check(builder.build(ops.clamp(pooled, maximum=100)))
+
+
+@pytest.mark.parametrize("classes", [1, 2, 13, 1001])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "float32"])
+def test_softmax(dtype, classes):
+    net = Network(dtype)
+    check(net.build(net.softmax(net.data(2, 9, classes), beta=0.7)))
+
+
+@pytest.mark.parametrize("dtype", QUANTIZED)
+def test_quantize_rounds_ties_away_and_dequantize_follows(dtype):
+    ties = np.arange(-300, 300, dtype=np.float32) / 2
+    data = (
+        np.concatenate([ties, np.nextafter(ties, 0), np.float32([np.nan, np.inf, -np.inf, 1e30, -4e4])]) / 4
+    )
+    builder = ops.Builder()
+    steps = ops.quantize(builder.input("data", data.shape), dtype=dtype, scale=0.25, zero_point=5)
+    check(builder.build(steps, ops.dequantize(steps, scale=0.3, zero_point=5)), [data])
+
+
+def test_pad_and_reshape():
+    net = Network("uint8")
+    data = net.data(2, 3, 5)
+    padded = layers.pad(data, widths=((0, 1), (2, 0), (1, 40)))
+    check(net.build(ops.reshape(padded, shape=(-1,)), padded, ops.reshape(data, shape=(6, 5))))
+
+
+def test_empty_tensors():
+    builder = ops.Builder()
+    empty = builder.input("empty", (3, 0))
+    padded = ops.pad(empty, widths=((0, 0), (1, 1)), value=2.0)
+    check(builder.build(ops.add(empty, empty), ops.reduce_sum(empty, axes=1), padded))
+
+
+def test_nan_passes_through_clamps_and_pools():
+    data = np.ones((1, 2, 4, 9), np.float32)
+    data[0, 0, 0, 3] = data[0, 1, 3, 8] = np.nan
+    builder = ops.Builder()
+    image = builder.input("data", data.shape)
+    check(builder.build(ops.clamp(image, minimum=0, maximum=6), ops.max_pool(image, size=2)), [data])
