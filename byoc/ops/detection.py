@@ -49,7 +49,7 @@ def _overlap(box: Array, others: Array) -> Array:
 
 
 def _suppress_type(
-    *operands: TensorType, top_k: int, max_outputs: int, **_: Any
+    *operands: TensorType, iou_threshold: float, top_k: int, max_outputs: int, **_: Any
 ) -> tuple[TensorType, TensorType]:
     require_rank(operands[1], 2, "scores")
     batch, count = operands[1].shape
@@ -65,6 +65,7 @@ def _suppress_type(
     require(
         min(top_k, max_outputs) >= 0, f"top_k and max_outputs are from 0 up, not {top_k} and {max_outputs}"
     )
+    require(0 <= iou_threshold <= 1, f"iou_threshold is from 0 to 1, not {iou_threshold}")
     return TensorType(int32, (batch, max_outputs)), TensorType(int32, (batch,))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from byoc.ir import Array, TensorType, bool_, float32
+from byoc.ir import Array, TensorType, bool_, float16, float32
 from byoc.ops.define import Op, operator
 from byoc.ops.fixed_point import round_half_away
 from byoc.ops.rules import (
@@ -63,13 +63,18 @@ round = _unary("round", round_half_away)
 
 subtract = _binary(np.subtract)
 multiply = _binary(np.multiply, commutative=True)
-floor_divide = _binary(np.floor_divide)
 minimum = _binary(np.minimum, commutative=True)
 maximum = _binary(np.maximum, commutative=True)
 power = _binary(np.power, _floats)
 equal = _binary(np.equal, _comparison, commutative=True)
 less = _binary(np.less, _comparison)
 less_equal = _binary(np.less_equal, _comparison)
+
+
+@operator(infer=broadcasting)
+def floor_divide(left: Array, right: Array) -> Array:
+    """The quotient, rounded down. An integer over 0 is 0; floats are divided first, as in TFLite."""
+    return np.floor(left / right) if left.dtype.kind == "f" else left // right
 
 
 def _where_type(condition: TensorType, chosen: TensorType, other: TensorType) -> TensorType:
@@ -87,6 +92,7 @@ def where(condition: Array, chosen: Array, other: Array) -> Array:
 @operator(infer=lambda data, dtype: TensorType(dtype, data.shape))
 def cast(data: Array, *, dtype: np.dtype) -> Array:
     """Integers wrap. Floats become integers toward zero, saturating, with NaN as 0."""
+    data = data.astype(float32) if dtype == float16 else data
     if data.dtype.kind != "f" or dtype.kind not in "iu":
         return data.astype(dtype)
     low, high = limits(dtype)

@@ -57,7 +57,6 @@ def test_unary_floats(operator, statement):
         "subtract",
         "multiply",
         "divide",
-        "floor_divide",
         "power",
         "minimum",
         "maximum",
@@ -70,6 +69,11 @@ def test_binary_floats_at_the_edges(name):
     assert_computes(
         getattr(ops, name), getattr(np, name)(AWKWARD[:, None], AWKWARD), AWKWARD[:, None], AWKWARD
     )
+
+
+def test_floats_are_divided_before_they_are_floored():
+    x, y = np.float32([1, -7, 7, 1]), np.float32([0.1, 2, -2, 0])
+    assert_computes(ops.floor_divide, np.float32([10, -4, -4, np.inf]), x, y)
 
 
 @pytest.mark.parametrize("exponent", [2, 3, 0.5, -1, 1.7, 0])

@@ -15,7 +15,7 @@ def graph_of(build, *arrays):
 def assert_computes(build, expected, *arrays):
     """Assert that the interpreter and compiled code, with every access checked, both give `expected`."""
     graph = graph_of(build, *arrays)
-    program = byoc.compile(graph, [byoc.target("cpu", checked=True)])
+    program = byoc.compile(graph, [byoc.target("cpu", checked_memory=True)])
     for what, outputs in {
         "interpreted": byoc.interpret(graph, *arrays),
         "compiled": program.run(*arrays),

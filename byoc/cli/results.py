@@ -1,0 +1,121 @@
+"""Print what a run gave and what it cost."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from byoc.cli.output import count, percent, print_table, say, short_name
+from byoc.inputs import Labels, top_classes
+from byoc.ir import Array, Graph
+from byoc.runtime import Deviation, Profile
+
+_COLUMNS = {
+    "cycles": "cycles",
+    "compute_cycles": "compute",
+    "bytes_read": "bytes read",
+    "bytes_written": "written",
+}
+_MOST_VALUES_SHOWN = 12
+STALL = "stall_"
+
+
+def print_outputs(graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int) -> None:
+    for name, value, array, names in zip(graph.output_names, graph.outputs, outputs, labels, strict=True):
+        say(f"output {name}: {value.type}")
+        rows = top_classes(array, value.type, names, top)
+        for number, predictions in enumerate(rows):
+            if len(rows) > 1:
+                say(f"  row {number}")
+            for each in predictions:
+                say(f"  {each.score:8.4f}  class {each.index:<5} {each.label or ''}".rstrip())
+        if not rows and array.size <= _MOST_VALUES_SHOWN:
+            say(f"  {array.tolist()}")
+        elif not rows:
+            say(f"  from {array.min()} to {array.max()}; --save writes all {array.size:,} values")
+
+
+def outputs_as_data(
+    graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int
+) -> list[dict[str, Any]]:
+    """JSON has no infinity or NaN, so those are null."""
+
+    def finite(array: Array) -> Any:
+        return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
+
+    return [
+        {
+            "name": name,
+            "dtype": str(value.dtype),
+            "shape": list(value.shape),
+            "values": finite(array),
+            "top": [
+                [
+                    {"index": each.index, "label": each.label, "score": finite(np.array(each.score))}
+                    for each in row
+                ]
+                for row in top_classes(array, value.type, names, top)
+            ],
+        }
+        for name, value, array, names in zip(graph.output_names, graph.outputs, outputs, labels, strict=True)
+    ]
+
+
+def print_layers(profile: Profile) -> None:
+    """The offloaded rows with their counters, and the CPU's too where they were timed."""
+    timed = "seconds" in profile.counters
+    columns = _COLUMNS if profile.targets else {}
+    rows = [
+        [
+            short_name(row.name),
+            row.op.partition("+")[0] + "+" * ("+" in row.op),
+            row.target,
+            *(count(row.counters.get(key)) for key in columns),
+            *[count(round(row.counters["seconds"] * 1e6) if "seconds" in row.counters else None)] * timed,
+        ]
+        for row in profile.layers
+        if row.offloaded or timed
+    ]
+    if rows:
+        total = ["total", "", "", *(count(profile.counters.get(key)) for key in columns)]
+        total += [count(round(profile.counters["seconds"] * 1e6))] if timed else []
+        headings = ["layer", "op", "target", *columns.values(), *["CPU us"] * timed]
+        say()
+        print_table(headings, [*rows, total], numeric=range(3, len(headings)))
+
+
+def print_summary(profile: Profile) -> None:
+    """Cycles never stand without what they leave out and what they take for granted."""
+    say()
+    if not profile.targets:
+        say(f"All {profile.macs:,} MACs ran on the CPU, which counts no cycles. Offload with --target.")
+        return
+    for target in profile.targets:
+        assumed = ", ".join(f"{key} {amount}" for key, amount in target.assumptions.items())
+        say(f"{target}{f' assumes {assumed}' if assumed else ''}")
+    if stalls := {key: amount for key, amount in profile.counters.items() if key.startswith(STALL)}:
+        say("Stalls: " + ", ".join(f"{key.removeprefix(STALL)} {amount:,}" for key, amount in stalls.items()))
+    cycles = "No cycles were counted" if profile.cycles is None else f"{profile.cycles:,} cycles"
+    moved = "" if profile.host_bytes is None else f" The host rearranged {profile.host_bytes:,} bytes."
+    say(f"{cycles}, with {percent(profile.offloaded_share)} of the {profile.macs:,} MACs offloaded.{moved}")
+    if left := [row for row in profile.layers if not row.offloaded]:
+        say(f"{len(left)} layer(s) ran on the CPU in whole or in part; `byoc explain` says why.")
+
+
+def print_verdict(profile: Profile, deviations: Sequence[Deviation] | None) -> None:
+    """`deviations` is None when nothing was verified."""
+    if not any(row.offloaded for row in profile.layers):
+        return
+    if deviations is None:
+        say("The result was not compared with the CPU's.")
+    elif not deviations:
+        say("The result equals the CPU's.")
+    else:
+        say(
+            "The result equals the target's own reference. Given the same inputs, that differs from TFLite by:"
+        )
+        rows = [
+            [short_name(each.layer), f"{each.differing:,} of {each.elements:,}", f"{each.greatest:g}"]
+            for each in deviations
+        ]
+        print_table(["layer", "elements", "at most"], rows, numeric={1, 2})

@@ -1,0 +1,99 @@
+"""Copies in another order: broadcasts, slices, transposes, joins and gathers."""
+
+import math
+from dataclasses import replace
+
+from byoc import ops
+from byoc.cpu.builder import Builder, power_of_two_in, ramp
+from byoc.cpu.expr import INDEX, Expr
+from byoc.cpu.registry import lowering
+from byoc.cpu.tensor import Tensor, merge_axes
+from byoc.ir import Node
+
+_TILE = 8
+_TILES_IN_A_BLOCK = 8  # On each side. A block's cache lines are used whole before they are evicted.
+
+
+@lowering(ops.broadcast)
+def broadcast(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+    k.copy(out, data)
+
+
+@lowering(ops.strided_slice)
+def strided_slice(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+    starts, steps = node.attrs["starts"], node.attrs["steps"]
+    strides = tuple(stride * step for stride, step in zip(data.strides, steps, strict=True))
+    k.copy(out, replace(data.at(*starts), shape=out.shape, strides=strides))
+
+
+@lowering(ops.concatenate)
+def concatenate(k: Builder, node: Node, out: Tensor, *parts: Tensor) -> None:
+    axis, start = node.attrs["axis"], 0
+    for part in parts:
+        k.copy(out.part(axis, start, start + part.shape[axis]), part)
+        start += part.shape[axis]
+
+
+@lowering(ops.dilate)
+def dilate(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+    spaced = tuple(slice(None, None, step) for step in node.attrs["steps"])
+    k.copy(out, node.attrs["value"])
+    k.copy(out.view(lambda array: array[spaced]) if spaced else out, data)
+
+
+def _transposed(rows: list[Expr]) -> list[Expr]:
+    """The columns of a tile. Each round interleaves the first half of the rows with the second."""
+    half, lanes = len(rows) // 2, rows[0].lanes
+    for _ in range(half.bit_length()):
+        rows = [
+            rows[row].shuffle(
+                (start + lane // 2 + lane % 2 * lanes for lane in range(lanes)), rows[row + half]
+            )
+            for row in range(half)
+            for start in (0, lanes // 2)
+        ]
+    return rows
+
+
+def copy_transposed(k: Builder, destination: Tensor, source: Tensor) -> None:
+    """`k.copy` for a dense destination and a source whose neighbours lie along another axis."""
+    into, merged = merge_axes([destination, source])
+    if merged.strides[-1] == 1 or 1 not in merged.strides:
+        k.copy(into, merged)
+        return
+    across, last = merged.strides.index(1), merged.ndim - 1
+    order = [*(axis for axis in range(last) if axis != across), across, last]
+    into, merged = (each.view(lambda array: array.transpose(order)) for each in (into, merged))
+    *outer, height, width = into.shape
+    tile = power_of_two_in(min(_TILE, height, width))
+    blocks = [min(extent // tile, _TILES_IN_A_BLOCK) for extent in (height, width)]
+    counts = [-(-extent // (tile * block)) for extent, block in zip((height, width), blocks, strict=True)]
+    with (
+        k.parallel([*outer, counts[0]]) as (*index, block_row),
+        k.loop(counts[1]) as block_column,
+        k.loops(blocks) as (row, column),
+    ):
+        top = k.block_start(block_row, tile * blocks[0], height) + row * tile
+        left = k.block_start(block_column, tile * blocks[1], width) + column * tile
+        columns = [merged[*index, ramp(top, tile), left + at] for at in range(tile)]
+        for at, vector in enumerate(_transposed(columns)):
+            into[*index, top + at, ramp(left, tile)] = vector
+
+
+@lowering(ops.transpose)
+def transpose(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+    copy_transposed(k, out, data.view(lambda array: array.transpose(node.attrs["axes"])))
+
+
+@lowering(ops.gather)
+def gather(k: Builder, node: Node, out: Tensor, data: Tensor, indices: Tensor) -> None:
+    axis = node.attrs["axis"]
+    before, extent, after = math.prod(data.shape[:axis]), data.shape[axis], math.prod(data.shape[axis + 1 :])
+    entries, result = data.reshape(before, extent, after), out.reshape(before, indices.size, after)
+    with k.parallel([before, indices.size]) as (outer, position):
+        index = indices.flat[position].cast(INDEX)
+        k.fail_if(
+            (index < 0) | (index >= extent), f"gather got the index {{}}, outside 0 to {extent - 1}", index
+        )
+        with k.vectors(after, k.lanes(data.dtype)) as inner:
+            result[outer, position, inner] = entries[outer, index, inner]
