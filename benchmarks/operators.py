@@ -19,7 +19,7 @@ from benchmarks.timing import race
 from byoc import ops
 
 Case = tuple[str, Callable[..., Any], Callable[..., Any], list[np.ndarray]]
-SIZES = {"small": 32, "large": 1024}
+SIZES = (32, 1024)
 rng = np.random.default_rng(0)
 
 
@@ -212,15 +212,13 @@ def measure(
 
 
 def main(only: list[str]) -> None:
-    print(
-        f"| family |{''.join(f' {size}, us | times as fast as NumPy |' for size in SIZES)}\n|---|---|---|---|---|"
-    )
-    for sized in zip(*map(cases, SIZES.values()), strict=True):
+    print("| family | small, us | times as fast as NumPy | large, us | times as fast as NumPy |")
+    print("|---|---|---|---|---|")
+    for sized in zip(*map(cases, SIZES), strict=True):
         if not only or sized[0][0] in only:
             times = [measure(*case[1:]) for case in sized]
-            print(
-                f"| {sized[0][0]} |{''.join(f' {ours * 1e6:,.1f} | {theirs / ours:.2f} |' for ours, theirs in times)}"
-            )
+            cells = " | ".join(f"{ours * 1e6:,.0f} | {theirs / ours:.2f}" for ours, theirs in times)
+            print(f"| {sized[0][0]} | {cells} |")
     ours, theirs = measure(ops.negate, np.negative, [floats(4)])
     print(f"\nA call of a one-node program: {ours * 1e6:.2f} us; of np.negative: {theirs * 1e6:.2f} us")
 

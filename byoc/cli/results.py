@@ -111,9 +111,7 @@ def print_verdict(profile: Profile, deviations: Sequence[Deviation] | None) -> N
     elif not deviations:
         say("The result equals the CPU's.")
     else:
-        say(
-            "The result equals the target's own reference. Given the same inputs, that differs from TFLite by:"
-        )
+        say("The result equals the target's own reference. On the same inputs, it differs from TFLite:")
         rows = [
             [short_name(each.layer), f"{each.differing:,} of {each.elements:,}", f"{each.greatest:g}"]
             for each in deviations

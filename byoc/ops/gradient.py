@@ -122,7 +122,7 @@ def conv2d_filter_grad(
     shape = (*grad.shape[-1:], *size, data.shape[3])
     _require_convolved(grad, data.shape, shape, stride=stride, dilation=dilation, padding=padding)
     padded = data if padding == NO_PADDING else pad(data, widths=((0, 0), *padding, (0, 0)))
-    rows = reshape(grad, shape=(-1, shape[0]))
+    by_channel = transpose(reshape(grad, shape=(-1, shape[0])))
 
     def tap(y: int, x: int) -> Tensor:
         seen = [
@@ -133,7 +133,7 @@ def conv2d_filter_grad(
             )
             for axis, at in enumerate((y, x))
         ]
-        return matmul(rows, reshape(padded[:, seen[0], seen[1]], shape=(-1, shape[3])), transpose_left=True)
+        return matmul(by_channel, reshape(padded[:, seen[0], seen[1]], shape=(-1, shape[3])))
 
     return reshape(concatenate(*(tap(y, x) for y, x in np.ndindex(size)), axis=1), shape=shape)
 

@@ -10,6 +10,7 @@ from byoc.cpu.registry import lowering
 from byoc.cpu.tensor import Tensor, merge_axes
 from byoc.ir import Node
 
+_WIDEST_INTERLEAVE = 4
 _TILE = 8
 _TILES_IN_A_BLOCK = 8  # On each side. A block's cache lines are used whole before they are evicted.
 
@@ -36,9 +37,32 @@ def concatenate(k: Builder, node: Node, out: Tensor, *parts: Tensor) -> None:
 
 @lowering(ops.dilate)
 def dilate(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
-    spaced = tuple(slice(None, None, step) for step in node.attrs["steps"])
-    k.copy(out, node.attrs["value"])
-    k.copy(out.view(lambda array: array[spaced]) if spaced else out, data)
+    if not data.ndim:
+        k.copy(out, data)
+        return
+    (*steps, step), value = node.attrs["steps"], node.attrs["value"]
+    with k.parallel(out.shape[:-1] or [1]) as index:
+        row = out.at(*index[: len(steps)])
+        between = sum((at % each for at, each in zip(index, steps, strict=False)), k.number(0, INDEX))
+        with k.branches(between == 0) as (on_the_grid, off_it):
+            with off_it:
+                k.copy(row, value)
+            with on_the_grid:
+                source = data.at(*(at // each for at, each in zip(index, steps, strict=False)))
+                _dilate_row(k, row, source, step, k.number(value, data.dtype))
+
+
+def _dilate_row(k: Builder, out: Tensor, data: Tensor, step: int, value: Expr) -> None:
+    if step == 1 or data.size == 1:
+        k.copy(out, data)
+    elif step > _WIDEST_INTERLEAVE or data.size == 2:
+        k.copy(out, value)
+        k.compute(out.view(lambda array: array[::step]), data.__getitem__, lanes=1)
+    else:
+        with k.vectors(data.size - 1, k.lanes(data.dtype) // 2) as at:
+            picks = (at.lanes if lane % step else lane // step for lane in range(at.lanes * step))
+            out[ramp(at.first * step, at.lanes * step)] = data[at].shuffle(picks, value.spread(at.lanes))
+        out[out.size - 1] = data[data.size - 1]
 
 
 def _transposed(rows: list[Expr]) -> list[Expr]:
