@@ -11,7 +11,7 @@ from llvmlite import ir
 from numpy.typing import ArrayLike, DTypeLike
 
 from byoc.cpu import image
-from byoc.cpu.expr import BOOL, INDEX, POINTER, Expr, Index, Operand, call, minimum, where
+from byoc.cpu.expr import BOOL, INDEX, POINTER, Expr, Index, Operand, call, constant, minimum, where
 from byoc.cpu.machine import Machine
 from byoc.cpu.routine import Routine
 from byoc.cpu.schedule import Schedule
@@ -40,16 +40,17 @@ class Step:
 
 def unravel(position: Expr, extents: Sequence[int]) -> list[Expr]:
     """The indices of a position in row-major order."""
-    indices = []
-    for extent in reversed(extents[1:]):
-        indices.append(position % extent)
-        position = position // extent
-    return [position, *reversed(indices)] if extents else []
+    indices: list[Expr] = []
+    for axis in reversed(range(len(extents))):
+        if math.prod(extents[:axis]) == 1:
+            return [*[constant(position.code, 0, INDEX)] * axis, position, *indices]
+        indices.insert(0, position % extents[axis])
+        position //= extents[axis]
+    return indices
 
 
 def ramp(first: Expr, lanes: int) -> Expr:
-    """The indices first, first + 1, ..., one in each lane."""
-    return Expr(first.code, first.base, INDEX, lanes, int(lanes > 1), first.natural)
+    return first.ramp(lanes)
 
 
 def power_of_two_in(number: int) -> int:
@@ -161,6 +162,8 @@ class Builder(Routine):
     @staticmethod
     def block_start(block: Expr, size: int, extent: int) -> Expr:
         """Where a block starts, when the last one moves back to end with the extent."""
+        if size == extent:
+            return constant(block.code, 0, INDEX)
         return minimum(block * size, extent - size) if extent % size else block * size
 
     def compute(self, out: Tensor, element: Callable[..., Operand], lanes: int | None = None) -> None:

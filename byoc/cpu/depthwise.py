@@ -14,16 +14,14 @@ import numpy as np
 from byoc.cpu.builder import Builder, power_of_two_in, ramp, unravel
 from byoc.cpu.dot import Dot, convert, data_offset, dots
 from byoc.cpu.expr import INDEX, Expr, Index, maximum, minimum, where
-from byoc.cpu.gemm import store_tile
+from byoc.cpu.gemm import Tile, start_tile, store_tile
 from byoc.cpu.registry import take_bias
-from byoc.cpu.routine import Variable
 from byoc.cpu.schedule import Schedule, ceil_divide, even_part, ranked
 from byoc.cpu.tensor import Tensor
 from byoc.ir import Array, int32, int64
 from byoc.ops import Window
 
 _BAND_BYTES = 128 << 10
-_MOST_UNROLLED_WORDS = 16
 
 
 @dataclass
@@ -139,34 +137,16 @@ class Depthwise:
                     with k.loop(maximum(pending.value, start), stop, usual=window.stride[0]) as y:
                         self._stage(ring.at(y & (slots - 1)), self.data.at(batch, y), first)
                     pending.value = maximum(stop, 0)
-
-                    def staged(row: Index) -> Tensor:
-                        y = start + row * window.dilation[0]
-                        inside = y.bits_as(np.uint64) < self.data.shape[1]
-                        return ring.at(where(inside, y & (slots - 1), slots))
-
-                    unrolled = window.size[0] * len(taps) <= _MOST_UNROLLED_WORDS
-                    lines = [staged(row) for row in range(window.size[0])] if unrolled else []
                     with k.loop(ceil_divide(columns, schedule.pixels)) as across:
                         x = k.block_start(across, schedule.pixels, columns)
-                        starts = [
-                            initial.run((block, at), dot.lanes(k.machine))
-                            for at in range(0, channels, dot.lanes(k.machine))
-                        ]
-                        sums = [[k.variable(each) for each in starts] for _ in range(schedule.pixels)]
-                        for row, line in enumerate(lines):
-                            self._add_row(sums, line, x, weights.at(block, row))
-                        if not unrolled:
-                            with k.loop(window.size[0]) as looped:
-                                self._add_row(sums, staged(looped), x, weights.at(block, looped))
-                        for pixel, totals in enumerate(sums):
-                            store_tile(
-                                out,
-                                (batch, top + down, x + pixel),
-                                first,
-                                [each.value for each in totals],
-                                self._width,
-                            )
+                        sums = start_tile(k, initial.at(block), schedule)
+                        # Unrolled, this loop would have LLVM reorder the sums until they spill.
+                        with k.loop(window.size[0]) as row:
+                            y = start + row * window.dilation[0]
+                            slot = where(y.bits_as(np.uint64) < self.data.shape[1], y & (slots - 1), slots)
+                            self._add_row(sums, ring.at(slot), x, weights.at(block, row))
+                        pixels = [(batch, top + down, x + n) for n in range(schedule.pixels)]
+                        store_tile(out, pixels, first, sums, self._width)
 
     def _stage(self, words: Tensor, row: Tensor, first: Expr) -> None:
         """Write the words that hold some data. The others hold padding from the start."""
@@ -214,7 +194,7 @@ class Depthwise:
         for edge in range(max(inner.start, inner.stop), touching.stop):
             write(edge, fresh)
 
-    def _add_row(self, sums: list[list[Variable]], line: Tensor, x: Expr, weights: Tensor) -> None:
+    def _add_row(self, sums: Tile, line: Tensor, x: Expr, weights: Tensor) -> None:
         dot, lanes, step = self.dot, sums[0][0].lanes, self.window.stride[1] // self._pitch
         words = line.moved(x * step)
         for vector in range(self.schedule.vectors):

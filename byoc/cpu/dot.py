@@ -44,6 +44,16 @@ class Dot:
     def lanes(self, machine: Machine) -> int:
         return machine.isa.vector_bytes // self.sums.itemsize
 
+    def registers(self, pixels: int, vectors: int) -> int:
+        """How many a tile needs. One pixel uses each weight once, and so holds none."""
+        weights = self.chain * (vectors if pixels > 1 else 1)
+        return pixels * vectors + weights + self.spare_registers + (self.chain - 1) * (vectors > 1)
+
+    def entry_cycles(self, pixels: int, vectors: int) -> float:
+        """About what `chain` steps of a tile take: their arithmetic, their loads, or the wait for a sum."""
+        arithmetic, loads = vectors * (pixels * self.cycles + 0.5 * self.byte_weights), pixels + vectors
+        return self.chain * (max(arithmetic, loads / 2, 1 if self.pairs else 4.6) + 0.04 * loads) + 0.4
+
     def spread(self, word: Expr, lanes: int) -> Expr:
         """One word of data for every lane."""
         return word.spread(lanes) if self.depth == 1 else word.bits_as(int32).spread(lanes).bits_as(self.data)

@@ -7,7 +7,7 @@ type of the expression that it meets, and a scalar is spread over the lanes of a
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 BOOL = np.dtype(np.bool_)
 INDEX = np.dtype(np.int64)
 POINTER = ir.PointerType()
+ZERO = ir.IntType(64)(0)
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 
 
@@ -35,6 +36,21 @@ def mangled(dtype: np.dtype, lanes: int) -> str:
     return f"v{lanes}{element}" if lanes > 1 else element
 
 
+class Code(ir.IRBuilder):
+    """Remembers what it has just written. Compile time goes with the number of instructions."""
+
+    _known_in: ir.Block | None = None
+
+    def once(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
+        """`make(*arguments)`, unless this block has done so under this key. A key may hold arguments' ids."""
+        if self._known_in is not self.block:
+            self._known_in, self._known = self.block, dict[Hashable, Any]()
+        if key not in self._known:
+            made = make(*arguments), arguments
+            self._known[key] = made
+        return self._known[key][0]
+
+
 class _Spelled(ir.Constant):
     """A constant in one of LLVM's short forms, which llvmlite would write out lane by lane."""
 
@@ -50,13 +66,13 @@ def integers(values: tuple[int, ...], bits: int = 32) -> ir.Constant:
     return ir.Constant(ir.VectorType(ir.IntType(bits), len(values)), list(values))
 
 
-def declare(code: ir.IRBuilder, name: str, result: ir.Type, parameters: Iterable[ir.Type]) -> ir.Function:
+def declare(code: Code, name: str, result: ir.Type, parameters: Iterable[ir.Type]) -> ir.Function:
     if name in code.module.globals:
         return code.module.globals[name]
     return ir.Function(code.module, ir.FunctionType(result, list(parameters)), name)
 
 
-def call(code: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+def call(code: Code, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     """Call an intrinsic or a C function by name."""
     return code.call(declare(code, name, result, (argument.type for argument in arguments)), arguments)
 
@@ -84,36 +100,44 @@ def _comparison(symbol: str) -> Callable[[Expr, Any], Any]:
 class Expr:
     """A value in generated code: one number, or `lanes` of them.
 
-    With a `step` it is a ramp: lane `i` holds `base + i * step`. Sums and constant multiples of a ramp
-    are ramps, so that a load can tell neighbouring elements from scattered ones.
+    An index keeps its constants apart: lane `i` holds `base + displacement + i * step`. With a `step` it is
+    a ramp. Sums and constant multiples keep that form, so that a load can tell neighbouring elements
+    from scattered ones, and the loads of a tile share one address.
     """
 
-    __slots__ = ("base", "code", "dtype", "lanes", "natural", "step")
+    __slots__ = ("base", "code", "displacement", "dtype", "lanes", "natural", "step")
     __array_ufunc__ = None  # NumPy's scalars then leave `np.float32(2) * x` to us.
 
     def __init__(
-        self,
-        code: ir.IRBuilder,
-        base: ir.Value,
-        dtype: np.dtype,
-        lanes: int = 1,
-        step: int = 0,
-        natural: bool | np.bool_ = False,
+        self, code: Code, base: ir.Value, dtype: np.dtype, lanes: int = 1, natural: bool = False
     ) -> None:
-        self.code, self.base, self.dtype, self.lanes, self.step = code, base, dtype, lanes, step
-        self.natural = bool(natural)  # An index known not to be negative, which divides more cheaply.
+        self.code, self.base, self.dtype, self.lanes = code, base, dtype, lanes
+        self.displacement = self.step = 0
+        self.natural = natural  # An index known not to be negative, which divides more cheaply.
+
+    def _index(self, base: ir.Value, displacement: int, step: int, lanes: int, natural: object) -> Expr:
+        index = Expr(self.code, base, INDEX, lanes if step else 1, bool(natural))
+        index.displacement, index.step = (displacement + 2**63) % 2**64 - 2**63, step
+        return index
 
     @property
     def value(self) -> ir.Value:
-        if not self.step:
+        if self.step:
+            offsets = integers(tuple(range(0, self.lanes * self.step, self.step)), 64)
+            return self.code.add(self.first.spread(self.lanes).value, offsets)
+        if not self.displacement:
             return self.base
-        offsets = integers(tuple(range(0, self.lanes * self.step, self.step)), 64)
-        return self.code.add(self.first.spread(self.lanes).value, offsets)
+        displacement = llvm_type(INDEX)(self.displacement)
+        return displacement if self.base is ZERO else self.code.add(self.base, displacement)
 
     @property
     def first(self) -> Expr:
         """Lane 0."""
-        return Expr(self.code, self.base, INDEX, natural=self.natural) if self.step else self.lane(0)
+        return self.ramp(1) if self.step else self.lane(0)
+
+    def ramp(self, lanes: int) -> Expr:
+        """This scalar index and those after it, one in each lane."""
+        return self._index(self.base, self.displacement, int(lanes > 1), lanes, self.natural)
 
     def like(self, value: ir.Value) -> Expr:
         return Expr(self.code, value, self.dtype, self.lanes)
@@ -133,22 +157,22 @@ class Expr:
         if not self._is_index_with(other):
             return self._add(other)
         if not isinstance(other, Expr):
-            if other == 0:
-                return self
             other = constant(self.code, other, INDEX)
-        step = self.step + other.step
-        lanes = max(self.lanes, other.lanes) if step else 1
-        total = self.code.add(self.base, other.base)
-        return Expr(self.code, total, INDEX, lanes, step, self.natural and other.natural)
+        bases = [base for base in (self.base, other.base) if base is not ZERO] or [ZERO]
+        total = self.code.once(("+", *map(id, bases)), self.code.add, *bases) if bases[1:] else bases[0]
+        displacement, step = self.displacement + other.displacement, self.step + other.step
+        return self._index(
+            total, displacement, step, max(self.lanes, other.lanes), self.natural and other.natural
+        )
 
     def __mul__(self, other: Operand) -> Expr:
         if isinstance(other, Expr) or not self._is_index_with(other):
             return self._multiply(other)
-        if other == 1:
-            return self
-        product = self.code.mul(self.base, constant(self.code, other, INDEX).base)
-        step = self.step * int(other)
-        return Expr(self.code, product, INDEX, self.lanes if step else 1, step, self.natural and other >= 0)
+        factor, product = int(other), self.base
+        if factor != 1 and product is not ZERO:
+            product = self.code.once(("*", id(product), factor), self.code.mul, product, product.type(factor))
+        natural = self.natural and factor >= 0
+        return self._index(product, self.displacement * factor, self.step * factor, self.lanes, natural)
 
     def __sub__(self, other: Operand) -> Expr:
         return self + other * -1 if self._is_index_with(other) else self._subtract(other)
@@ -181,15 +205,15 @@ class Expr:
         left, right = unify(self, other)
         if left.dtype.kind == "f":
             return floor(left / right)
-        natural = self.natural and (other.natural if isinstance(other, Expr) else other > 0)
+        natural = self.natural and (other.natural if isinstance(other, Expr) else bool(other > 0))
         if natural or left.dtype.kind == "u":
-            return Expr(
-                self.code, self.code.udiv(left.value, right.value), left.dtype, left.lanes, 0, natural
-            )
+            return Expr(self.code, self.code.udiv(left.value, right.value), left.dtype, left.lanes, natural)
         quotient = divide_toward_zero(left, right)
         return quotient - ((quotient * right != left) & ((left ^ right) < 0)).cast(left.dtype)
 
     def __mod__(self, other: Operand) -> Expr:
+        if isinstance(other, int) and other == 1 and self.dtype == INDEX:
+            return constant(self.code, 0, INDEX)
         quotient = self // other
         remainder = self - quotient * other
         remainder.natural = quotient.natural
@@ -237,14 +261,13 @@ class Expr:
             return self
         if self.lanes != 1:
             raise TypeError(f"a vector of {self.lanes} lanes meets one of {lanes}")
-        vector = llvm_type(self.dtype, lanes)
-        if isinstance(self.base, ir.Constant):
-            return Expr(self.code, _Spelled(vector, f"splat ({self.base})"), self.dtype, lanes)
+        vector, value = llvm_type(self.dtype, lanes), self.value
+        if isinstance(value, ir.Constant):
+            return Expr(self.code, _Spelled(vector, f"splat ({value})"), self.dtype, lanes)
         empty = _Spelled(vector, "poison")
-        single = self.code.insert_element(empty, self.base, ir.IntType(32)(0))
-        return Expr(
-            self.code, self.code.shuffle_vector(single, empty, integers((0,) * lanes)), self.dtype, lanes
-        )
+        single = self.code.insert_element(empty, value, ir.IntType(32)(0))
+        everywhere = self.code.shuffle_vector(single, empty, integers((0,) * lanes))
+        return Expr(self.code, everywhere, self.dtype, lanes)
 
     def lane(self, index: int) -> Expr:
         if self.lanes == 1:
@@ -276,10 +299,14 @@ Operand = Expr | int | float | np.number | np.bool_
 Index = Expr | int
 
 
-def constant(code: ir.IRBuilder, number: Any, dtype: DTypeLike) -> Expr:
+def constant(code: Code, number: Any, dtype: DTypeLike) -> Expr:
     dtype = np.dtype(dtype)
+    if dtype == INDEX:
+        index = Expr(code, ZERO, INDEX, natural=bool(number >= 0))
+        index.displacement = int(number)
+        return index
     number = float(dtype.type(number)) if dtype.kind == "f" else int(number)
-    return Expr(code, ir.Constant(llvm_type(dtype), number), dtype, natural=dtype == INDEX and number >= 0)
+    return Expr(code, ir.Constant(llvm_type(dtype), number), dtype)
 
 
 def unify(*operands: Operand) -> list[Expr]:

@@ -7,17 +7,18 @@ them through the epilogue.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from byoc.cpu.builder import Builder, power_of_two_in, ramp, unravel
+from byoc.cpu.builder import Builder, power_of_two_in, unravel
 from byoc.cpu.dot import Dot, convert, data_offset, dots
 from byoc.cpu.expr import INDEX, Expr, join, minimum
 from byoc.cpu.packing import pack
 from byoc.cpu.registry import take_bias
+from byoc.cpu.routine import Variable
 from byoc.cpu.schedule import Schedule, ceil_divide, even_part, ranked
 from byoc.cpu.tensor import Tensor, merge_axes
 from byoc.errors import TargetError
@@ -27,17 +28,42 @@ from byoc.ops import Window
 _LEVEL_1_BYTES = 20 << 10
 _LEVEL_2_BYTES = 256 << 10
 _PIXELS_PER_FETCH = 64  # With this many, computing on weights from beyond level 2 outlasts fetching them.
+_BYTES_PER_CYCLE = 24
 _SAMPLED_WEIGHTS = 1 << 14
+_MOST_PIXELS = 14
+_MOST_POINTERS = 8  # A tile that may span rows needs a scalar register for each pixel.
+
+Tile = list[list[Variable]]
+"""Sums, by pixel and vector of channels."""
 
 
-def store_tile(out: Tensor, pixel: tuple[Expr, ...], first: Expr, sums: list[Expr], width: int) -> None:
-    """Store the first `width` channels of one pixel's vectors, as many together as narrow well."""
-    lanes, done = sums[0].lanes, 0
+class _Blocks(NamedTuple):
+    first: Tensor
+    """Each block's first channel."""
+    initial: Tensor
+    """What its sums start from."""
+    starts: Tensor
+    places: Tensor
+    weights: Tensor
+    """These three as in `packing.Packed`, the last with an axis for the batch."""
+
+
+def store_tile(out: Tensor, pixels: Sequence[Sequence[Expr]], first: Expr, sums: Tile, width: int) -> None:
+    """Store the first `width` channels of each pixel, as many vectors together as narrow well."""
+    lanes, done = sums[0][0].lanes, 0
     while done < width:
         count = power_of_two_in(min(ceil_divide(width - done, lanes), 4))
-        taken = min(count * lanes, width - done)
-        out[*pixel, ramp(first + done, taken)] = join(sums[done // lanes :][:count]).shuffle(range(taken))
-        done += taken
+        channels = (first + done).ramp(min(count * lanes, width - done))
+        for pixel, totals in zip(pixels, sums, strict=True):
+            vectors = [total.value for total in totals[done // lanes :][:count]]
+            out[*pixel, channels] = join(vectors).shuffle(range(channels.lanes))
+        done += channels.lanes
+
+
+def start_tile(k: Builder, initial: Tensor, schedule: Schedule) -> Tile:
+    lanes = initial.size // schedule.vectors
+    vectors = [initial.run([first], lanes) for first in range(0, initial.size, lanes)]
+    return [[k.variable(each) for each in vectors] for _ in range(schedule.pixels)]
 
 
 @dataclass
@@ -87,32 +113,25 @@ class Gemm:
 
     def _estimates(self, dot: Dot) -> Iterator[tuple[float, Schedule]]:
         """Cycles for each tile that fits the registers."""
-        lanes, (*outer, columns, _) = dot.lanes(self.k.machine), self.out.shape
-        staging = 0 if self._reads_in_place(dot) else self.data.size * dot.data.itemsize / 24
+        lanes, (batches, rows, columns, _) = dot.lanes(self.k.machine), self.out.shape
+        staging = 0 if self._reads_in_place(dot) else self.data.size * dot.data.itemsize / _BYTES_PER_CYCLE
         for vectors in (1, 2, 3, 4, 8):
-            if (vectors - 1) * lanes >= self.group_outputs or (vectors == 8 and columns > 2):
+            if (vectors - 1) * lanes >= self.group_outputs or (vectors == 8 and rows * columns > 2):
                 continue
             entries, blocks = self._entries(dot, vectors * lanes), len(self._first_channels(vectors * lanes))
             weight_bytes = blocks * entries * dot.chain * vectors * lanes * dot.depth * dot.stored.itemsize
             band = _LEVEL_1_BYTES
             if weight_bytes > _LEVEL_2_BYTES:
                 band = max(band, min(_PIXELS_PER_FETCH * self._pixel_bytes(dot), _LEVEL_2_BYTES))
-            for pixels in range(1, min(columns, 14) + 1):
-                held = vectors * dot.chain if pixels > 1 else dot.chain
-                if (
-                    pixels * vectors + held + dot.spare_registers + (vectors > 1) * (dot.chain - 1)
-                    > self.k.machine.isa.registers
-                ):
+            for pixels in range(1, min(rows * columns, _MOST_PIXELS) + 1):
+                if dot.registers(pixels, vectors) > self.k.machine.isa.registers:
                     break
-                arithmetic = vectors * (pixels * dot.cycles + 0.5 * dot.byte_weights)
-                latency = 1 if dot.pairs else 4
-                entry = (
-                    dot.chain * (max(arithmetic, (pixels + vectors) / 2, latency) + 0.04 * (pixels + vectors))
-                    + 0.4
-                )
-                tile = entries * entry + pixels * (3 * vectors + 1) + 10
-                tiles = math.prod(outer) * ceil_divide(columns, pixels) * blocks
-                yield tiles * tile + staging + weight_bytes / 24, Schedule(dot.name, pixels, vectors, band)
+                if rows > 1 and columns % pixels and pixels > _MOST_POINTERS:
+                    continue
+                tile = entries * dot.entry_cycles(pixels, vectors) + pixels * (3 * vectors + 1) + 10
+                tiles = batches * ceil_divide(rows * columns, pixels) * blocks
+                cycles = tiles * tile + staging + weight_bytes / _BYTES_PER_CYCLE
+                yield cycles, Schedule(dot.name, pixels, vectors, band)
 
     def _entries(self, dot: Dot, channels: int) -> float:
         """How many a block has, judged by a sample."""
@@ -201,7 +220,15 @@ class Gemm:
         pixels = max(schedule.band // self._pixel_bytes(dot), 1)
         if rows > 1 or any(self.window.padding[1]):
             # A band stages the rows that it shares with the next again, so it should be taller than they.
-            return even_part(rows, max(pixels // columns, 2 * self.window.reach(0) - 2)), columns
+            about = max(pixels // columns, 2 * self.window.reach(0) - 2)
+
+            def pixels_computed(height: int) -> float:
+                tiles = ceil_divide(height * columns, schedule.pixels)
+                return ceil_divide(rows, height) * (tiles + abs(height / about - 1) * tiles / 50)
+
+            fewest = ceil_divide(schedule.pixels, columns)
+            heights = range(max(min(about, rows) // 2, fewest), min(max(2 * about, fewest), rows) + 1)
+            return min(heights, key=pixels_computed), columns
         tiles = even_part(ceil_divide(columns, schedule.pixels), pixels // schedule.pixels)
         return 1, min(tiles * schedule.pixels, columns)
 
@@ -240,20 +267,8 @@ class Gemm:
             initial = (initial - left_in * self.centred.sum((1, 2), dtype=int64)).astype(dot.sums)
         return self.k.constant(self._by_block(initial, first, channels))
 
-    def _emit(self, dot: Dot, schedule: Schedule, bias: Array | None) -> None:
-        k, out, stride = self.k, self.out, self.window.stride
-        channels = schedule.vectors * dot.lanes(k.machine)
-        first, band = self._first_channels(channels), self._band(dot, schedule)
-        source, in_place = self.data, self._reads_in_place(dot)
-        if not in_place:
-            shape = (
-                1,
-                *((band[n] - 1) * stride[n] + self.window.reach(n) for n in (0, 1)),
-                self.data.shape[3],
-            )
-            # The last word of a run may reach past it, into weights of zero.
-            source = k.scratch([math.prod(shape) + dot.depth], dot.data, per_thread=True).reshape(*shape)
-
+    def _blocks(self, dot: Dot, channels: int, source: Tensor, bias: Array | None) -> _Blocks:
+        k, first = self.k, self._first_channels(channels)
         places = self._places(dot, first, *source.strides[1:3])
         if self.centred is None:
             weights = self._pack_at_run_time(dot, first, channels)
@@ -261,73 +276,69 @@ class Gemm:
         else:
             packed = pack(dot, self._blocked(dot, first, channels), places)
             weights, places, starts = k.constant(packed.weights[None]), packed.places, packed.starts
-        weights = weights.broadcast_to((out.shape[0], *weights.shape[1:]))
-        tile = partial(self._tile, dot, schedule, k.constant(places), ceil_divide(len(places), len(first)))
-        initial, first_channels, bounds = (
-            self._initial_sums(dot, bias, first, channels),
-            k.constant(first),
-            k.constant(starts),
-        )
+        weights = weights.broadcast_to((self.out.shape[0], *weights.shape[1:]))
+        initial = self._initial_sums(dot, bias, first, channels)
+        return _Blocks(k.constant(first), initial, k.constant(starts), k.constant(places), weights)
 
-        bands = (out.shape[0], *(ceil_divide(out.shape[n + 1], band[n]) for n in (0, 1)))
-        with k.tasks(math.prod(bands) * len(first)) as tasks:
+    def _windows(self, source: Tensor, band: tuple[int, int], first: Expr, count: int) -> list[Tensor]:
+        """The data of some pixels of a band, each from the corner of its window on."""
+        down, across = (self.window.stride[axis] * source.strides[axis] for axis in (0, 1))
+        data = replace(source, shape=(0,), strides=(1,))
+        corners = self.k.constant(
+            np.add.outer(np.arange(band[0]) * down, np.arange(band[1]) * across).ravel()
+        )
+        if band[0] > 1 and band[1] % count:
+            return [data.moved(corners[first + pixel]).anchored() for pixel in range(count)]
+        data = data.moved(corners[first] if band[0] > 1 else first * across).anchored()
+        return [data.moved(pixel * across) for pixel in range(count)]
+
+    def _emit(self, dot: Dot, schedule: Schedule, bias: Array | None) -> None:
+        k, stride, (batches, rows, columns, outputs) = self.k, self.window.stride, self.out.shape
+        out, channels = (
+            self.out.reshape(batches, rows * columns, outputs),
+            schedule.vectors * dot.lanes(k.machine),
+        )
+        band, source, in_place = self._band(dot, schedule), self.data, self._reads_in_place(dot)
+        if not in_place:
+            shape = (*((band[n] - 1) * stride[n] + self.window.reach(n) for n in (0, 1)), source.shape[3])
+            # The last word of a run may reach past it, into weights of zero.
+            source = k.scratch([math.prod(shape) + dot.depth], dot.data, per_thread=True).reshape(1, *shape)
+        blocks = self._blocks(dot, channels, source, bias)
+        bands, count = (batches, ceil_divide(rows, band[0]), ceil_divide(columns, band[1])), blocks.first.size
+
+        with k.tasks(math.prod(bands) * count) as tasks:
             staged = k.variable(-1)
             with tasks as task:
-                number, block = unravel(task, (math.prod(bands), len(first)))
-                batch, *corner = unravel(number, bands)
-                top, left = (k.block_start(corner[n], band[n], out.shape[n + 1]) for n in (0, 1))
-                if in_place:
-                    origin = source.at(batch, top * stride[0], left * stride[1]).offset
-                else:
-                    origin = 0
-                    with k.when(staged.value != number), k.rarely(len(first)):
+                number, block = unravel(task, (math.prod(bands), count))
+                batch, down, across = unravel(number, bands)
+                top, left = k.block_start(down, band[0], rows), k.block_start(across, band[1], columns)
+                corner = batch, top * stride[0], left * stride[1]
+                patch = replace(source.at(0), offset=source.at(*corner).offset if in_place else 0)
+                if not in_place:
+                    with k.when(staged.value != number), k.rarely(count):
                         staged.value = number
-                        self._stage(dot, source.at(0), batch, top * stride[0], left * stride[1])
-                entries, channel = (bounds[block], bounds[block + 1]), first_channels[block]
-                with k.loops((band[0], ceil_divide(band[1], schedule.pixels))) as (y, across):
-                    x = k.block_start(across, schedule.pixels, band[1])
-                    step = stride[1] * source.strides[2]
-                    offset = y * (stride[0] * source.strides[1]) + x * step + origin
-                    windows = replace(source, shape=(schedule.pixels, 0), strides=(step, 1), offset=offset)
-                    for pixel, sums in enumerate(
-                        tile(weights.at(batch), windows, initial.at(block), *entries)
-                    ):
-                        store_tile(
-                            out,
-                            (batch, top + y, left + x + pixel),
-                            channel,
-                            sums,
-                            min(channels, self.group_outputs),
+                        self._stage(dot, patch, *corner)
+                channel, entries = blocks.first[block], (blocks.starts[block], blocks.starts[block + 1])
+                with k.loop(ceil_divide(math.prod(band), schedule.pixels)) as tile:
+                    first = k.block_start(tile, schedule.pixels, math.prod(band))
+                    windows = self._windows(patch, band, first, schedule.pixels)
+                    sums = start_tile(k, blocks.initial.at(block), schedule)
+                    with k.loop(*entries, usual=blocks.places.shape[0] // count, never_empty=True) as entry:
+                        _add_entry(
+                            dot, sums, windows, blocks.places.at(entry), blocks.weights.at(batch, entry)
                         )
+                    pixels = [(batch, top * columns + left + first + n) for n in range(schedule.pixels)]
+                    store_tile(out, pixels, channel, sums, min(channels, self.group_outputs))
 
-    def _tile(
-        self,
-        dot: Dot,
-        schedule: Schedule,
-        places: Tensor,
-        usual_entries: int,
-        weights: Tensor,
-        windows: Tensor,
-        initial: Tensor,
-        start: Expr,
-        stop: Expr,
-    ) -> list[list[Expr]]:
-        """The sums of each pixel, whose data `windows[pixel, place]` holds."""
-        k, lanes = self.k, dot.lanes(self.k.machine)
-        starts = [initial.run((number * lanes,), lanes) for number in range(schedule.vectors)]
-        sums = [[k.variable(each) for each in starts] for _ in range(schedule.pixels)]
-        with k.loop(start, stop, usual=usual_entries, never_empty=True) as entry:
-            links, words = range(dot.chain), weights.at(entry)
-            at = [replace(windows, offset=windows.offset + places[entry, link].cast(INDEX)) for link in links]
-            columns = [
-                [
-                    words.run((link, number * lanes * dot.depth), lanes * dot.depth).cast(dot.weights)
-                    for link in links
-                ]
-                for number in range(schedule.vectors)
-            ]
-            for pixel, totals in enumerate(sums):
-                data = [dot.spread(each.run((pixel, 0), dot.depth), lanes) for each in at]
-                for total, column in zip(totals, columns, strict=True):
-                    total.value = dot.step(total.value, list(zip(data, column, strict=True)))
-        return [[total.value for total in totals] for totals in sums]
+
+def _add_entry(dot: Dot, sums: Tile, windows: Sequence[Tensor], places: Tensor, weights: Tensor) -> None:
+    lanes, links = sums[0][0].lanes, range(dot.chain)
+    size, offsets = lanes * dot.depth, [places[link].cast(INDEX) for link in links]
+    vectors = [
+        [weights.run((link, first), size).cast(dot.weights) for link in links]
+        for first in range(0, weights.shape[1], size)
+    ]
+    for window, totals in zip(windows, sums, strict=True):
+        data = [dot.spread(window.run([offset], dot.depth), lanes) for offset in offsets]
+        for total, vector in zip(totals, vectors, strict=True):
+            total.value = dot.step(total.value, list(zip(data, vector, strict=True)))

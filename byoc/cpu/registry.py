@@ -1,6 +1,6 @@
 """Which function lowers each operator, and how elementwise operators join the kernel before them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from byoc.cpu.tensor import Tensor
 from byoc.ir import Array, Node, Operator, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 LOWERINGS: dict[Operator, Callable[..., None]] = {}
 ELEMENTWISE: dict[Operator, Callable[..., Operand]] = {}
@@ -68,10 +69,19 @@ class Site:
 
     def read(self, tensor: Tensor) -> Expr:
         """The elements of a tensor that broadcasts as one of the node's operands does."""
-        return tensor.broadcast_to(self.shape).reshape(*self.view)[self.index]
+
+        def load() -> Expr:
+            return tensor.broadcast_to(self.shape).reshape(*self.view)[self.index]
+
+        return self.per_channel(tensor, load) if set(tensor.shape[:-1]) <= {1} else load()
 
     def constant(self, data: ArrayLike) -> Expr:
         return self.read(self.k.constant(data))
+
+    def per_channel(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """What depends on no index but the last, and so is made once for all the pixels of a tile."""
+        last = self.index[-1:]
+        return self.k.code.once((key, *map(id, last)), lambda _: make(), last)
 
     def evaluate(
         self, chain: Sequence[Node], tensors: Mapping[Value, Tensor], known: dict[Value, Expr]
@@ -99,7 +109,7 @@ class Epilogue(Tensor):
 
     def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
         k, dtype = self.builder, self.source.dtype
-        site = Site(k, self.source.shape, self.shape, index)
+        site = Site(k, self.source.shape, self.shape, index if isinstance(index, tuple | list) else [index])
         result = site.evaluate(self.chain, self.tensors, {self.source: k.number(value, dtype).cast(dtype)})
         super().store(index, result, mask)
 

@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from byoc.cpu.expr import INDEX, Expr, Index, Operand, constant, llvm_type
+from byoc.cpu.expr import INDEX, Code, Expr, Index, Operand, constant, llvm_type
 
 
 class Variable:
@@ -35,7 +35,7 @@ class Routine:
     def open(self, function: ir.Function) -> None:
         self.function = function
         self.prologue = ir.IRBuilder(function.append_basic_block())
-        self.code = ir.IRBuilder(function.append_basic_block())
+        self.code = Code(function.append_basic_block())
         self._repeated = 0
 
     def close(self, result: ir.Value) -> None:

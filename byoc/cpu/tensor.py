@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from byoc.cpu.expr import BOOL, INDEX, POINTER, Expr, Index, Operand, call, llvm_type, mangled
+from byoc.cpu.expr import BOOL, INDEX, POINTER, ZERO, Expr, Index, Operand, call, llvm_type, mangled
 
 if TYPE_CHECKING:
     from byoc.cpu.builder import Builder
@@ -43,6 +43,8 @@ class Tensor:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: Index = 0
+    anchor: tuple[ir.Value, Expr] | None = None
+    """The address that `offset` counts from, and its place in the buffer."""
 
     @property
     def size(self) -> int:
@@ -59,7 +61,7 @@ class Tensor:
     @property
     def values(self) -> np.ndarray | None:
         """Its elements, if they are known at compile time."""
-        if self.buffer.data is None or isinstance(self.offset, Expr):
+        if self.buffer.data is None or isinstance(self.offset, Expr) or self.anchor:
             return None
         size = self.dtype.itemsize
         return np.ndarray(
@@ -68,7 +70,8 @@ class Tensor:
 
     @property
     def is_dense(self) -> bool:
-        return self.size < 2 or merge_axes([self])[0].strides == (1,)
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return not self.size or all(extent == 1 or stride == dense for extent, stride, dense in axes)
 
     def view(self, change: Callable[[np.ndarray], np.ndarray]) -> Tensor:
         """The view that NumPy would make, as in `x.view(lambda a: a[::-1, 2:].T)`."""
@@ -111,6 +114,11 @@ class Tensor:
         """The view whose first axis starts further on."""
         return replace(self, offset=self._position([by]))
 
+    def anchored(self) -> Tensor:
+        """The same view with its address worked out here, and not in the loop that follows."""
+        start = self.builder.number(self.offset, INDEX)
+        return replace(self, offset=0, anchor=(self._pointer_to(start), self._in_buffer(start)))
+
     def bits_as(self, dtype: DTypeLike) -> Tensor:
         """The same memory as another type of the same size."""
         return replace(self, dtype=np.dtype(dtype))
@@ -135,8 +143,7 @@ class Tensor:
 
     def run(self, index: Sequence[Index], lanes: int) -> Expr:
         """Load neighbours in memory, from an index on."""
-        first = self._element(index)
-        return self._load(Expr(first.code, first.base, INDEX, lanes, int(lanes > 1)))
+        return self._load(self._element(index).ramp(lanes))
 
     def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
         """Cast the value to the tensor's type and store it, where `mask` is true."""
@@ -164,15 +171,14 @@ class Tensor:
         return np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
 
     def _position(self, index: Sequence[Index]) -> Index:
-        # The constant part goes last, where it becomes the displacement of an address.
-        position: Index = 0
-        fixed = 0
-        for part, stride in zip((self.offset, *index), (1, *self.strides), strict=False):
-            if not isinstance(part, Expr):
-                fixed += int(part) * stride
-            elif stride:
-                position = part.cast(INDEX) * stride + position
-        return position + fixed
+        position = self.offset
+        for part, stride in zip(index, self.strides, strict=False):
+            if stride:
+                position = (part.cast(INDEX) if isinstance(part, Expr) else int(part)) * stride + position
+        return position
+
+    def _in_buffer(self, position: Expr) -> Expr:
+        return position + self.anchor[1] if self.anchor else position
 
     def _element(self, index: Any) -> Expr:
         parts = index if isinstance(index, tuple | list) else (index,)
@@ -184,17 +190,26 @@ class Tensor:
         """The address of `count` elements, or a vector of addresses of one each."""
         k = self.builder
         if k.checked:
-            outside = (position < 0) | (position > self.buffer.size // self.dtype.itemsize - count)
+            place = self._in_buffer(position)
+            outside = (place < 0) | (place > self.buffer.size // self.dtype.itemsize - count)
             message = f"generated code reached outside a buffer of {self.buffer.size} bytes, at element {{}}"
-            k.fail_if(outside if mask is None else outside & mask, message, position)
+            k.fail_if(outside if mask is None else outside & mask, message, place)
         return self._pointer_to(position)
 
     def _pointer_to(self, position: Expr) -> ir.Value:
-        k = self.builder
-        address = k.code.gep(k.pointer(self.buffer), [position.value], source_etype=llvm_type(self._stored))
+        code, element = self.builder.code, llvm_type(self._stored)
+
+        def moved(address: ir.Value, by: ir.Value) -> ir.Value:
+            return code.gep(address, [by], source_etype=element)
+
+        address = self.anchor[0] if self.anchor else self.builder.pointer(self.buffer)
         if position.lanes > 1:
-            address.type = ir.VectorType(POINTER, position.lanes)  # llvmlite knows no vectors of addresses.
-        return address
+            addresses = moved(address, position.value)
+            addresses.type = ir.VectorType(POINTER, position.lanes)  # llvmlite knows no such vectors.
+            return addresses
+        if position.base is not ZERO:
+            address = code.once((id(address), id(position.base), self.dtype), moved, address, position.base)
+        return moved(address, ZERO.type(position.displacement)) if position.displacement else address
 
     def _load(self, position: Expr) -> Expr:
         k, lanes, step = self.builder, position.lanes, position.step
