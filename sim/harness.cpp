@@ -1,0 +1,139 @@
+// The C interface that byoc/rtl/native.py calls, and the hooks that hooks.h promises Verilator.
+// It is compiled once and linked with every design.
+#include <cstdarg>
+
+#include "simulation.h"
+
+using byoc::Failure;
+using byoc::Simulation;
+
+namespace {
+
+enum Status { kDone, kPaused, kFailed, kHung };
+
+thread_local Simulation* current = nullptr;
+
+void enter(Simulation* simulation) {
+  current = simulation;
+  Verilated::threadContextp(&simulation->context);
+}
+
+template <class Work>
+int guarded(Simulation* simulation, Work work) {
+  enter(simulation);
+  try {
+    const bool finished = work();
+    if (simulation->failure.empty()) return finished ? kDone : kPaused;
+  } catch (const std::exception& error) {
+    if (simulation->failure.empty()) simulation->failure = error.what();
+  }
+  return simulation->hung ? kHung : kFailed;
+}
+
+// The first failure is the cause. The evaluation under way is left to end, so that a waveform shows it.
+void fail(const char* file, int line, const std::string& what) {
+  if (!current->failure.empty()) return;
+  current->failure = (line ? file + (":" + std::to_string(line)) + ": " : "") + what;
+}
+
+// Verilator prints the text of $fatal, $error or an assertion just before it calls vl_stop.
+std::string take_error_text() {
+  std::string& printed = current->printed;
+  const size_t marker = printed.rfind("] %"), text = printed.find("Assertion failed", marker);
+  if (text == std::string::npos) return "$stop";
+  const bool fatal = printed.compare(marker, 8, "] %Fatal") == 0;
+  const std::string rest = printed.substr(text + 16, printed.find_last_not_of('\n') - text - 15);
+  printed.erase(printed.rfind('[', marker));
+  return (fatal ? "$fatal" : "assertion failed") + rest;
+}
+
+}  // namespace
+
+int byoc_printf(const char* format, ...) {
+  va_list arguments, again;
+  va_start(arguments, format);
+  va_copy(again, arguments);
+  std::string text(vsnprintf(nullptr, 0, format, arguments), '\0');
+  vsnprintf(text.data(), text.size() + 1, format, again);
+  va_end(again);
+  va_end(arguments);
+  current->printed += text;
+  return text.size();
+}
+
+void vl_finish(const char* file, int line, const char*) { fail(file, line, "$finish"); }
+void vl_stop(const char* file, int line, const char*) { fail(file, line, take_error_text()); }
+
+void vl_fatal(const char* file, int line, const char*, const char* message) {
+  fail(file, line, message);
+  throw Failure(current->failure);  // its callers do not expect it to return
+}
+
+void vl_warn(const char* file, int line, const char*, const char* message) {
+  if (std::strstr(message, "$readmem file not found")) {
+    fail(file, 0, std::string("$readmem cannot find ") + file + " in the design's folders");
+  } else {
+    byoc_printf("%%Warning: %s:%d: %s\n", file, line, message);
+  }
+}
+
+extern "C" {
+
+// The linker sends the runtime's fopen here, so that $readmemh finds a file beside the Verilog.
+FILE* __real_fopen(const char* path, const char* mode);
+FILE* __wrap_fopen(const char* path, const char* mode) {
+  if (path[0] != '/' && mode[0] == 'r') {
+    for (const std::string& folder : current->folders) {
+      if (FILE* file = __real_fopen((folder + "/" + path).c_str(), mode)) return file;
+    }
+  }
+  return __real_fopen(path, mode);
+}
+
+Simulation* byoc_create() { return new Simulation; }
+
+int byoc_start(Simulation* simulation, const char* description) {
+  return guarded(simulation, [&] { return simulation->configure(description), simulation->reset(), true; });
+}
+
+int byoc_resume(Simulation* simulation, int milliseconds) {
+  return guarded(simulation, [&] { return simulation->resume(std::chrono::milliseconds(milliseconds)); });
+}
+
+int byoc_run(Simulation* simulation, const byoc::Step* steps, size_t count, size_t passes, int milliseconds) {
+  simulation->load(steps, count, passes);
+  return byoc_resume(simulation, milliseconds);
+}
+
+int byoc_final(Simulation* simulation) {
+  return guarded(simulation, [&] { return simulation->run_final_blocks(), true; });
+}
+
+void byoc_destroy(Simulation* simulation, const char* coverage_path) {
+  guarded(simulation, [&] { return simulation->close(coverage_path), true; });
+  delete simulation;
+}
+
+const uint64_t* byoc_cycles(Simulation* simulation) { return &simulation->bench.now; }
+uint64_t byoc_last_progress(Simulation* simulation) { return simulation->bench.advanced; }
+uint64_t byoc_bytes_read(Simulation* simulation, int bus) { return simulation->buses[bus]->bytes_read; }
+uint64_t byoc_bytes_written(Simulation* simulation, int bus) { return simulation->buses[bus]->bytes_written; }
+const char* byoc_failure(Simulation* simulation) { return simulation->failure.c_str(); }
+
+// What the design has printed since the last call, or null.
+const char* byoc_printed(Simulation* simulation) {
+  thread_local std::string text;
+  text.clear();
+  text.swap(simulation->printed);
+  return text.empty() ? nullptr : text.c_str();
+}
+
+void byoc_map(Simulation* simulation, int bus, const char* name, uint64_t address, uint8_t* data, uint64_t size,
+              int writable) {
+  static_cast<byoc::MemoryBus&>(*simulation->buses[bus]).space->map({name, address, size, data, writable != 0});
+}
+
+void byoc_unmap(Simulation* simulation, int bus, uint64_t address) {
+  static_cast<byoc::MemoryBus&>(*simulation->buses[bus]).space->unmap(address);
+}
+}

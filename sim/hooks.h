@@ -1,0 +1,16 @@
+// Included ahead of Verilator's runtime, so that a design can neither end the process nor write
+// to standard output. harness.cpp defines what is replaced here.
+#pragma once
+
+#include <cstdio>
+
+#define VL_USER_FINISH
+#define VL_USER_STOP
+#define VL_USER_FATAL
+#define VL_USER_WARN
+
+int byoc_printf(const char* format, ...);
+#define VL_PRINTF byoc_printf
+
+#undef stdout
+#define stdout stderr

@@ -1,0 +1,229 @@
+// A design from power-up on: its clock, its reset, its buses and the driver's steps.
+#pragma once
+
+#include <chrono>
+#include <sstream>
+
+#include "axi_memory.h"
+#include "model.h"
+#include "pin.h"
+#include "registers.h"
+#include "sram.h"
+#include "stream.h"
+#include "verilated.h"
+
+namespace byoc {
+
+class Simulation {
+ public:
+  // Each line of `description` is a keyword and its arguments; byoc/rtl/wiring.py writes them.
+  void configure(const std::string& description) {
+    std::istringstream lines(description);
+    for (std::string line, keyword; std::getline(lines, line);) {
+      std::istringstream words(line);
+      words >> keyword;
+      read_line(keyword, words);
+    }
+  }
+
+  void reset() {
+    for (auto& [port, active] : resets) port.set(!active);
+    if (tracing_from == 0) open_wave();
+    // Until reset has done its work, the design's assertions describe a state that it is not in.
+    context.assertOn(!random_state);
+    model->eval();
+    context.assertOn(false);
+    for (auto& [port, active] : resets) port.set(active);
+    for (uint64_t cycle = 0; cycle < reset_cycles; ++cycle) edge(0), edge(1);
+    for (auto& [port, active] : resets) port.set(!active);
+    context.assertOn(true);
+  }
+
+  // The steps are taken in order, `passes` times over. The caller keeps them alive.
+  void load(const Step* first, size_t count, size_t passes) {
+    steps = first;
+    step_count = count;
+    position = 0;
+    end = count * passes;
+    begun = false;
+  }
+
+  // Tells whether the steps are finished; if not, the time is up and it can be called again.
+  bool resume(std::chrono::milliseconds time) {
+    const auto deadline = std::chrono::steady_clock::now() + time;
+    for (; position < end; ++position, begun = false) {
+      if (!begun) begin();
+      while (waited_on ? !waited_on->done() : bench.now < idle_until) {
+        cycle();
+        if (bench.now % 128) continue;
+        if (waited_on) watch();
+        if (std::chrono::steady_clock::now() >= deadline) return false;
+      }
+    }
+    return true;
+  }
+
+  void close(const char* coverage_path) {
+    if (!model) return;
+    model->close_wave();
+    if (coverage_path) model->save_coverage(coverage_path);
+  }
+  void run_final_blocks() { model->final(); }
+
+  Bench bench;
+  VerilatedContext context;
+  std::vector<std::unique_ptr<Bus>> buses;
+  std::vector<std::string> folders;  // where the files that the design reads may be
+  std::string printed, failure;
+  bool hung = false;
+
+ private:
+  void read_line(const std::string& keyword, std::istringstream& words) {
+    const auto number = [&] { uint64_t value; return words >> value, value; };
+    const auto word = [&] { std::string text; return words >> text, text; };
+    const auto rest = [&] { std::string text; return words.ignore(), std::getline(words, text), text; };
+    if (keyword == "power") {
+      words >> random_state >> bench.random_state >> bench.stalls >> reset_cycles >> watchdog;
+      power_up();
+    } else if (keyword == "folder") {
+      folders.push_back(rest());
+    } else if (keyword == "wave") {
+      words >> tracing_from >> tracing_to;
+      wave_path = rest();
+    } else if (keyword == "port") {
+      const uint64_t is_input = number(), bits = number(), count = number();
+      ports.push_back(Port(rest(), model->port(ports.size()), bits, count));
+      if (is_input) ports.back().clear();
+    } else if (keyword == "clock") {
+      clocks.push_back(static_cast<uint8_t*>(model->port(number())));
+    } else if (keyword == "reset") {
+      const Port port = ports[number()];
+      resets.push_back({port, number()});
+    } else if (keyword == "tie") {
+      Port port = ports[number()];
+      std::vector<uint8_t> bytes(port.bytes);
+      for (uint8_t& byte : bytes) byte = number();
+      port.store(bytes.data());
+    } else if (keyword == "role") {
+      const std::string role = word();
+      binding.ports[role] = ports[number()];
+    } else if (keyword == "set") {
+      const std::string setting = word();
+      words >> binding.settings[setting];
+    } else if (keyword == "bus") {  // takes the roles and settings above it
+      const std::string kind = word();
+      binding.name = rest();
+      attach(kind);
+      binding = {};
+    } else if (keyword == "share") {
+      MemoryBus& memory = static_cast<MemoryBus&>(*buses[number()]);
+      memory.space = static_cast<MemoryBus&>(*buses[number()]).space;
+    }
+  }
+
+  void power_up() {
+    context.threads(1);
+    context.randReset(random_state ? 2 : 0);
+    context.randSeed(1 + bench.random() % 0x7FFFFFFE);  // 0 would ask for a seed from the system
+    model.reset(make_model(context));
+    // Waveforms show a clock of 10 ns, or the fastest that the design's time precision allows.
+    for (int exponent = context.timeprecision(); exponent < -9; ++exponent) half_period *= 10;
+  }
+
+  void attach(const std::string& kind) {
+    if (kind == "source") add<StreamSource>();
+    if (kind == "sink") add<StreamSink>();
+    if (kind == "axi_lite") add<AxiLite>();
+    if (kind == "apb") add<Apb>();
+    if (kind == "sram_port") add<SramPort>();
+    if (kind == "axi_memory") add<AxiMemory>();
+    if (kind == "sram") add<Sram>();
+    if (kind == "pin") buses.push_back(std::make_unique<Pin>(bench, binding));
+  }
+  template <class Kind>
+  void add() {
+    buses.push_back(std::make_unique<Kind>(bench, binding));
+    clocked.push_back(buses.back().get());
+  }
+
+  void begin() {
+    Step step = steps[position % step_count];
+    step.data += position / step_count * step.stride;
+    begun = true;
+    ++bench.steps;
+    bench.progress();
+    if (step.action == Step::kIdle) {
+      waited_on = nullptr;
+      idle_until = bench.now + step.value;
+      return;
+    }
+    // An output may follow from an input that was set since the last edge.
+    if (step.action == Step::kWrite) {
+      settled = false;
+    } else if (!settled) {
+      model->eval();
+      settled = true;
+    }
+    waited_on = buses[step.bus].get();
+    waited_on->begin(step);
+  }
+
+  void cycle() {
+    if (bench.now == tracing_from && !tracing) open_wave();
+    if (bench.now == tracing_to) model->close_wave(), tracing = false;
+    for (Bus* bus : clocked) bus->drive();
+    edge(0);
+    for (Bus* bus : clocked) bus->sample();
+    edge(1);
+    ++bench.now;
+    settled = true;
+  }
+
+  void edge(uint8_t level) {
+    for (uint8_t* clock : clocks) *clock = level;
+    context.timeInc(half_period);
+    model->eval();
+    if (tracing) model->dump_wave();
+    if (!failure.empty()) throw Failure(failure);
+  }
+
+  void open_wave() {
+    tracing = model->open_wave(wave_path.c_str());
+    if (!tracing) throw Failure("cannot write " + wave_path);
+  }
+
+  void watch() {
+    constexpr uint64_t kPatience = 16;  // with a design that moves the same data over and over
+    const bool still = bench.now - bench.moved > watchdog;
+    if (!still && bench.now - bench.advanced <= kPatience * watchdog) return;
+    std::string message = still ? "nothing has moved since cycle " + str(bench.moved)
+                                : "nothing new has moved since cycle " + str(bench.advanced);
+    message += ": " + waited_on->state();
+    for (const Bus* bus : clocked) {
+      if (const std::string state = bus->state(); bus != waited_on && !state.empty()) message += "; " + state;
+    }
+    hung = true;
+    throw Failure(message);
+  }
+
+  std::unique_ptr<Model> model;
+  std::vector<Port> ports;
+  std::vector<uint8_t*> clocks;
+  std::vector<std::pair<Port, bool>> resets;
+  std::vector<Bus*> clocked;
+  Binding binding;
+  bool random_state = false;
+  uint64_t reset_cycles = 0, watchdog = 0, half_period = 5;
+
+  const Step* steps = nullptr;
+  size_t step_count = 0, position = 0, end = 0;
+  Bus* waited_on = nullptr;
+  uint64_t idle_until = 0;
+  bool begun = false, settled = false;
+
+  std::string wave_path;
+  uint64_t tracing_from = ~0ull, tracing_to = ~0ull;
+  bool tracing = false;
+};
+
+}  // namespace byoc

@@ -1,0 +1,252 @@
+// Ready/valid streams and AXI4-Stream, in both directions. A beat has one or more data ports.
+#pragma once
+
+#include <deque>
+
+#include "bus.h"
+
+namespace byoc {
+
+inline std::vector<Port> data_ports(const Binding& binding) {
+  std::vector<Port> ports;
+  while (Port port = binding.port("data" + str(ports.size()))) ports.push_back(port);
+  return ports;
+}
+
+class Stream : public Bus {
+ protected:
+  Stream(Bench& bench, const Binding& binding)
+      : Bus(bench, binding), keep(binding.port("keep")), latency(binding["latency"]) {
+    for (const Port& port : data_ports(binding)) beat_bytes += port.bytes;
+    const double per_cycle = binding["bytes_per_cycle"];
+    bandwidth = {per_cycle, beat_bytes + per_cycle};
+  }
+
+  // Call once a cycle. Tells whether stalls and bandwidth let a beat through.
+  bool open() {
+    if (!bandwidth.per_cycle) return !stalls.now(bench);
+    bandwidth.tick();
+    return !stalls.now(bench) && bandwidth.credit >= beat_bytes;
+  }
+  void spend() { bandwidth.credit -= beat_bytes; }
+
+  Port keep;
+  const uint64_t latency;
+  size_t beat_bytes = 0;
+  uint64_t beats = 0;
+
+ private:
+  Bandwidth bandwidth;
+  Stalls stalls;
+};
+
+// Into the design. Each kWrite queues a packet for one data port.
+class StreamSource final : public Stream {
+ public:
+  StreamSource(Bench& bench, const Binding& binding)
+      : Stream(bench, binding),
+        valid(binding.port("valid")),
+        ready(binding.port("ready", 1)),
+        last(binding.port("last")),
+        strobe(binding.port("strb")) {
+    for (const Port& port : data_ports(binding)) fields.push_back({port});
+  }
+
+  void begin(const Step& step) override {
+    flushing = step.action != Step::kWrite;
+    if (flushing || !step.size) return;
+    Field& field = fields[step.address];
+    field.packets.push_back({step.data, step.size, step.period, bench.now + latency});
+    if (step.address == 0) queued += (step.size + field.port.bytes - 1) / field.port.bytes;
+  }
+  bool done() override { return !flushing || beats == queued; }
+
+  void drive() override {
+    const bool may_offer = open();
+    if (offering) return;
+    offering = may_offer && beats < queued && fields[0].packets.front().start <= bench.now;
+    valid.set(offering);
+    if (!offering) {
+      for (Field& field : fields) bench.scramble(field.port);
+      return;
+    }
+    if (last || keep || strobe) mark(fields[0].packets.front().left, fields[0].port.bytes);
+    for (Field& field : fields) field.next();
+  }
+
+  void sample() override {
+    if (!offering || !ready.get()) return;
+    offering = false;
+    spend();
+    ++beats;
+    bytes_read += beat_bytes;
+    bench.progress();
+  }
+
+  std::string state() const override {
+    if (beats == queued) return name + " has had all its " + str(beats) + " beats taken";
+    return name + " waits for " + ready.name + ", with " + str(beats) + " of " + str(queued) + " beats taken";
+  }
+
+ private:
+  struct Packet {
+    const uint8_t* data;
+    uint64_t left, period, start, offset = 0;
+  };
+
+  struct Field {
+    Port port;
+    std::deque<Packet> packets;
+
+    void next() {
+      Packet& packet = packets.front();
+      const size_t size = std::min<uint64_t>(packet.left, port.bytes);
+      port.store(packet.data + packet.offset, size);
+      packet.offset += size;
+      if (packet.offset == packet.period) packet.offset = 0;
+      if (!(packet.left -= size)) packets.pop_front();
+    }
+  };
+
+  // A bit of `keep` stands for a byte or, in a design that has fewer bits, for a lane.
+  void mark(uint64_t left, size_t width) {
+    last.set(left <= width);
+    const size_t size = std::min<uint64_t>(left, width);
+    if (size == marked) return;
+    marked = size;
+    for (Port* port : {&keep, &strobe}) {
+      if (!*port) continue;
+      std::vector<uint8_t> mask(port->bytes);
+      for (size_t bit = 0; bit * width < size * port->bits; ++bit) mask[bit / 8] |= 1 << bit % 8;
+      port->store(mask.data());
+    }
+  }
+
+  Port valid, ready, last, strobe;
+  std::vector<Field> fields;
+  uint64_t queued = 0;
+  size_t marked = 0;
+  bool offering = false, flushing = false;
+};
+
+// Out of the design. Beats are taken whenever they come, so that one stream never blocks another.
+// Each kRead says where one data port's beats go, and kWait waits for them.
+class StreamSink final : public Stream {
+ public:
+  StreamSink(Bench& bench, const Binding& binding)
+      : Stream(bench, binding), offer(binding.port("valid"), binding.port("ready", 1), payload(binding)) {
+    for (const Port& port : data_ports(binding)) fields.push_back({port});
+    beat.resize(beat_bytes);
+    kept.resize(keep.bytes);
+  }
+
+  void begin(const Step& step) override {
+    waiting = step.action == Step::kWait;
+    if (step.action == Step::kRead) {
+      fields[step.address].expect(step.data, step.size);
+    } else if (step.action == Step::kFinish && !fields[0].early_sizes.empty()) {
+      throw Failure(offer.valid.name + " gave " + str(fields[0].early_sizes.size()) +
+                    " more beats than the driver received");
+    }
+  }
+
+  bool done() override {
+    if (!waiting) return true;
+    for (const Field& field : fields) {
+      if (field.left) return false;
+    }
+    return bench.now >= arrival;
+  }
+
+  // Without a ready port, the design cannot be held back.
+  void drive() override { offer.ready.set(open()); }
+
+  void sample() override {
+    if (!offer.taken()) return;
+    spend();
+    ++beats;
+    bytes_written += beat_bytes;
+    arrival = bench.now + 1 + latency;
+    bench.moved = bench.now;
+    if (fields[0].left) bench.progress();
+    for (Field& field : fields) {
+      const bool whole = !keep || &field != &fields[0];
+      if (whole && field.left >= field.port.bytes) {
+        field.port.load(field.to);
+        field.advance(field.port.bytes);
+      } else {
+        field.port.load(beat.data());
+        field.put(beat.data(), whole ? field.port.bytes : drop_unkept(field.port.bytes));
+      }
+    }
+  }
+
+  std::string state() const override {
+    const Field& field = fields[0];
+    if (!field.left) return name + " has given " + str(beats) + " beats";
+    const auto in_beats = [&](uint64_t bytes) { return (bytes + field.port.bytes - 1) / field.port.bytes; };
+    return name + " waits for " + offer.valid.name + ", with " +
+           str(in_beats(field.size) - in_beats(field.left)) + " of " + str(in_beats(field.size)) +
+           " beats received";
+  }
+
+ private:
+  struct Field {
+    Port port;
+    uint8_t* to = nullptr;
+    uint64_t size = 0, left = 0;
+    // Beats that came before the driver asked for them.
+    std::deque<uint8_t> early;
+    std::deque<uint32_t> early_sizes;
+
+    void advance(size_t bytes) { to += bytes, left -= bytes; }
+
+    void put(const uint8_t* from, size_t bytes) {
+      if (left) {
+        bytes = std::min<uint64_t>(bytes, left);
+        std::memcpy(to, from, bytes);
+        advance(bytes);
+      } else if (bytes) {
+        early.insert(early.end(), from, from + bytes);
+        early_sizes.push_back(bytes);
+      }
+    }
+
+    void expect(uint8_t* data, uint64_t bytes) {
+      to = data;
+      size = left = bytes;
+      for (; left && !early_sizes.empty(); early_sizes.pop_front()) {
+        const size_t wanted = std::min<uint64_t>(early_sizes.front(), left);
+        std::copy_n(early.begin(), wanted, to);
+        advance(wanted);
+        early.erase(early.begin(), early.begin() + early_sizes.front());
+      }
+    }
+  };
+
+  static std::vector<Port> payload(const Binding& binding) {
+    std::vector<Port> ports = data_ports(binding);
+    for (const char* role : {"last", "keep", "strb"}) ports.push_back(binding.port(role));
+    return ports;
+  }
+
+  size_t drop_unkept(size_t width) {
+    keep.load(kept.data());
+    const size_t unit = width / keep.bits;
+    size_t size = 0;
+    for (size_t bit = 0; bit < keep.bits; ++bit) {
+      if (!(kept[bit / 8] >> bit % 8 & 1)) continue;
+      if (size != bit * unit) std::memmove(&beat[size], &beat[bit * unit], unit);
+      size += unit;
+    }
+    return size;
+  }
+
+  Offer offer;
+  std::vector<Field> fields;
+  std::vector<uint8_t> beat, kept;
+  uint64_t arrival = 0;
+  bool waiting = false;
+};
+
+}  // namespace byoc
