@@ -114,7 +114,7 @@ void byoc_destroy(Simulation* simulation, const char* coverage_path) {
   delete simulation;
 }
 
-const uint64_t* byoc_cycles(Simulation* simulation) { return &simulation->bench.now; }
+uint64_t byoc_cycles(Simulation* simulation) { return simulation->bench.now; }
 uint64_t byoc_last_progress(Simulation* simulation) { return simulation->bench.advanced; }
 uint64_t byoc_bytes_read(Simulation* simulation, int bus) { return simulation->buses[bus]->bytes_read; }
 uint64_t byoc_bytes_written(Simulation* simulation, int bus) { return simulation->buses[bus]->bytes_written; }

@@ -130,33 +130,30 @@ class StreamSource final : public Stream {
 };
 
 // Out of the design. Beats are taken whenever they come, so that one stream never blocks another.
-// Each kRead says where one data port's beats go, and kWait waits for them.
+// Each kRead waits for one data port's beats.
 class StreamSink final : public Stream {
  public:
   StreamSink(Bench& bench, const Binding& binding)
       : Stream(bench, binding), offer(binding.port("valid"), binding.port("ready", 1), payload(binding)) {
     for (const Port& port : data_ports(binding)) fields.push_back({port});
+    wanted = &fields[0];
     beat.resize(beat_bytes);
     kept.resize(keep.bytes);
   }
 
   void begin(const Step& step) override {
-    waiting = step.action == Step::kWait;
-    if (step.action == Step::kRead) {
-      fields[step.address].expect(step.data, step.size);
-    } else if (step.action == Step::kFinish && !fields[0].early_sizes.empty()) {
-      throw Failure(offer.valid.name + " gave " + str(fields[0].early_sizes.size()) +
-                    " more beats than the driver received");
+    waiting = step.action == Step::kRead;
+    if (waiting) {
+      wanted = &fields[step.address];
+      wanted->expect(step.data, step.size);
+      return;
     }
+    size_t unread = ~size_t{0};
+    for (const Field& field : fields) unread = std::min(unread, field.early_sizes.size());
+    if (unread) throw Failure(offer.valid.name + " gave " + str(unread) + " more beats than the driver received");
   }
 
-  bool done() override {
-    if (!waiting) return true;
-    for (const Field& field : fields) {
-      if (field.left) return false;
-    }
-    return bench.now >= arrival;
-  }
+  bool done() override { return !waiting || (!wanted->left && bench.now >= arrival); }
 
   // Without a ready port, the design cannot be held back.
   void drive() override { offer.ready.set(open()); }
@@ -168,7 +165,7 @@ class StreamSink final : public Stream {
     bytes_written += beat_bytes;
     arrival = bench.now + 1 + latency;
     bench.moved = bench.now;
-    if (fields[0].left) bench.progress();
+    if (wanted->left) bench.progress();
     for (Field& field : fields) {
       const bool whole = !keep || &field != &fields[0];
       if (whole && field.left >= field.port.bytes) {
@@ -182,7 +179,7 @@ class StreamSink final : public Stream {
   }
 
   std::string state() const override {
-    const Field& field = fields[0];
+    const Field& field = *wanted;
     if (!field.left) return name + " has given " + str(beats) + " beats";
     const auto in_beats = [&](uint64_t bytes) { return (bytes + field.port.bytes - 1) / field.port.bytes; };
     return name + " waits for " + offer.valid.name + ", with " +
@@ -216,9 +213,9 @@ class StreamSink final : public Stream {
       to = data;
       size = left = bytes;
       for (; left && !early_sizes.empty(); early_sizes.pop_front()) {
-        const size_t wanted = std::min<uint64_t>(early_sizes.front(), left);
-        std::copy_n(early.begin(), wanted, to);
-        advance(wanted);
+        const size_t used = std::min<uint64_t>(early_sizes.front(), left);
+        std::copy_n(early.begin(), used, to);
+        advance(used);
         early.erase(early.begin(), early.begin() + early_sizes.front());
       }
     }
@@ -244,6 +241,7 @@ class StreamSink final : public Stream {
 
   Offer offer;
   std::vector<Field> fields;
+  Field* wanted;
   std::vector<uint8_t> beat, kept;
   uint64_t arrival = 0;
   bool waiting = false;

@@ -1,0 +1,1 @@
+"""The built-in targets, written on the public back-end API alone."""

@@ -1,0 +1,129 @@
+"""Run a cocotb bench on a design, under Verilator or Icarus."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Literal
+from xml.etree import ElementTree
+
+from byoc.errors import HardwareError, InputError, ToolError
+from byoc.rtl import probes
+from byoc.rtl.build import cached_build
+from byoc.rtl.cxx import Compilation
+from byoc.rtl.design import Design
+from byoc.rtl.toolchain import require
+
+
+def run_bench(
+    design: Design,
+    bench: str | os.PathLike[str],
+    *,
+    simulator: Literal["verilator", "icarus"] = "verilator",
+    tests: str | None = None,
+    env: Mapping[str, object] | None = None,
+    seed: int = 0,
+) -> list[str]:
+    """Run the cocotb tests in a Python file, or those whose names match the regular expression `tests`.
+
+    Returns their names. Raises unless some ran and all passed. The bench finds `env` in `os.environ`.
+    """
+    try:
+        from cocotb_tools.runner import Icarus, Verilator
+    except ImportError as error:
+        raise ToolError("benches need cocotb 2; install byoc with its cocotb extra") from error
+    module = Path(bench).resolve()
+    if not module.is_file():
+        raise InputError(f"there is no bench {bench}")
+    if simulator not in ("verilator", "icarus"):
+        raise InputError(f'the simulator is "verilator" or "icarus", not {simulator!r}')
+
+    with tempfile.TemporaryDirectory(prefix="byoc-") as scratch, ExitStack() as stack:
+        folder, coverage = Path(scratch), probes.current_coverage()
+        command = _icarus(design, folder) if simulator == "icarus" else _verilator(design, coverage)
+        if coverage and simulator == "verilator":
+            command.append(
+                f"+verilator+coverage+file+{stack.enter_context(coverage.collecting(design.root))}"
+            )
+
+        # cocotb sets up the environment, but would look for the simulator on PATH and build on its own.
+        class Runner(Icarus if simulator == "icarus" else Verilator):  # type: ignore[misc]
+            def _simulator_in_path(self) -> None:
+                pass
+
+            def _test_command(self) -> list[list[str]]:
+                self.env |= {name: str(value) for name, value in (env or {}).items()}
+                self.env["PYTHONPATH"] = f"{module.parent}{os.pathsep}{self.env['PYTHONPATH']}"
+                return [command]
+
+        log, results = folder / "log", folder / "results.xml"
+        with suppress(SystemExit, RuntimeError):  # the results say what went wrong
+            Runner().test(
+                module.stem,
+                design.top,
+                hdl_toplevel_lang="verilog",
+                seed=seed,
+                test_dir=design.root,  # for $readmemh
+                results_xml=str(results),
+                log_file=log,
+                test_filter=tests,
+            )
+        cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
+        ran = {case.get("name", ""): case for case in cases if case.find("skipped") is None}
+        failed = [
+            name for name, case in ran.items() if any(each.tag in ("failure", "error") for each in case)
+        ]
+        if failed or not ran:
+            problem = f"fails {', '.join(failed)}" if failed else "finished no test"
+            output = "\n".join(log.read_text(errors="replace").splitlines()[-150:]) if log.exists() else ""
+            raise HardwareError(f"{design.top} {problem} of {module.name} under {simulator}:\n{output}")
+        return list(ran)
+
+
+def _verilator(design: Design, coverage: probes.Coverage | None) -> list[str]:
+    import cocotb
+    from cocotb_tools.config import libs_dir, share_dir
+
+    def link(compilation: Compilation, output: Path) -> None:
+        main = share_dir / "lib" / "verilator" / "verilator.cpp"
+        libraries = (
+            f"-L{libs_dir}",
+            f"-Wl,-rpath,{libs_dir}",
+            "-lcocotbvpi_verilator",
+            "-Wl,--allow-shlib-undefined",
+        )
+        compilation.link_program(output, main, *libraries)
+
+    flags = ("--vpi", "--public-flat-rw", *(coverage.flags if coverage else ()))
+    program, _ = cached_build(design, flags, "bench", link, salt=f"{cocotb.__version__} {libs_dir}")
+    return [str(program)]
+
+
+def _icarus(design: Design, folder: Path) -> list[str]:
+    from cocotb_tools.config import lib_entry
+
+    iverilog = require("iverilog")
+    (folder / "options").write_text("+timescale+1ns/1ps\n")
+    result = iverilog.run(
+        *(
+            "-g2012",
+            "-grelative-include",
+            "-s",
+            design.top,
+            "-f",
+            folder / "options",
+            "-o",
+            folder / "design.vvp",
+        ),
+        *(f"-I{each}" for each in design.search_folders),
+        *(f"-y{each}" for each in design.library_folders),
+        *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in design.defines.items()),
+        *(f"-P{design.top}.{name}={text}" for name, text in design.literals.items()),
+        *(file for file in design.files if file.suffix != ".vlt"),
+    )
+    if result.returncode:
+        raise ToolError(f"Icarus rejects {design.top}:\n" + "\n".join(result.stdout.splitlines()[:30]))
+    vvp = shutil.which("vvp", path=iverilog.path.parent) or "vvp"
+    return [vvp, "-m", lib_entry("vpi", "icarus"), str(folder / "design.vvp"), "-none"]

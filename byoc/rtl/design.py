@@ -1,0 +1,149 @@
+"""A description of hardware: its sources, its parameters, and what its ports are."""
+
+import numbers
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from byoc import cache
+from byoc.errors import TargetError
+from byoc.rtl.buses import Bus
+from byoc.rtl.sources import Sources, code_of
+
+if TYPE_CHECKING:
+    from byoc.rtl.build import Build
+
+Name = str | os.PathLike[str]
+Constant = int | float | str
+
+
+class Design:
+    """Verilog and how to drive it. docs/rtl-api.md explains each argument."""
+
+    def __init__(
+        self,
+        sources: Name | Iterable[Name],
+        *,
+        top: str | None = None,
+        buses: Mapping[str, Bus] | None = None,
+        parameters: Mapping[str, Constant] | None = None,
+        clock: str | Iterable[str] | None = None,
+        reset: str | Iterable[str] | None = None,
+        reset_active: Literal["high", "low"] | None = None,
+        reset_cycles: int = 8,
+        tie: Mapping[str, int] | None = None,
+        includes: Name | Iterable[Name] = (),
+        defines: Mapping[str, Constant | None] | None = None,
+        flags: Iterable[str] = (),
+        watchdog: int = 1_000_000,
+        root: Name | None = None,
+    ) -> None:
+        caller = Path(sys._getframe(1).f_globals.get("__file__") or "in the current folder")
+        self.root = (caller.parent / Path(root or "").expanduser()).resolve()
+        listed, found = _listed(sources), Sources()
+        for name in listed:
+            found.add(name, self.root)
+        self.files = found.in_order()
+        """The sources, packages first."""
+        if not self.files:
+            raise TargetError("the design lists no source files")
+        if top is None and (len(listed) > 1 or "*" in str(listed[0])):
+            raise TargetError('a design of several files needs top="...", the name of its top module')
+        self.top = _identifier(top or Path(listed[0]).stem, "the top module")
+
+        named = [*((self.root / name).resolve() for name in _listed(includes)), *found.includes]
+        self.library_folders = tuple(found.libraries)
+        if missing := [folder for folder in (*named, *self.library_folders) if not folder.is_dir()]:
+            raise TargetError(f"there is no include folder {missing[0]}")
+        self.include_folders = tuple(dict.fromkeys([*named, *(file.parent for file in self.files)]))
+        self.defines = {
+            _identifier(name, "a define"): None if text is None else _define_text(name, text)
+            for name, text in {**found.defines, **(defines or {})}.items()
+        }
+        self.parameters = {
+            _identifier(name, "a parameter"): each for name, each in (parameters or {}).items()
+        }
+        self.literals = {name: _literal(name, each) for name, each in self.parameters.items()}
+        """The parameters as Verilog writes them."""
+        self.flags = (*found.flags, *map(str, _listed(flags)))
+
+        if reset_active not in (None, "high", "low"):
+            raise TargetError(f'reset_active is "high" or "low", not {reset_active!r}')
+        if reset_cycles < 1 or watchdog < 1:
+            raise TargetError(f"reset_cycles and watchdog are at least 1, not {reset_cycles} and {watchdog}")
+        self.clock = None if clock is None else tuple(map(str, _listed(clock)))
+        self.reset = None if reset is None else tuple(map(str, _listed(reset)))
+        self.reset_active, self.reset_cycles, self.watchdog = reset_active, int(reset_cycles), int(watchdog)
+        self.tie = dict(tie or {})
+        if not isinstance(buses or {}, Mapping) or not all(
+            isinstance(bus, Bus) for bus in (buses or {}).values()
+        ):
+            raise TargetError(f'buses are given by name, as in buses={{"a": rtl.Stream()}}, not {buses!r}')
+        self.buses = dict(buses or {})
+
+    @property
+    def search_folders(self) -> tuple[Path, ...]:
+        """Where `$readmemh` looks for a relative path, before the current folder."""
+        return tuple(dict.fromkeys([self.root, *self.include_folders]))
+
+    def build(self) -> "Build":
+        """Verilate and compile it, unless the cache has it, and bind its buses."""
+        from byoc.rtl.build import Build
+
+        return Build(self)
+
+    def fingerprint(self) -> str:
+        """Changes with the parameters, the sources and any file that they name, but not with their folder."""
+        files = [*self.files, *(f for folder in self.library_folders for f in sorted(folder.glob("*.*v")))]
+        texts = [*self.literals.values(), *map(str, self.defines.values())]
+
+        def add_named(text: str, beside: Path) -> None:
+            for name in re.findall(r'"([^"\n%]+)"', text):
+                paths = (folder / name for folder in (beside, *self.search_folders))
+                found = [path.resolve() for path in paths if os.path.isfile(path)]  # noqa: PTH113
+                files.extend(path for path in dict.fromkeys(found) if path not in files)
+
+        for text in texts:
+            add_named(text, self.root)
+        for file in files:  # grows as it goes
+            add_named(code_of(file), file.parent)
+        settings = repr((self.top, self.literals, self.defines, self.flags))
+        return cache.digest(settings, *(file.read_bytes() for file in files))
+
+    def __repr__(self) -> str:
+        return f"<design {self.top}({', '.join(f'{name}={text}' for name, text in self.literals.items())})>"
+
+
+def _listed(names: Name | Iterable[Name]) -> list[Name]:
+    return [names] if isinstance(names, str | os.PathLike) else list(names)
+
+
+def _identifier(name: str, what: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w$]*", name, re.ASCII):
+        raise TargetError(f"{name!r} cannot be the name of {what} in Verilog")
+    return name
+
+
+def _define_text(name: str, text: Constant) -> str:
+    if "\n" in str(text):
+        raise TargetError(f"the define {name} must be one line")
+    return str(int(text) if isinstance(text, bool) else text)
+
+
+def _literal(name: str, constant: object) -> str:
+    if isinstance(constant, numbers.Integral):
+        number = int(constant)
+        if -(2**31) <= number < 2**31:
+            return str(number)
+        bits = -(-(number.bit_length() + (number < 0)) // 32) * 32
+        return f"{bits}'{'s' if number < 0 else ''}h{number % 2**bits:x}"
+    if isinstance(constant, numbers.Real):
+        return repr(float(constant))
+    if isinstance(constant, str | os.PathLike) and not re.search(r'["\\\n]', os.fspath(constant)):
+        return f'"{os.fspath(constant)}"'
+    raise TargetError(
+        f"parameter {name} must be a number, or text with no quote or backslash, not {constant!r}"
+    )

@@ -1,0 +1,41 @@
+"""Verilator's -Wall lint. `python -m byoc.rtl.lint [FOLDER...]` does each design in hw/ by default."""
+
+import sys
+from pathlib import Path
+
+from byoc.errors import ByocError
+from byoc.files import shipped
+from byoc.rtl.design import Design
+from byoc.rtl.toolchain import toolchain
+from byoc.rtl.verilator import design_arguments, diagnostics
+
+
+def lint(design: Design) -> str:
+    """What Verilator has against a design: nothing, if it is clean."""
+    result = toolchain().verilator.run("--lint-only", "-Wall", *design_arguments(design), cwd=design.root)
+    return diagnostics(result.stdout, design.root, "Error", "Warning") if result.returncode else ""
+
+
+def design_in(folder: Path) -> Design:
+    """The folder NAME holds the module NAME, in the files of NAME.f or else in all its .sv files."""
+    listed = f"{folder.name}.f"
+    return Design(listed if (folder / listed).exists() else "*.sv", top=folder.name, root=folder)
+
+
+def main(arguments: list[str]) -> int:
+    folders = [Path(each).resolve() for each in arguments] or sorted(
+        filter(Path.is_dir, shipped("hw").iterdir())
+    )
+    status = 0
+    for folder in folders:
+        try:
+            complaints = lint(design_in(folder))
+        except ByocError as error:
+            complaints = str(error)
+        print(f"{folder.name}: {complaints or 'clean'}")
+        status |= bool(complaints)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

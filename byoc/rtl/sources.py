@@ -1,0 +1,137 @@
+"""From what a user lists (files, globs and .f lists) to source files in an order that compiles."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from byoc.errors import TargetError
+
+_COMMENT_OR_STRING = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+
+
+def code_of(file: Path) -> str:
+    """A file's text without its comments."""
+    try:
+        text = file.read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise TargetError(f"cannot read {file}: {error.strerror}") from error
+    return _COMMENT_OR_STRING.sub(lambda found: found[1] or " ", text)
+
+
+@dataclass
+class Sources:
+    files: list[Path] = field(default_factory=list)
+    includes: list[Path] = field(default_factory=list)
+    libraries: list[Path] = field(default_factory=list)
+    defines: dict[str, str | None] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+    _open_lists: list[Path] = field(default_factory=list)
+
+    def add(self, name: str | os.PathLike[str], *folders: Path) -> None:
+        """Add a file, a glob or a .f list, from the first of the folders that has it."""
+        name = os.path.expanduser(name)  # noqa: PTH111
+        for folder in folders:
+            path = folder / name
+            matches = [path] if path.is_file() else sorted(glob.glob(name, root_dir=folder, recursive=True))  # noqa: PTH207
+            if files := [file for each in matches if (file := (folder / each).resolve()).is_file()]:
+                break
+        else:
+            raise TargetError(f"there is no source file {folders[0] / name}")
+        for file in files:
+            if file.suffix in (".f", ".flist", ".vc"):
+                self._add_list(file, folders)
+            elif file not in self.files:
+                self.files.append(file)
+
+    def _add_list(self, file: Path, outer: tuple[Path, ...]) -> None:
+        """Paths count from the list's own folder or, failing that, from that of whatever named it."""
+        if file in self._open_lists:
+            raise TargetError(f"{file} includes itself")
+        self._open_lists.append(file)
+        folders = (file.parent, *outer)
+        words = _words(file, folders)
+        for word in words:
+            if word.startswith("+incdir+"):
+                self.includes += [_folder(name, folders) for name in word.split("+")[2:] if name]
+            elif word.startswith("-I"):
+                self.includes.append(_folder(word[2:], folders))
+            elif word.startswith(("+define+", "-D")):
+                for define in filter(None, word.split("+")[2:] if word[0] == "+" else [word[2:]]):
+                    name, equals, text = define.partition("=")
+                    self.defines[name] = text if equals else None
+            elif word == "-y":
+                self.libraries.append(_folder(next(words, ""), folders))
+            elif word in ("-f", "-F"):
+                name = next(words, "")
+                self._add_list(
+                    next((f / name for f in folders if (f / name).exists()), folders[0] / name), folders
+                )
+            elif word == "-v":
+                self.add(next(words, ""), *folders)
+            elif word in ("--top-module", "--top", "-top"):
+                next(words, "")
+            elif word.startswith(("-", "+")):
+                self.flags.append(word)
+            else:
+                self.add(word, *folders)
+        self._open_lists.pop()
+
+    def in_order(self) -> tuple[Path, ...]:
+        """The files as listed, except that a package comes before the files that use it."""
+        code = {file: code_of(file) for file in self.files}
+        homes = {
+            name: file
+            for file, text in code.items()
+            for name in re.findall(r"\bpackage\s+(?:automatic\s+)?(\w+)\s*;", text)
+        }
+        ordered: list[Path] = []
+        seen = set()
+
+        def visit(file: Path) -> None:
+            if file not in seen:
+                seen.add(file)
+                for name in re.findall(r"\b(\w+)\s*::", code[file]) if homes else ():
+                    visit(homes.get(name, file))
+                ordered.append(file)
+
+        for file in self.files:
+            visit(file)
+        return tuple(ordered)
+
+
+def _folder(name: str, folders: tuple[Path, ...]) -> Path:
+    return next(
+        (folder / name for folder in folders if (folder / name).is_dir()), folders[0] / name
+    ).resolve()
+
+
+def _words(file: Path, folders: tuple[Path, ...]) -> Iterator[str]:
+    try:
+        text = file.read_text("utf-8-sig", errors="surrogateescape")
+    except OSError as error:
+        raise TargetError(f"cannot read {file}: {error.strerror}") from error
+
+    def expand(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise TargetError(f"{file} uses the environment variable {found[1]}, which is not set")
+        return os.environ[found[1]]
+
+    def expanded(word: str) -> str:
+        return re.sub(r"\$[({]?(\w+)[)}]?", expand, word)
+
+    # A comment starts a word: rtl/*.sv and a//b are paths.
+    for line in re.sub(r"(?<!\S)(/\*.*?\*/|(//|#)[^\n]*)", " ", text, flags=re.DOTALL).splitlines():
+        whole = expanded(line.strip())
+        if any(os.path.isfile(folder / whole) for folder in folders):  # noqa: PTH113
+            yield whole  # a path with spaces and no quotes
+            continue
+        lexer = shlex.shlex(line, posix=True)
+        lexer.whitespace_split, lexer.commenters, lexer.quotes = True, "", '"'  # 8'd3 opens no quotation
+        try:
+            yield from map(expanded, list(lexer))
+        except ValueError:
+            raise TargetError(f"{file} has an unclosed quotation in: {line.strip()}") from None

@@ -1,0 +1,68 @@
+"""The base of targets that are Verilog."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from byoc import cache
+from byoc.backend import Kernel, Match, Meter, Region, Target, operands_of
+from byoc.errors import TargetError
+from byoc.ir import Array, read_only
+from byoc.rtl.cxx import harness_digest
+from byoc.rtl.design import Design
+from byoc.rtl.device import Device
+
+
+class RtlTarget(Target):
+    """Lists `patterns`, and defines `design` and `drive`. One that fuses layers overrides `compile`."""
+
+    def design(self) -> Design:
+        """The hardware for this target's parameters."""
+        raise TargetError(f"target {self.name} must define design(self), which returns an rtl.Design")
+
+    def drive(self, device: Device, match: Match, /, *_: Any, **operands: Any) -> Array:
+        """Run one match and return its result. The pattern's captures come as arrays, by name."""
+        raise TargetError(f"target {self.name} must define drive(self, device, match, ...)")
+
+    def compile(self, region: Region) -> Kernel:
+        """Each run of a region starts from reset, and its layers follow with no cycle between them."""
+        build = self.design().build()
+        signature = inspect.signature(self.drive)
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+
+        def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
+            known = dict(zip(region.inputs, inputs, strict=True))
+            with build.simulate(progress=meter.progress) as device:
+                for match in region.matches:
+                    operands = {
+                        name: read_only(array)
+                        for name, array in operands_of(match, known).items()
+                        if takes_any or name in signature.parameters
+                    }
+                    self._require_call(signature, match, operands)
+                    meter.progress(f"layer {match.layer}")
+                    with device.layer(match.layer, meter):
+                        result = self.drive(device, match, **operands)
+                    known[match.output] = self.checked(match.output, match.layer, result)
+            return [known[value] for value in region.outputs]
+
+        return kernel
+
+    def _require_call(
+        self, signature: inspect.Signature, match: Match, operands: Mapping[str, Array]
+    ) -> None:
+        try:
+            signature.bind(None, match, **operands)
+        except TypeError as error:
+            raise TargetError(
+                f"target {self.name} cannot call drive(device, match, ...) for pattern {match.pattern.name}, "
+                f"which captures {', '.join(match.captures) or 'nothing'}: {error}"
+            ) from None
+
+    @property
+    def assumptions(self) -> Mapping[str, float | str]:
+        buses = self.design().buses.items()
+        return {f"{name}.{key}": value for name, bus in buses for key, value in bus.assumptions.items()}
+
+    def fingerprint(self) -> str:
+        return cache.digest(super().fingerprint(), self.design().fingerprint(), harness_digest())
