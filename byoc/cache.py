@@ -3,12 +3,15 @@
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from byoc.errors import InputError
 
 _COMPLETE = ".complete"
+_SECONDS_BETWEEN_TRIMS = 600
 
 
 def root() -> Path:
@@ -33,7 +36,11 @@ def digest(*parts: str | bytes | memoryview) -> str:
 def find(kind: str, key: str, *, base: Path | None = None) -> Path | None:
     """The folder of a finished entry, if there is one."""
     folder = (base or root()) / kind / key
-    return folder if (folder / _COMPLETE).exists() else None
+    if not (folder / _COMPLETE).exists():
+        return None
+    with suppress(OSError):
+        os.utime(folder / _COMPLETE)  # For `trim`. A cache that is read-only still serves.
+    return folder
 
 
 def entry(kind: str, key: str, fill: Callable[[Path], object], *, base: Path | None = None) -> Path:
@@ -66,3 +73,25 @@ def entry(kind: str, key: str, fill: Callable[[Path], object], *, base: Path | N
     finally:
         lock.release()
     return folder
+
+
+def discard(folder: Path) -> None:
+    """Remove an entry, as far as that is allowed. Whoever is reading it must be ready for that."""
+    with suppress(OSError):
+        (folder / _COMPLETE).unlink()
+        shutil.rmtree(folder)
+        folder.with_name(f"{folder.name}.lock").unlink()
+
+
+def trim(kind: str, limit_bytes: int) -> None:
+    """Now and then, discard the least recently used entries of a kind until the rest fit."""
+    stamp = root() / kind / ".trimmed"
+    if not stamp.parent.exists() or (
+        stamp.exists() and time.time() - stamp.stat().st_mtime < _SECONDS_BETWEEN_TRIMS
+    ):
+        return
+    stamp.touch()
+    for marker in sorted(stamp.parent.glob(f"*/{_COMPLETE}"), key=lambda path: -path.stat().st_mtime):
+        limit_bytes -= sum(path.stat().st_size for path in marker.parent.rglob("*"))
+        if limit_bytes < 0:
+            discard(marker.parent)

@@ -11,7 +11,7 @@ import typer
 
 from byoc.errors import ByocError
 
-COMMANDS = ("explain",)
+COMMANDS = ("explain", "export", "tune")
 
 
 def build_app() -> typer.Typer:

@@ -14,8 +14,8 @@ from byoc.cpu import image
 from byoc.cpu.expr import BOOL, INDEX, POINTER, Expr, Index, Operand, call, constant, minimum, where
 from byoc.cpu.machine import Machine
 from byoc.cpu.routine import Routine
-from byoc.cpu.schedule import Schedule
-from byoc.cpu.tensor import Buffer, Tensor, dense_strides, merge_axes
+from byoc.cpu.schedule import Schedule, Workload
+from byoc.cpu.tensor import Buffer, Tensor, dense_strides, merge_axes, power_of_two_in
 
 _STATUS, _WORD, _BYTE = ir.IntType(32), ir.IntType(64), ir.IntType(8)
 STEP = ir.FunctionType(_STATUS, [POINTER, POINTER, POINTER, _WORD, _WORD])
@@ -53,10 +53,6 @@ def ramp(first: Expr, lanes: int) -> Expr:
     return first.ramp(lanes)
 
 
-def power_of_two_in(number: int) -> int:
-    return 1 << max(number.bit_length() - 1, 0)
-
-
 class Builder(Routine):
     """Turns a region's nodes into steps. Tensors outlive a step; expressions and variables do not."""
 
@@ -65,8 +61,7 @@ class Builder(Routine):
     ) -> None:
         self.machine, self.checked = machine, checked
         self.schedules = schedules or {}
-        self.workloads: dict[str, Sequence[Schedule]] = {}
-        """The schedules that each workload met so far could have had, the default first."""
+        self.workloads: dict[str, Workload] = {}
         self.steps: list[Step] = []
         self._constants: dict[bytes, Buffer] = {}
         self._in_parallel = False
@@ -86,10 +81,12 @@ class Builder(Routine):
         if next_layer is not None:
             self._step.layer = next_layer
 
-    def schedule(self, workload: str, candidates: Sequence[Schedule]) -> Schedule:
+    def schedule(self, description: str, candidates: Sequence[Schedule]) -> Schedule:
         """The first candidate, unless tuning found another of them faster."""
-        self.workloads[workload] = candidates
-        recorded = self.schedules.get(workload, candidates[0])
+        # Layers of one shape differ in speed when their weights suit different steps.
+        name = f"{description} {candidates[0].dot}"
+        self.workloads.setdefault(name, Workload([], candidates)).layers.append(self._step.layer)
+        recorded = self.schedules.get(name, candidates[0])
         return recorded if recorded in candidates else candidates[0]
 
     # Memory

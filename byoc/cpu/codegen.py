@@ -1,6 +1,6 @@
 """Lowers a region: fuses its nodes, generates a function for each step, and places all buffers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,7 @@ from byoc.cpu.registry import (
     Site,
     broadcast_operands,
 )
+from byoc.cpu.schedule import Workload
 from byoc.cpu.tensor import Buffer, Tensor, merge_axes
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, Operator, Value, quoted
@@ -107,6 +108,7 @@ class Generated:
     source: str
     """LLVM IR that defines the function of each of the image's calls."""
     image: Image
+    workloads: Mapping[str, Workload]
 
 
 def generate(k: Builder, region: Graph) -> Generated:
@@ -149,6 +151,7 @@ def generate(k: Builder, region: Graph) -> Generated:
     return Generated(
         "\n".join([*functions, *declarations.values(), "!0 = !{}\n"]),
         Image(calls, constants, frame_bytes + arena_bytes, scratch_bytes),
+        k.workloads,
     )
 
 

@@ -16,7 +16,7 @@ from byoc.cpu.dot import Dot, convert, data_offset, dots
 from byoc.cpu.expr import INDEX, Expr, Index, maximum, minimum, where
 from byoc.cpu.gemm import Tile, start_tile, store_tile
 from byoc.cpu.registry import take_bias
-from byoc.cpu.schedule import Schedule, ceil_divide, even_part, ranked
+from byoc.cpu.schedule import Schedule, ceil_divide, describe, even_part, ranked
 from byoc.cpu.tensor import Tensor
 from byoc.ir import Array, int32, int64
 from byoc.ops import Window
@@ -38,7 +38,7 @@ class Depthwise:
     def emit(self) -> None:
         self.out, bias = take_bias(self.out)
         choices = {dot.name: dot for dot in dots(self.k.machine, self.data.dtype) if self._takes(dot)}
-        workload = f"depthwise {self.data.dtype}{list(self.data.shape)} {self.window}"
+        workload = describe("depthwise", str(self.data), str(self.out), self.window)
         schedule = self.k.schedule(
             workload, ranked(each for dot in choices.values() for each in self._estimates(dot))
         )
@@ -156,13 +156,7 @@ class Depthwise:
         def column(x: Index) -> Expr:
             if isinstance(x, int) and not 0 <= x < width:
                 return k.number(self._padding, dot.data).spread(channels)
-            pixel = row.run((x, first), self._width)
-            if self._width < channels:
-                pixel = (
-                    pixel.spread(channels)
-                    if pixel.lanes == 1
-                    else pixel.shuffle(n % self._width for n in range(channels))
-                )
+            pixel = row.pick((x, first), [lane % self._width for lane in range(channels)])
             if depth == 1:
                 return convert(dot, pixel, self._offset)
             return pixel - self._offset if self._offset else pixel

@@ -91,7 +91,7 @@ def _comparison(symbol: str) -> Callable[[Expr, Any], Any]:
         left, right = unify(self, other)
         code = left.code
         ordered = code.fcmp_unordered if symbol == "!=" else code.fcmp_ordered
-        emit = {"f": ordered, "i": code.icmp_signed}.get(left.dtype.kind, code.icmp_unsigned)
+        emit = {"f": ordered, "i": code.icmp_signed}.get(left.dtype.kind) or code.icmp_unsigned
         return Expr(code, emit(symbol, left.value, right.value), BOOL, left.lanes)
 
     return method

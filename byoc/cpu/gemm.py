@@ -19,7 +19,7 @@ from byoc.cpu.expr import INDEX, Expr, join, minimum
 from byoc.cpu.packing import pack
 from byoc.cpu.registry import take_bias
 from byoc.cpu.routine import Variable
-from byoc.cpu.schedule import Schedule, ceil_divide, even_part, ranked
+from byoc.cpu.schedule import Schedule, ceil_divide, describe, even_part, ranked
 from byoc.cpu.tensor import Tensor, merge_axes
 from byoc.errors import TargetError
 from byoc.ir import Array, int8, int16, int32, int64
@@ -53,11 +53,15 @@ def store_tile(out: Tensor, pixels: Sequence[Sequence[Expr]], first: Expr, sums:
     lanes, done = sums[0][0].lanes, 0
     while done < width:
         count = power_of_two_in(min(ceil_divide(width - done, lanes), 4))
-        channels = (first + done).ramp(min(count * lanes, width - done))
-        for pixel, totals in zip(pixels, sums, strict=True):
-            vectors = [total.value for total in totals[done // lanes :][:count]]
-            out[*pixel, channels] = join(vectors).shuffle(range(channels.lanes))
-        done += channels.lanes
+        left = min(count * lanes, width - done)
+        # Only powers of two are safe with LLVM, so an odd width takes two stores that overlap.
+        size = power_of_two_in(left)
+        for start in {0, left - size}:
+            channels = (first + done + start).ramp(size)
+            for pixel, totals in zip(pixels, sums, strict=True):
+                vectors = [total.value for total in totals[done // lanes :][:count]]
+                out[*pixel, channels] = join(vectors).shuffle(range(start, start + size))
+        done += left
 
 
 def start_tile(k: Builder, initial: Tensor, schedule: Schedule) -> Tile:
@@ -103,7 +107,7 @@ class Gemm:
         k = self.k
         self.out, bias = take_bias(self.out)
         choices = {dot.name: dot for dot in dots(k.machine, self.data.dtype, self.centred is not None)}
-        workload = f"conv {self.data.dtype}{list(self.data.shape)} {list(self.weights.shape)} {self.window}"
+        workload = describe(f"conv/{self.groups}", str(self.data), str(self.out), self.window)
         schedule = k.schedule(
             workload, ranked(each for dot in choices.values() for each in self._estimates(dot))
         )

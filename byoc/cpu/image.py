@@ -5,9 +5,7 @@ The frame is an array of 64-bit words at the start of a run's workspace. The are
 then one scratch area for each thread.
 """
 
-import json
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,8 +27,7 @@ def aligned_bytes(size: int) -> Array:
     return memory[start : start + size]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """One step of a region."""
 
     function: str
@@ -42,24 +39,9 @@ class Call:
     """What each status from 1 up means."""
 
 
-@dataclass(frozen=True)
-class Image:
+class Image(NamedTuple):
     calls: list[Call]
     constants: Array
     shared_bytes: int
     """Of the frame and the arena."""
     scratch_bytes: int
-
-    def write(self, folder: Path) -> None:
-        self.constants.tofile(folder / "constants.bin")
-        plan = [[asdict(call) for call in self.calls], self.shared_bytes, self.scratch_bytes]
-        (folder / "plan.json").write_text(json.dumps(plan))
-
-    @classmethod
-    def read(cls, folder: Path) -> "Image":
-        calls, *sizes = json.loads((folder / "plan.json").read_text())
-        path = folder / "constants.bin"
-        constants = aligned_bytes(path.stat().st_size)
-        with path.open("rb") as file:
-            file.readinto(constants.data)
-        return cls([Call(**call) for call in calls], constants, *sizes)

@@ -4,20 +4,18 @@ import ctypes
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from byoc import cache
 from byoc.backend import Kernel, LayerTimes, Meter
-from byoc.cpu import image
+from byoc.cpu import image, store
 from byoc.cpu.image import Image
-from byoc.cpu.machine import Machine, llvm, load
+from byoc.cpu.machine import Machine, load
 from byoc.errors import InputError
-from byoc.ir import Array, Graph, quoted
+from byoc.ir import Array, Graph, Value, quoted
 
 # The driver reads addresses out of a tuple of arrays, where PyTuple_GET_ITEM and PyArray_DATA do.
 # Asking each array from Python would cost more than a small region's whole run.
@@ -35,15 +33,8 @@ class Pool(IntEnum):
     MUTEX, CONDITION, END = 16, 32, 48
 
 
+_WORTH_ALIGNING = 1 << 18  # Bytes. NumPy aligns to 16, so that wide stores would straddle cache lines.
 _WORK_PER_THREAD = 40_000  # Instructions. Less is done sooner than another core can be told of it.
-
-
-@functools.cache
-def generator_digest() -> str:
-    """Changes with everything that decides what code a graph becomes."""
-    package = Path(__file__).parent.parent
-    files = sorted(path for folder in ("backend", "cpu", "ops") for path in (package / folder).rglob("*.py"))
-    return cache.digest(str(llvm.llvm_version_info), *(path.read_bytes() for path in files))
 
 
 def _immortal(thing: Any) -> Any:
@@ -56,15 +47,13 @@ def _immortal(thing: Any) -> Any:
 def _driver() -> Any:
     machine = Machine.named("portable")
 
-    def fill(folder: Path) -> None:
+    def make() -> tuple[bytes, Image]:
         from byoc.cpu import driver
 
-        (folder / "code.o").write_bytes(machine.object_code(driver.source(machine)))
+        return machine.object_code(driver.source(machine)), Image([], image.aligned_bytes(0), 0, 0)
 
-    folder = cache.entry(
-        "cpu", cache.digest(generator_digest(), repr(machine), str((TUPLE_ITEMS, ARRAY_DATA))), fill
-    )
-    library = _immortal(load((folder / "code.o").read_bytes(), ["byoc_run"]))
+    code, _ = store.cached(make, repr((machine, TUPLE_ITEMS, ARRAY_DATA)))
+    library = _immortal(load(code, ["byoc_run"]))
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(library["byoc_run"])
 
 
@@ -125,9 +114,16 @@ class _Loaded:
         raise InputError(f"layer {quoted(call.layer)}: {message.replace('{}', str(detail))}")
 
 
-def load_kernel(region: Graph, compiled: Image, code: bytes, threads: int) -> Kernel:
-    loaded, run, empty = _Loaded(region, compiled, code, threads), _driver(), np.empty
-    results = [(value.shape, value.dtype) for value in region.outputs]
+def _allocator(value: Value) -> Callable[[], Array]:
+    shape, dtype, size = value.shape, value.dtype, value.type.nbytes
+    if size < _WORTH_ALIGNING:
+        return functools.partial(np.empty, shape, dtype)
+    return lambda: np.ndarray(shape, dtype, image.aligned_bytes(size))
+
+
+def load_kernel(region: Graph, code: bytes, compiled: Image, threads: int, timed: bool = False) -> Kernel:
+    loaded, run = _Loaded(region, compiled, code, threads), _driver()
+    allocators = [_allocator(value) for value in region.outputs]
     idle: list[Array] = []  # Workspaces. Callers that overlap each get their own.
 
     def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
@@ -135,9 +131,13 @@ def load_kernel(region: Graph, compiled: Image, code: bytes, threads: int) -> Ke
             workspace = idle.pop()
         except IndexError:
             workspace = image.aligned_bytes(loaded.workspace_bytes)
-        outputs = [empty(shape, dtype) for shape, dtype in results]
+        outputs = [allocate() for allocate in allocators]
         arrays = (workspace, *inputs, *outputs)
-        status = loaded.run_timed(arrays, meter) if meter.probe(LayerTimes) else run(loaded.whole, arrays)
+        status = (
+            loaded.run_timed(arrays, meter)
+            if timed or meter.probe(LayerTimes) is not None
+            else run(loaded.whole, arrays)
+        )
         if status:
             loaded.fail(status, workspace)
         idle.append(workspace)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -86,7 +87,8 @@ class Machine:
         host = llvm.get_process_triple()
         triple = triple or host
         architecture = _architecture(triple)
-        if architecture not in _BASELINES or "windows" in triple or triple.count("-") < 1:
+        system = re.search("linux|darwin|macos|bsd|none|elf", triple)
+        if architecture not in _BASELINES or not system or not re.fullmatch(r"\w+(-[\w.]+){1,3}", triple):
             raise TargetError(f"target cpu makes code for x86_64 and aarch64 on Unix, not for {triple!r}")
         if cpu == "native" and architecture == _architecture(host):
             return cls(triple, next(filter(runs_here, INSTRUCTION_SETS.values())), llvm.get_host_cpu_name())

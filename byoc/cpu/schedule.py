@@ -1,7 +1,9 @@
 """How a convolution is cut into tiles and bands."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from byoc.ops import Window
 
 
 class Schedule(NamedTuple):
@@ -13,6 +15,22 @@ class Schedule(NamedTuple):
     """...by this many vectors of channels."""
     band: int
     """About how many bytes of data and results a band of tiles covers."""
+
+    def __str__(self) -> str:
+        return f"{self.dot}, {self.pixels} pixels x {self.vectors} vectors, bands of {self.band >> 10} KiB"
+
+
+class Workload(NamedTuple):
+    layers: list[str]
+    candidates: Sequence[Schedule]
+    """The default first."""
+
+
+def describe(kind: str, data: str, result: str, window: Window) -> str:
+    """Names a workload in tuning records."""
+    geometry = window.size, window.stride, window.dilation, *window.padding
+    size, stride, dilation, *padding = ("{}x{}".format(*pair) for pair in geometry)
+    return f"{kind} {size}/{stride}/{dilation} pad {'+'.join(padding)} {data} to {result}"
 
 
 def ceil_divide(total: int, part: int) -> int:
@@ -33,4 +51,4 @@ def ranked(estimates: Iterable[tuple[float, Schedule]]) -> list[Schedule]:
     best, *others = (schedule for _, schedule in sorted(estimates))
     other_dots = {each.dot: each for each in reversed(others) if each.dot != best.dot}
     bands = [best._replace(band=int(best.band * factor)) for factor in (0.25, 4, 16)]
-    return list(dict.fromkeys([best, *others[:3], *other_dots.values(), *bands, *others[3:6]]))
+    return list(dict.fromkeys([best, *others[:3], *other_dots.values(), *bands, *others[3:]]))

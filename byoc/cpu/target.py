@@ -1,50 +1,38 @@
-"""The `cpu` target, and the cache of its compiled regions."""
+"""The `cpu` target."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from byoc import cache
 from byoc.backend import Kernel, Target, parameter
+from byoc.cpu import store
 from byoc.cpu.image import Image
-from byoc.cpu.kernel import generator_digest, load_kernel
+from byoc.cpu.kernel import load_kernel
 from byoc.cpu.machine import Machine, runs_here
-from byoc.errors import TargetError
-from byoc.ir import Graph, Value
+from byoc.cpu.records import best_schedules, read_records
+from byoc.cpu.schedule import Schedule
+from byoc.errors import InputError, TargetError
+from byoc.files import replacing
+from byoc.ir import Graph, quoted
 
 if TYPE_CHECKING:
-    from byoc.cpu.builder import Builder
+    from byoc.cpu.codegen import Generated
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _content(region: Graph) -> Iterator[str | memoryview]:
-    """All that a region's code depends on."""
-    numbers: dict[Value, int] = {}
-    for value in (
-        *region.inputs,
-        *region.constants,
-        *(each for node in region.nodes for each in node.outputs),
-    ):
-        numbers[value] = len(numbers)
-        yield f"{value.dtype.str}{value.shape}"
-        if value.is_constant:
-            yield value.array.reshape(-1).data
-    for node in region.nodes:
-        yield repr((node.op.name, node.layer, [numbers[value] for value in node.inputs], node.attrs))
-    yield repr((len(region.inputs), [numbers[value] for value in region.outputs]))
-
-
 class Cpu(Target):
     """LLVM code for this processor. It takes every node that no other target claims."""
 
-    threads: int | None = parameter(
-        None, "by default, the cores that the process may use", minimum=1, maximum=1024
-    )
+    threads: int | None = parameter(None, "by default, the cores that byoc may use", minimum=1, maximum=1024)
     cpu: str = parameter("native", "an instruction set such as avx2, or a processor such as znver4")
+    records: Path | None = parameter(None, "a file from `byoc tune`")
+    layer_times: bool = parameter(False, "put each layer's seconds in the profile")
+    dump: Path | None = parameter(None, "a folder for each region's LLVM IR and assembly")
     checked_memory: bool = parameter(False, "test every load and store against its buffer")
 
     @property
@@ -56,29 +44,45 @@ class Cpu(Target):
             )
         return machine
 
-    def builder(self, machine: Machine) -> "Builder":
+    def schedules(self, machine: Machine) -> dict[str, Schedule]:
+        return best_schedules(read_records(self.records), machine) if self.records else {}
+
+    def generate(self, region: Graph, machine: Machine, schedules: Mapping[str, Schedule]) -> "Generated":
+        # A compile from the cache has no use for these modules, which are slow to import.
         from byoc.cpu.builder import Builder
-
-        return Builder(machine, self.checked_memory)
-
-    def compile(self, region: Graph) -> Kernel:
-        machine, threads = self.machine, self.threads or usable_cores()
-        key = cache.digest(generator_digest(), repr((machine, self.checked_memory)), *_content(region))
-        if folder := cache.find("cpu", key):
-            return load_kernel(region, Image.read(folder), (folder / "code.o").read_bytes(), threads)
-
         from byoc.cpu.codegen import generate
 
-        k = self.builder(machine)
-        generated = generate(k, region)
-        code = machine.object_code(generated.source)
+        return generate(Builder(machine, self.checked_memory, schedules), region)
 
-        def fill(folder: Path) -> None:
-            generated.image.write(folder)
-            (folder / "code.o").write_bytes(code)
+    def compile(self, region: Graph) -> Kernel:
+        machine = self.machine
+        schedules = self.schedules(machine)
 
-        cache.entry("cpu", key, fill)
-        return load_kernel(region, generated.image, code, threads)
+        def make() -> tuple[bytes, Image]:
+            generated = self.generate(region, machine, schedules)
+            if self.dump:
+                _dump(self.dump / f"region-{cache.digest(*store.content(region))[:8]}", generated, machine)
+            return machine.object_code(generated.source), generated.image
+
+        options = repr((machine, self.checked_memory, sorted(schedules.items())))
+        code, image = make() if self.dump else store.cached(make, options, *store.content(region))
+        return load_kernel(region, code, image, self.threads or usable_cores(), self.layer_times)
 
     def fingerprint(self) -> str:
-        return generator_digest()
+        return store.generator_digest()
+
+
+def _dump(stem: Path, generated: "Generated", machine: Machine) -> None:
+    try:
+        stem.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {stem.parent}: {error.strerror}") from error
+    for suffix, comment, text in (
+        (".ll", ";", generated.source),
+        (".s", "//", machine.assembly(generated.source)),
+    ):
+        legend = "".join(
+            f"{comment} {call.function}: {quoted(call.layer)}\n" for call in generated.image.calls
+        )
+        with replacing(stem.with_suffix(suffix)) as file:
+            file.write((legend + text).encode())

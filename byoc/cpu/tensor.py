@@ -29,6 +29,10 @@ class Buffer:
     per_thread: bool = False
 
 
+def power_of_two_in(number: int) -> int:
+    return 1 << max(number.bit_length() - 1, 0)
+
+
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -123,6 +127,9 @@ class Tensor:
         """The same memory as another type of the same size."""
         return replace(self, dtype=np.dtype(dtype))
 
+    def __str__(self) -> str:
+        return f"{self.dtype}[{'x'.join(map(str, self.shape))}]"
+
     def __getitem__(self, index: Any) -> Expr:
         return self.load(index)
 
@@ -144,6 +151,10 @@ class Tensor:
     def run(self, index: Sequence[Index], lanes: int) -> Expr:
         """Load neighbours in memory, from an index on."""
         return self._load(self._element(index).ramp(lanes))
+
+    def pick(self, index: Sequence[Index], offsets: Sequence[int]) -> Expr:
+        """Load elements that lie close together, by their offsets in memory from an index."""
+        return self._pick(self._element(index), offsets)
 
     def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
         """Cast the value to the tensor's type and store it, where `mask` is true."""
@@ -215,14 +226,25 @@ class Tensor:
         k, lanes, step = self.builder, position.lanes, position.step
         if lanes > 1 and not 0 < abs(step) <= _WIDEST_SHUFFLE:
             return self._gather(position, k.number(True, BOOL).spread(lanes), 0)
-        count = (lanes - 1) * abs(step) + 1
-        back = count - 1 if step < 0 else 0
-        address = self._address(position.first - back if back else position.first, count)
-        loaded = k.code.load(address, typ=llvm_type(self._stored, count), align=1)
+        return self._pick(position.first, [lane * step for lane in range(lanes)])
+
+    def _pick(self, start: Expr, offsets: Sequence[int]) -> Expr:
+        low, high = min(offsets), max(offsets) + 1
+        # Only powers of two are safe with LLVM, so an odd span takes two loads that overlap.
+        size = power_of_two_in(high - low)
+        first = self._load_vector(start + low, size)
+        last = self._load_vector(start + (high - size), size) if high - low > size else None
+        if size == 1:
+            return first.spread(len(offsets)).cast(self.dtype)
+        order = (at - low if at - low < size else at - high + 2 * size for at in offsets)
+        return first.shuffle(order, last).cast(self.dtype)
+
+    def _load_vector(self, start: Expr, lanes: int) -> Expr:
+        code = self.builder.code
+        loaded = code.load(self._address(start, lanes), typ=llvm_type(self._stored, lanes), align=1)
         if self.buffer.data is not None:
-            loaded.set_metadata("invariant.load", k.code.module.add_metadata([]))
-        result = Expr(k.code, loaded, self._stored, count)
-        return result.shuffle(back + lane * step for lane in range(lanes)).cast(self.dtype)
+            loaded.set_metadata("invariant.load", code.module.add_metadata([]))
+        return Expr(code, loaded, self._stored, lanes)
 
     def _gather(self, position: Expr, mask: Expr, otherwise: Operand) -> Expr:
         k, lanes = self.builder, position.lanes

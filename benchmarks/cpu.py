@@ -1,0 +1,206 @@
+"""The CPU back end beside LiteRT with XNNPACK, and its kernels beside the processor's peak.
+
+python -m benchmarks.cpu [models|others|kernels|compile]... [--cpu NAME]
+"""
+
+import argparse
+import ctypes
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from llvmlite import ir
+
+import byoc
+from benchmarks.timing import litert, model_path, race
+from byoc.cpu import Cpu
+from byoc.cpu.codegen import with_attributes
+from byoc.cpu.dot import Dot, dots
+from byoc.cpu.expr import Expr
+from byoc.cpu.machine import Machine, load
+from byoc.cpu.routine import Routine
+from byoc.tflite import serialize_model
+from tests.support import Network, random_inputs
+
+MOBILENET = "mobilenet_v1_1.0_224_quant"
+QUANTIZED = [
+    MOBILENET,
+    "mobilenet_v1_0.25_128_quant",
+    "mobilenet_v2_1.0_224_quant",
+    "tf2_mobilenet_v2_1.0_224_ptq",
+    "vww_96_int8",
+    "kws_ref_model",
+    "pretrainedResnet_quant",
+]
+FLOAT = ["vww_96_float", "pretrainedResnet"]
+
+
+def compare(path: Path, cpu: str, title: str = "") -> list[float]:
+    """Print a row of times, and return how many times as fast we are on one thread and on two."""
+    graph, cells, ratios = byoc.load(path), [], []
+    inputs = random_inputs(graph)
+    for threads in (1, 2):
+        program, peer = byoc.compile(graph, Cpu(cpu=cpu), threads), litert(path, inputs, threads=threads)
+        seconds = race({"byoc": lambda run=program.run: run(*inputs), "xnnpack": peer}, 5)
+        ratios.append(seconds["xnnpack"] / seconds["byoc"])
+        cells += [f"{seconds['byoc'] * 1e3:.3g}", f"{ratios[-1]:.2f}"]
+    print(f"| {title or path.stem} | {' | '.join(cells)} |", flush=True)
+    return ratios
+
+
+def heading(first: str) -> None:
+    print(f"| {first} | 1 thread, ms | times as fast as XNNPACK | 2 threads, ms | times as fast |")
+    print("|---|---|---|---|---|")
+
+
+def models(cpu: str) -> None:
+    heading("model")
+    ratios = [compare(model_path(name), cpu) for name in QUANTIZED]
+    one, two = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"| geometric mean of those | | {one:.2f} | | {two:.2f} |")
+    for name in FLOAT:
+        compare(model_path(name), cpu)
+
+
+def layers() -> Iterator[tuple[str, byoc.Graph]]:
+    """Shapes that none of the models above has, with weights spread over their whole range."""
+    for dtype in ("int8", "float32"):
+        for title, shape, layer in [
+            ("7x7/2 stem to 64", (1, 224, 224, 3), lambda net, x: net.conv(x, 64, 7, stride=2)),
+            ("3x3 to 256", (1, 14, 14, 256), lambda net, x: net.conv(x, 256, 3)),
+            ("1x1 to 75", (3, 37, 41, 50), lambda net, x: net.conv(x, 75)),
+            ("3x3 to 3", (1, 128, 128, 32), lambda net, x: net.conv(x, 3, 3)),
+            ("5x5 depthwise", (1, 28, 28, 240), lambda net, x: net.depthwise(x, 5)),
+            ("dense to 1024", (1, 4096), lambda net, x: net.dense(x, 1024)),
+            ("dense to 768", (64, 768), lambda net, x: net.dense(x, 768)),
+            ("add", (1, 56, 56, 64), lambda net, x: net.add(x, net.data(*x.shape))),
+            ("3x3/2 max pool", (1, 112, 112, 64), lambda _, x: byoc.ops.layers.max_pool(x, size=3, stride=2)),
+        ]:
+            net = Network(dtype)
+            yield f"{dtype} {'x'.join(map(str, shape))}, {title}", net.build(layer(net, net.data(*shape)))
+
+
+def others(cpu: str) -> None:
+    heading("model or layer")
+    folder = model_path(MOBILENET).parent
+    for pattern in ("deeplabv3_*", "movenet_*", "traffic_model.*", "micro_speech_*", "ad01_int8.*"):
+        for path in sorted(folder.glob(pattern)):
+            compare(path, cpu)
+    with tempfile.TemporaryDirectory() as scratch:
+        for title, graph in layers():
+            path = Path(scratch, "layer.tflite")
+            path.write_bytes(serialize_model(graph))
+            compare(path, cpu, title)
+
+
+def peak(machine: Machine, dot: Dot) -> float:
+    """MACs a second of the dot-product step alone, on independent sums and with nothing loaded."""
+    routine, lanes, steps = Routine(), dot.lanes(machine), 200_000
+    routine.open(ir.Function(ir.Module(), ir.FunctionType(ir.IntType(32), []), "peak"))
+
+    def unknown(vector: Expr) -> Expr:
+        """The same register, which LLVM can now neither see into nor drop."""
+        value, register = vector.value, "v" if machine.architecture == "x86_64" else "w"
+        signature = ir.FunctionType(value.type, [value.type])
+        return vector.like(routine.code.asm(signature, "", f"={register},0", [value], True))
+
+    operand = lanes * dot.depth
+    data, weights = (
+        routine.variable(routine.number(1, each).spread(operand)) for each in (dot.data, dot.weights)
+    )
+    sums = [routine.variable(routine.number(0, dot.sums).spread(lanes)) for _ in range(10)]
+    factor = unknown(weights.value)
+    with routine.loop(steps):
+        for total in sums:
+            pairs = []
+            for _ in range(dot.chain):
+                data.value = unknown(data.value)
+                pairs.append((data.value, factor))
+            total.value = dot.step(total.value, pairs)
+    for total in sums:
+        unknown(total.value)
+    routine.close(ir.IntType(32)(0))
+    source = with_attributes("\n".join(map(str, routine.function.module.functions)), machine)
+    library = load(machine.object_code(source), ["peak"])
+    seconds = race({"peak": ctypes.CFUNCTYPE(ctypes.c_int)(library["peak"])}, batch_seconds=0.01)["peak"]
+    return steps * len(sums) * dot.chain * operand / seconds
+
+
+def kernels(cpu: str) -> None:
+    """Each kind of kernel in three models, against the peak of the step that it uses."""
+    target = Cpu(cpu=cpu, threads=1, layer_times=True)
+    machine = target.machine
+    steps = [*dots(machine, np.dtype(np.uint8)), *dots(machine, np.dtype(np.float32))]
+    peaks = {dot.name: peak(machine, dot) for dot in steps}
+    print("| model | kernel | step | share of the time | GMAC/s | peak of the step | share of the peak |")
+    print("|---|---|---|---|---|---|---|")
+    for name in (MOBILENET, "tf2_mobilenet_v2_1.0_224_ptq", "pretrainedResnet"):
+        program = byoc.compile(byoc.load(model_path(name)), target)
+        inputs, seconds = random_inputs(program.graph), {}
+        for _ in range(20):
+            program.run(*inputs)
+            for row in program.profile.layers:
+                seconds[row.name] = min(row.counters.get("seconds", 0), seconds.get(row.name, math.inf))
+        workloads = target.generate(program.graph, machine, {}).workloads
+        nodes = {node.layer: node for node in program.graph.nodes if node.macs}
+        totals: dict[tuple[str, str], np.ndarray] = {}
+        for title, workload in workloads.items():
+            kind = title.partition("/1 ")[0] if title.startswith("conv") else "depthwise"
+            for layer in workload.layers:
+                key = (
+                    f"{'x'.join(map(str, nodes[layer].inputs[1].shape[1:3]))} {kind}",
+                    workload.candidates[0].dot,
+                )
+                totals[key] = totals.get(key, 0) + np.array([nodes[layer].macs, seconds[layer]])
+        for (kind, step), (macs, spent) in totals.items():
+            if (share := spent / sum(seconds.values())) > 0.03:
+                rate, best = macs / spent, peaks[step]
+                print(
+                    f"| {name} | {kind} | {step} | {share:.0%} | {rate / 1e9:.0f} | {best / 1e9:.0f} | {rate / best:.0%} |"
+                )
+
+
+def compile_times(cpu: str) -> None:
+    script = (
+        "import sys, time, byoc; graph = byoc.load(sys.argv[1]); start = time.perf_counter(); "
+        "byoc.compile(graph, byoc.target('cpu', cpu=sys.argv[2])); print(time.perf_counter() - start)"
+    )
+    print("| compile | seconds |\n|---|---|")
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, BYOC_CACHE_DIR=folder):
+        for title in ("empty cache", "from the cache"):
+            command = [sys.executable, "-c", script, str(model_path(MOBILENET)), cpu]
+            seconds = float(subprocess.check_output(command))
+            print(f"| MobileNet v1 in a new process, {title} | {seconds:.2f} |")
+        for count in (1_000, 10_000):
+            net = Network("int8")
+            x = net.data(1, 8, 8, 16)
+            # Quantized layers split into three nodes each.
+            for number in range(count // 3):
+                x = (
+                    net.depthwise(x, output=net.quant())
+                    if number % 2
+                    else net.conv(x, 16, output=net.quant())
+                )
+            graph, start = net.build(x), time.perf_counter()
+            byoc.compile(graph, Cpu(cpu=cpu))
+            print(f"| {count:,} nodes of convolutions | {time.perf_counter() - start:.2f} |")
+
+
+PARTS = {"models": models, "others": others, "kernels": kernels, "compile": compile_times}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    parser.add_argument("--cpu", default="native")
+    arguments = parser.parse_args()
+    for part in arguments.parts or PARTS:
+        PARTS[part](arguments.cpu)
+        print()

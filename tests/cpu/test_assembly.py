@@ -1,0 +1,40 @@
+"""What can be known of code that the host may be unable to run."""
+
+import re
+
+import pytest
+
+from byoc.cpu import Cpu
+from byoc.cpu.machine import Machine
+from byoc.passes import apply_passes
+from tests.support import Network
+
+
+def innermost_loops(cpu, triple, graph):
+    machine = Machine.named(cpu, triple)
+    assembly = machine.assembly(Cpu().generate(apply_passes(graph), machine, {}).source)
+    blocks = re.split(r"^(\.LBB\w+):", assembly, flags=re.MULTILINE)
+    pairs = zip(blocks[1::2], blocks[2::2], strict=True)
+    return [body[: found.start()] for label, body in pairs if (found := re.search(rf"{label}\b", body))]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "triple", "dtype", "instruction", "fewest"),
+    [
+        ("znver5", "x86_64-linux-gnu", "int8", r"vpdpbusd.*zmm", 16),
+        ("cascadelake", "x86_64-linux-gnu", "int8", r"vpdpbusd.*zmm", 16),
+        ("alderlake", "x86_64-linux-gnu", "int8", r"\{vex\}\s+vpdpbusd.*ymm", 10),
+        ("skylake-avx512", "x86_64-linux-gnu", "uint8", r"vpmaddwd.*zmm", 16),
+        ("haswell", "x86_64-linux-gnu", "uint8", r"vpmaddwd.*ymm", 8),
+        ("znver4", "x86_64-linux-gnu", "float32", r"vfmadd.*zmm", 16),
+        ("neoverse-n1", "aarch64-linux-gnu", "int8", r"sdot", 16),
+        ("cortex-a72", "aarch64-linux-gnu", "int8", r"smlal", 16),
+    ],
+)
+def test_inner_loops_use_the_instruction_set_and_do_not_spill(cpu, triple, dtype, instruction, fewest):
+    net = Network(dtype)
+    graph = net.build(net.conv(net.depthwise(net.conv(net.data(1, 14, 14, 128), 128)), 64, 3))
+    loops = [loop for loop in innermost_loops(cpu, triple, graph) if re.search(instruction, loop)]
+    assert sum(len(re.findall(instruction, loop)) >= fewest for loop in loops) >= 2
+    for loop in loops:
+        assert not re.search(r"mm\d.*\(%rsp\)|\(%rsp\).*mm\d|\b[qd]\d+, \[sp", loop), loop
