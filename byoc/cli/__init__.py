@@ -11,7 +11,7 @@ import typer
 
 from byoc.errors import ByocError
 
-COMMANDS = ("explain", "export", "tune")
+COMMANDS = ("explain", "sweep", "export", "tune")
 
 
 def build_app() -> typer.Typer:

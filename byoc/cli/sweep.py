@@ -1,0 +1,166 @@
+"""`byoc sweep`"""
+
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from byoc.cli import options
+from byoc.cli.output import note, print_table, progress, say
+from byoc.errors import TargetError
+
+if TYPE_CHECKING:
+    from byoc.explore import SweepResults
+
+_MOST_LISTED = 10
+
+
+def sweep(
+    model: options.Model,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[INPUT]...", help="More models, and the photo or arrays to run them on."),
+    ] = None,
+    target: options.Targets = None,
+    parameter: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--parameter",
+            "-p",
+            metavar="NAME=VALUES",
+            help="Values to sweep, as in lanes=4,8,16 or depth=1..8.",
+        ),
+    ] = None,
+    area: Annotated[
+        bool, typer.Option("--area", help="Synthesize each design with Yosys, and mark the Pareto front.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the tables, a report and its charts here.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="An earlier sweep's --out, to compare with.")
+    ] = None,
+    clock: Annotated[
+        float | None, typer.Option(metavar="MHZ", help="Also show latency at this clock.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", "-j", min=1, help="Points at a time. By default, one a core.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Run stored points again.")] = False,
+    verify: options.Verify = True,
+    batch: options.Batch = None,
+    pixels: Annotated[
+        str | None, typer.Option(help="The real values that a photo's pixels become, as for run.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run models over a grid of a target's parameters, and compare the cycles."""
+    from byoc import explore, plugins
+    from byoc.explore.storage import to_json
+
+    zoo = plugins.installed("models")
+    more = [
+        each
+        for each in inputs or ()
+        if each.lower().endswith(".tflite") or (each in zoo and not Path(each).exists())
+    ]
+    files = [each for each in inputs or () if each not in more]
+    try:
+        with progress() as show, redirect_stdout(sys.stderr):
+            results = explore.sweep(
+                [model, *more],
+                target or (),
+                _grid(parameter or ()),
+                inputs=files,
+                area=area,
+                out=out,
+                baseline=baseline,
+                clock_mhz=clock,
+                jobs=jobs,
+                cluster=cluster,
+                verify=verify,
+                fresh=fresh,
+                batch=batch,
+                pixels=pixels,
+                on_progress=show,
+            )
+    except KeyboardInterrupt:
+        note(f"interrupted; finished points are stored: the same command {'without --fresh ' * fresh}resumes")
+        raise typer.Exit(130) from None
+
+    for remark in results.remarks:
+        note(remark)
+    if results.reused:
+        note(f"{results.reused} of {len(results)} points were stored already; --fresh runs them again")
+    if as_json:
+        print(to_json(results), end="")
+    else:
+        _print(results)
+    if out is not None:
+        note(f"wrote {out / 'report.html'}, with results.csv, layers.csv, results.json and the charts")
+
+    shared = [*files, *(f"--target={each}" for each in target or ())]
+    shared += [f"--{name}={value}" for name, value in {"batch": batch, "pixels": pixels}.items() if value]
+    sources = zip(results.models, dict.fromkeys([model, *more]), strict=True)
+    _report_failures(results, {each.name: ["byoc", "run", source, *shared] for each, source in sources})
+
+
+def _report_failures(results: "SweepResults", commands: Mapping[str, list[str]]) -> None:
+    """`commands` run each model alone, but for the parameters."""
+    from byoc.explore import summary
+
+    failures = summary.failures(results)
+    for point, heading, reason in failures[:_MOST_LISTED]:
+        for line in f"error: {heading}: {reason}".splitlines():
+            note(line)
+        if point.status == "failed":
+            values = [word for name, value in point.parameters.items() for word in ("-p", f"{name}={value}")]
+            note(f"  run it alone with: {shlex.join([*commands[point.model], *values])}")
+    if len(failures) > _MOST_LISTED:
+        note(f"and {len(failures) - _MOST_LISTED} more; --out or --json gives every reason")
+    if failures:
+        raise typer.Exit(1 if any(point.status == "failed" for point in results) else 2)
+
+
+def _grid(texts: Sequence[str]) -> dict[str, list[str]]:
+    grid = {}
+    for text in texts:
+        key, equals, values = text.partition("=")
+        if not equals or not key.strip():
+            raise TargetError(f"a parameter is written NAME=VALUE,VALUE,... or TARGET.NAME=..., not {text!r}")
+        if key.strip() in grid:
+            raise TargetError(f"the parameter {key!r} is given twice; list its values with commas")
+        grid[key.strip()] = [value.strip() for value in values.split(",") if value.strip()]
+    return grid
+
+
+def _print(results: "SweepResults") -> None:
+    from byoc.explore import summary
+
+    columns = summary.sweep_table(results)
+    rows = list(zip(*(each.cells for each in columns), strict=True))
+    print_table(
+        [each.heading for each in columns], rows, {at for at, each in enumerate(columns) if each.numeric}
+    )
+    for model in results.models:
+        say()
+        if len(results.models) > 1:
+            say(f"{model.name}:")
+        for sentence in summary.findings(results, model.name):
+            say(sentence)
+        for heading, layers in summary.placement_changes(results, model.name):
+            say(heading)
+            for each in layers[:_MOST_LISTED]:
+                say(f"  {summary.describe_difference(each)}")
+            if rest := layers[_MOST_LISTED:]:
+                say(f"  and {', '.join(each.layer for each in rest)}")
+    say()
+    for line in summary.caveats(results):
+        say(line)

@@ -1,0 +1,22 @@
+"""Sweeps, synthesis and reports."""
+
+from byoc.explore.clock import check_clock
+from byoc.explore.reports.run_page import write_report
+from byoc.explore.reports.trace import write_trace
+from byoc.explore.results import Point, SweepResults
+from byoc.explore.storage import load_sweep
+from byoc.explore.sweeps import sweep
+from byoc.explore.synthesis import Synthesis, run_yosys, synthesize
+
+__all__ = [
+    "Point",
+    "SweepResults",
+    "Synthesis",
+    "check_clock",
+    "load_sweep",
+    "run_yosys",
+    "sweep",
+    "synthesize",
+    "write_report",
+    "write_trace",
+]

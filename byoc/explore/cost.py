@@ -1,0 +1,170 @@
+"""Split cycles by cause, and name the bottleneck. Every figure here comes from the counters."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from byoc.runtime import HOST, LayerProfile
+from byoc.text import percent
+
+COMPUTE, UNFILLED, OTHER = "compute", "unfilled", "other"
+STALL = "stall_"
+_NOTABLE = 0.005
+_BUSY_BUS = 0.8
+_SAVED_UP = 1.02
+
+
+class Accelerator(Protocol):
+    """A target, or what a sweep recorded of one."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def peak_macs_per_cycle(self) -> int | None: ...
+    @property
+    def assumptions(self) -> Mapping[str, Any]: ...
+
+
+def bandwidth(target: Accelerator) -> float | None:
+    """The bytes a cycle of its memory, if it assumes one such figure."""
+    figures = [value for name, value in target.assumptions.items() if name.endswith("bytes_per_cycle")]
+    return (
+        figures[0] if len(figures) == 1 and isinstance(figures[0], int | float) and figures[0] > 0 else None
+    )
+
+
+def traffic(counters: Mapping[str, Any]) -> int | None:
+    measured = [counters[name] for name in ("bytes_read", "bytes_written") if name in counters]
+    return sum(measured) if measured else None
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The counters of a layer, a run or a point, with what they are measured against."""
+
+    counters: Mapping[str, Any]
+    ideal_cycles: float | None
+    """What its MACs would take with every MAC slot in use."""
+    bytes_per_cycle: float | None
+
+    @classmethod
+    def of(
+        cls, counters: Mapping[str, Any], macs: Mapping[str, int], targets: Sequence[Accelerator]
+    ) -> "Cost":
+        """`macs` is by the name of the target that ran them."""
+        peaks = {each.name: each.peak_macs_per_cycle or 0 for each in targets}
+        work = [(amount, peaks.get(name, 0)) for name, amount in macs.items() if amount and name != HOST]
+        ideal = (
+            sum(amount / peak for amount, peak in work) if work and all(peak for _, peak in work) else None
+        )
+        used = [each for each in targets if each.name in macs]
+        limit = bandwidth(used[0]) if len(used) == 1 else None
+        # More traffic than a limit allows means that it holds for one port among several.
+        holds = limit and (traffic(counters) or 0) <= _SAVED_UP * limit * counters.get("cycles", 0)
+        return cls(counters, ideal, limit if holds else None)
+
+    @classmethod
+    def of_layer(cls, row: LayerProfile, targets: Sequence[Accelerator]) -> "Cost":
+        return cls.of(row.counters, {row.target: row.macs}, targets)
+
+    @classmethod
+    def of_layers(cls, rows: Iterable[LayerProfile], targets: Sequence[Accelerator]) -> "Cost":
+        counters: Counter[str] = Counter()
+        macs: Counter[str] = Counter()
+        for row in rows:
+            counters.update(row.counters)
+            macs[row.target] += row.macs
+        return cls.of(counters, macs, targets)
+
+    @property
+    def cycles(self) -> int:
+        return self.counters.get("cycles", 0)
+
+    @property
+    def utilization(self) -> float | None:
+        """The share of all MAC slots that did useful work."""
+        return self.ideal_cycles / self.cycles if self.ideal_cycles and self.cycles else None
+
+    @property
+    def bus_load(self) -> float | None:
+        moved = traffic(self.counters)
+        return min(moved / self.bytes_per_cycle / self.cycles, 1) if moved and self.bytes_per_cycle else None
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """Cycles by cause. They add up to all cycles, unless a target's counters overlap."""
+        parts = {}
+        if (compute := self.counters.get("compute_cycles")) is not None:
+            parts[COMPUTE] = min(compute, math.ceil(self.ideal_cycles or compute))
+            parts[UNFILLED] = compute - parts[COMPUTE]
+        parts |= {name: amount for name, amount in self.counters.items() if name.startswith(STALL)}
+        parts[OTHER] = self.cycles - sum(parts.values())
+        return {name: amount for name, amount in parts.items() if amount > 0}
+
+
+def part_names(costs: Iterable[Cost]) -> list[str]:
+    """The causes that occur, in the order in which charts stack them."""
+    found = dict.fromkeys(name for cost in costs for name in cost.parts)
+    return sorted(found, key=lambda name: (name == OTHER, name.startswith(STALL), name))
+
+
+def part_label(name: str, meanings: Mapping[str, str]) -> str:
+    fixed = {
+        COMPUTE: "compute",
+        UNFILLED: "compute with empty MAC slots",
+        OTHER: "time with no counted cause",
+    }
+    meaning = meanings.get(name, "").removeprefix("cycles spent ")
+    return fixed.get(name) or meaning or f"the {name.removeprefix(STALL).replace('_', ' ')} stall"
+
+
+def _cause(name: str, meanings: Mapping[str, str]) -> str:
+    return part_label(name, meanings) + (f" ({name})" if name.startswith(STALL) else "")
+
+
+def largest_loss(cost: Cost) -> str | None:
+    """The cause, useful compute aside, with the most cycles, if it has enough to matter."""
+    least = _NOTABLE * cost.cycles
+    losses = {name: amount for name, amount in cost.parts.items() if name != COMPUTE and amount >= least}
+    return max(losses, key=losses.__getitem__, default=None)
+
+
+def bottleneck(cost: Cost, meanings: Mapping[str, str]) -> str:
+    """A sentence that begins in lower case. `meanings` describes the targets' own counters."""
+    parts, loss, whole = cost.parts, largest_loss(cost), f"the {cost.cycles:,} cycles"
+
+    def share(name: str) -> str:
+        return percent(parts.get(name, 0) / cost.cycles)
+
+    if loss is None or 2 * parts.get(COMPUTE, 0) >= cost.cycles:
+        rest = f"; the largest loss is {_cause(loss, meanings)}, at {share(loss)}" if loss else ""
+        return f"the bottleneck is compute, at {share(COMPUTE)} of {whole}{rest}."
+    against = f", against {share(COMPUTE)} for compute" if "compute_cycles" in cost.counters else ""
+    if (cost.bus_load or 0) >= _BUSY_BUS:
+        named = f"; {_cause(loss, meanings)} takes {share(loss)}" if loss != OTHER else ""
+        full = f"the bus is full in {percent(cost.bus_load)} of {whole}"
+        return f"the bottleneck is memory bandwidth: {full}{against}{named}."
+    if loss != OTHER:
+        return f"the bottleneck is {_cause(loss, meanings)}, at {share(loss)} of {whole}{against}."
+    if against:
+        return (
+            f"the bottleneck is outside the lanes: {share(OTHER)} of {whole} are neither compute "
+            f"nor a counted stall{against}."
+        )
+    bus = f", and the bus is full in only {percent(cost.bus_load)} of them" if cost.bus_load else ""
+    return f"no counter names the bottleneck: {share(OTHER)} of {whole} have no counted cause{bus}."
+
+
+def growing_loss(before: Cost, after: Cost, meanings: Mapping[str, str]) -> str | None:
+    """The cause whose share of the cycles rose the most, if it rose enough to matter."""
+    old, new = (
+        {name: amount / cost.cycles for name, amount in cost.parts.items()} for cost in (before, after)
+    )
+    growth = {name: share - old.get(name, 0) for name, share in new.items() if name != COMPUTE}
+    name = max(growth, key=growth.__getitem__, default=None)
+    if name is None or growth[name] < _NOTABLE:
+        return None
+    shares = f"from {percent(old.get(name, 0))} to {percent(new[name])}"
+    return f"{_cause(name, meanings)} grows {shares} of the cycles"

@@ -1,0 +1,1 @@
+"""Pages, charts and timelines. Each is one file that works offline."""

@@ -1,0 +1,145 @@
+"""Matplotlib figures in the reports' style, as SVG with tooltips and as PNG."""
+
+import io
+import itertools
+import math
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from xml.etree import ElementTree
+
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from byoc.explore.reports.palette import INK, MUTED, RULE
+from byoc.text import printable
+
+_SVG = "http://www.w3.org/2000/svg"
+ElementTree.register_namespace("", _SVG)
+ElementTree.register_namespace("xlink", "http://www.w3.org/1999/xlink")
+
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "byoc",
+    "text.parse_math": False,  # A layer may be called $x^$.
+    "font.size": 9.5,
+    "font.sans-serif": ["Liberation Sans", "Arial", "Helvetica", "DejaVu Sans"],
+    "text.color": INK,
+    "axes.edgecolor": MUTED,
+    "axes.labelcolor": MUTED,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.color": RULE,
+    "grid.linewidth": 0.6,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "figure.titlesize": 11.5,
+    "figure.titleweight": "bold",
+}
+HALF, WIDE = (6.0, 4.3), (12.2, 4.0)
+"""Sizes in inches, at which text is as large in both."""
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Our style, whatever the user's. Charts are made and rendered within it."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The browser draws the text, with fonts that Matplotlib may lack.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        yield
+
+
+@dataclass
+class Chart:
+    name: str
+    """For its files."""
+    title: str
+    size: tuple[float, float] = HALF
+    caption: str = ""
+    _tooltips: dict[str, Sequence[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.figure = Figure(self.size, layout="constrained")
+        self.figure.suptitle(shortened(self.title, round(self.size[0] * 11)), x=0.01, ha="left")
+
+    def tooltips(self, artist: Artist, texts: Sequence[str]) -> None:
+        """One for each marker or polygon of the artist."""
+        artist.set_gid(f"tips-{len(self._tooltips)}")
+        artist.set_clip_on(False)
+        self._tooltips[str(artist.get_gid())] = texts
+
+    def legend(self, entries: Sequence[tuple[Artist, str]]) -> None:
+        handles, texts = [each for each, _ in entries], [shortened(text, 90) for _, text in entries]
+        columns = max(1, int(self.size[0] * 15 / (max(map(len, texts)) + 7)))
+        self.figure.legend(handles, texts, loc="outside lower left", ncols=columns, columnspacing=1.4)
+
+    def svg(self, prefix: str) -> str:
+        """Its ids begin with `prefix`, so that several can share a page."""
+        buffer = io.BytesIO()
+        self.figure.savefig(
+            buffer, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+        root = ElementTree.fromstring(buffer.getvalue())
+        root.attrib |= {"role": "img", "aria-label": printable(self.title)}
+        for element in list(root.iter()):
+            for mark, text in zip(
+                _marks(element), self._tooltips.get(element.get("id", ""), ()), strict=False
+            ):
+                ElementTree.SubElement(mark, f"{{{_SVG}}}title").text = "\n".join(
+                    map(printable, text.split("\n"))
+                )
+            for key in element.attrib.keys() - {"aria-label"}:
+                value = element.attrib[key]
+                element.set(
+                    key, prefix + value if key == "id" else re.sub(r"^(url\()?#", rf"\1#{prefix}", value)
+                )
+        # Matplotlib's style sheet would apply to the whole page.
+        for parent in root.findall(f"{{{_SVG}}}defs[{{{_SVG}}}style]"):
+            root.remove(parent)
+        root.set("style", "stroke-linejoin: round")
+        return ElementTree.tostring(root, encoding="unicode")
+
+    def png(self) -> bytes:
+        buffer = io.BytesIO()
+        self.figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None})
+        return buffer.getvalue()
+
+
+def _marks(group: ElementTree.Element) -> Iterator[ElementTree.Element]:
+    """A collection is drawn as paths, or as uses of one that it defines first."""
+    return itertools.chain(group.findall(f"{{{_SVG}}}path"), group.iter(f"{{{_SVG}}}use"))
+
+
+def shortened(text: object, length: int) -> str:
+    whole = printable(text)
+    return whole if len(whole) <= length else f"{whole[: length // 2]}…{whole[-(length // 2) :]}"
+
+
+def si(number: float, _: Any = None) -> str:
+    """2500000 as 2.5M."""
+    power = min(max(int(math.log10(abs(number)) // 3), 0), 4) if number else 0
+    return f"{number / 1000**power:.4g}{['', 'k', 'M', 'G', 'T'][power]}"
+
+
+def scale_axis(axes: Axes, axis: Axis, values: Sequence[float], *, log: bool) -> None:
+    """Plain ticks. A linear axis starts at zero, so that no difference looks larger than it is."""
+    name, low, high = axis.axis_name, min(values), max(values)  # type: ignore[attr-defined]
+    if log:
+        axes.set(**{f"{name}scale": "log", f"{name}lim": (low / 1.35, high * 1.45)})
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 500 else (1,), numticks=20))
+        axis.set_minor_locator(NullLocator())
+    else:
+        axes.set(**{f"{name}lim": (0, high * 1.12 or 1)})
+    axis.set_major_formatter(FuncFormatter(si))

@@ -1,0 +1,84 @@
+"""Lay out a graph with a layer on each row, and its edges as rails beside them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from byoc.ir import Node
+from byoc.runtime import HOST, Program
+
+ROW_HEIGHT = 26
+_RAIL_GAP, _MARGIN, _MOST_RAILS = 9, 8, 12
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Neighbouring operators of one layer that run on one target."""
+
+    target: str
+    operators: list[str]
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    name: str
+    result: str
+    pieces: list[Piece]
+    reason: str
+    """Why the CPU has its part."""
+
+    @property
+    def target(self) -> str:
+        return next((piece.target for piece in self.pieces if piece.target != HOST), HOST)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    rows: list[Row]
+    edges: list[str]
+    """As SVG paths."""
+    spine: int
+    """The x of the layers' dots."""
+    row_height: int = ROW_HEIGHT
+
+
+def draw_graph(program: Program, numbers: Mapping[str, int]) -> Drawing:
+    graph = program.graph
+    placed = {node: stage.target.name for stage in program.stages for node in stage.region.nodes}
+    reasons = {row.name: row.reason for row in program.placement if row.reason}
+    layers: dict[str, list[Node]] = {name: [] for name in numbers}
+    for node in graph.nodes:
+        layers[node.layer].append(node)
+
+    rows = []
+    for name, nodes in layers.items():
+        pieces: list[Piece] = []
+        for node in nodes:
+            if not pieces or pieces[-1].target != placed[node]:
+                pieces.append(Piece(placed[node], []))
+            pieces[-1].operators.append(node.op.name)
+        rows.append(Row(numbers[name], name, str(nodes[-1].outputs[0].type), pieces, reasons.get(name, "")))
+
+    sources = ((graph.producer(value), node) for node in graph.nodes for value in node.inputs)
+    ends = {(numbers[source.layer], numbers[node.layer]) for source, node in sources if source}
+    rails = _rails({(min(pair), max(pair)) for pair in ends if pair[0] != pair[1]})
+    spine = _MARGIN + _RAIL_GAP * max(rails.values(), default=0)
+    return Drawing(rows, [_path(*edge, spine, rail) for edge, rail in rails.items()], spine)
+
+
+def _rails(edges: set[tuple[int, int]]) -> dict[tuple[int, int], int]:
+    """Rail 0 joins neighbours. A longer edge takes the nearest rail that is free, short edges first."""
+    taken: list[set[int]] = [set() for _ in range(_MOST_RAILS + 1)]
+    rails = {}
+    for top, bottom in sorted(edges, key=lambda edge: (edge[1] - edge[0], edge)):
+        span = range(top, bottom)
+        free = (rail for rail in range(1, _MOST_RAILS) if taken[rail].isdisjoint(span))
+        rails[top, bottom] = rail = 0 if len(span) == 1 else next(free, _MOST_RAILS)
+        taken[rail].update(span)
+    return rails
+
+
+def _path(top: int, bottom: int, spine: int, rail: int) -> str:
+    start, end, x = (top - 0.5) * ROW_HEIGHT, (bottom - 0.5) * ROW_HEIGHT, spine - _RAIL_GAP * rail
+    bend = ROW_HEIGHT / 2
+    return f"M{spine} {start}Q{x} {start} {x} {start + bend}V{end - bend}Q{x} {end} {spine} {end}"

@@ -1,0 +1,92 @@
+"""How a model's points look on any chart: each shows its placement and its share of MACs offloaded."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from byoc.explore.comparison import Placement, grouped
+from byoc.explore.reports.figures import Chart, shortened
+from byoc.explore.reports.palette import MUTED
+from byoc.explore.results import Point, SweepResults
+from byoc.explore.synthesis import RESOURCES
+from byoc.text import percent, settings
+
+Legend = list[tuple[Artist, str]]
+Position = Callable[[Point], float]
+
+MOST_LABELLED = 16
+_MARKERS = "os^DvP<X>"
+_CROWD = 100
+_LABEL_CLEARANCE = 1.25
+
+
+def cycles(point: Point) -> int:
+    return point.counters["cycles"]
+
+
+def offloaded(point: Point) -> str:
+    return f"{percent(point.offloaded_share)} of MACs offloaded" if point.macs else "no MACs in the model"
+
+
+def tooltip(point: Point) -> str:
+    area = ", ".join(f"{amount:,} {RESOURCES[name]}" for name, amount in (point.area or {}).items())
+    lines = [settings(point.parameters), f"{cycles(point):,} cycles", offloaded(point), area]
+    return "\n".join(filter(None, lines))
+
+
+class Marks:
+    """The points of one model that have cycles, and those of its baseline."""
+
+    def __init__(self, results: SweepResults, model: str) -> None:
+        self.results, self.model, self.comparison = results, model, results.comparison
+        self.placements = [each for each in self.comparison.placements[model] if each.timed]
+        self.points = [point for each in self.placements for point in each.timed]
+        self.baseline = self.comparison.baseline_of(model)
+
+    def title(self, subject: str) -> str:
+        return f"{subject}: {self.model} on {' + '.join(each.name for each in self.points[0].targets)}"
+
+    def style(self, placement: Placement, colour: str) -> dict[str, Any]:
+        """All placements but the first are hollow, so that none passes for it."""
+        index = self.placements.index(placement)
+        return {"marker": _MARKERS[index % len(_MARKERS)], "mec": colour, "mfc": "white" if index else colour}
+
+    def legend(self, colour: str) -> Legend:
+        def text(each: Placement) -> str:
+            letter = f"placement {each.letter}: " if len(self.placements) > 1 else ""
+            return letter + offloaded(each.points[0])
+
+        return [(Line2D([], [], ls="", **self.style(each, colour)), text(each)) for each in self.placements]
+
+    def dots(self, chart: Chart, axes: Axes, points: Sequence[Point], x: Position, **style: Any) -> Line2D:
+        size = 6 if len(self.points) <= _CROWD else 3
+        (dots,) = axes.plot([*map(x, points)], [*map(cycles, points)], ls="", ms=size, zorder=3, **style)
+        chart.tooltips(dots, [*map(tooltip, points)])
+        return dots
+
+    def baseline_dots(self, chart: Chart, axes: Axes, points: Sequence[Point], x: Position) -> Legend:
+        legend: Legend = []
+        for placement, group in grouped(points, lambda point: point.placement).items():
+            marker, name = "x", "baseline"
+            if placement != self.points[0].placement:
+                marker, name = "+", "baseline, with other layers"
+            dots = self.dots(chart, axes, group, x, marker=marker, color=MUTED)
+            legend.append((dots, f"{name}: {offloaded(group[0])}"))
+        return legend
+
+
+def label_points(axes: Axes, points: Sequence[Point], x: Position, text: Callable[[Point], str]) -> None:
+    """Close points share an equal label. In a crowd, the markers and the tooltips must do."""
+    if len(points) > MOST_LABELLED:
+        return
+    last: dict[tuple[float, str], int] = {}
+    for point in sorted(points, key=cycles, reverse=True):
+        key = x(point), text(point)
+        if key not in last or last[key] > _LABEL_CLEARANCE * cycles(point):
+            last[key] = cycles(point)
+            place = x(point), cycles(point)
+            label = axes.annotate(shortened(key[1], 40), place, (5, 5), textcoords="offset points", size=8)
+            label.set(color=MUTED, in_layout=False)

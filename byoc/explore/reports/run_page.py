@@ -1,0 +1,104 @@
+"""The report of one run."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+from byoc.backend import COUNTERS
+from byoc.explore.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
+from byoc.explore.cost import Cost, bottleneck, largest_loss, part_label, part_names
+from byoc.explore.reports.graph import draw_graph
+from byoc.explore.reports.pages import write_page
+from byoc.explore.reports.palette import part_colours, target_colours
+from byoc.explore.summary import Column, capitalized, left_to_cpu, no_cycles
+from byoc.ir import quoted
+from byoc.runtime import LayerProfile, Profile, Program
+from byoc.text import count, percent
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    program: Program,
+    *,
+    title: str = "model",
+    clock_mhz: float | None = None,
+    verified: bool | None = None,
+) -> None:
+    """One self-contained page on the program's last run. `verified` says whether that run was checked."""
+    from byoc.explore.reports import run_charts
+    from byoc.explore.reports.figures import drawing
+
+    check_clock(clock_mhz)
+    profile, clock_mhz = program.profile, clock_mhz or DEFAULT_CLOCK_MHZ
+    meanings = {name: text for target in profile.targets for name, text in target.counters.items()}
+    numbers = {name: at for at, name in enumerate(dict.fromkeys(row.name for row in profile.layers), 1)}
+    cost = replace(Cost.of_layers(profile.layers, profile.targets), counters=profile.counters)
+    colours = part_colours(
+        part_names([cost, *(Cost.of_layer(row, profile.targets) for row in profile.layers)])
+    )
+
+    layer_chart, rooflines = None, []
+    if cost.cycles:
+        with drawing():
+            layer_chart = run_charts.cycles_by_layer(profile, numbers, colours, meanings).svg("layers-")
+            charts = (run_charts.roofline(target, profile.layers, numbers) for target in profile.targets)
+            rooflines = [(each.svg(f"roof{at}-"), each.caption) for at, each in enumerate(charts) if each]
+    write_page(
+        path,
+        "run.html",
+        title=title,
+        version=version("byoc-rtl"),
+        profile=profile,
+        cost=cost,
+        verified=verified,
+        findings=_findings(profile, cost, meanings),
+        clock_mhz=clock_mhz,
+        latency=milliseconds(cost.cycles, clock_mhz),
+        parts=[(part_label(name, meanings), colours[name], cost.parts[name]) for name in part_names([cost])],
+        layer_chart=layer_chart,
+        rooflines=rooflines,
+        graph=draw_graph(program, numbers),
+        colours=target_colours(target.name for target in profile.targets),
+        table=_layer_table(profile, numbers),
+        meanings={**COUNTERS, **meanings},
+    )
+
+
+def _findings(profile: Profile, cost: Cost, meanings: Mapping[str, str]) -> list[str]:
+    if not cost.cycles:
+        return [capitalized(no_cycles(profile.layers))]
+    sentences = [capitalized(bottleneck(cost, meanings))]
+    slowest = max(profile.layers, key=lambda row: row.cycles or 0)
+    share = percent(slowest.counters["cycles"] / cost.cycles)
+    sentences.append(f"The slowest layer is {quoted(slowest.name)}, with {share} of the cycles.")
+    if loss := largest_loss(cost):
+        worst = max(profile.layers, key=lambda row: Cost.of_layer(row, profile.targets).parts.get(loss, 0))
+        sentences.append(f"Layer {quoted(worst.name)} loses the most to {part_label(loss, meanings)}.")
+    return sentences + left_to_cpu(profile.offloaded_share)
+
+
+def _layer_table(profile: Profile, numbers: Mapping[str, int]) -> list[Column]:
+    def column(
+        heading: str, value: Callable[[LayerProfile], Any], show: Callable[[Any], str] = str
+    ) -> Column:
+        return Column(heading, [value(row) for row in profile.layers], show)
+
+    def counter(name: str) -> Column:
+        return column(name.replace("_", " "), lambda row: row.counters.get(name), count)
+
+    own = dict.fromkeys(name for row in profile.layers for name in row.counters if name not in COUNTERS)
+    slots = column("MAC slots used", lambda row: Cost.of_layer(row, profile.targets).utilization, percent)
+    return [
+        column("#", lambda row: numbers[row.name]),
+        column("layer", lambda row: row.name),
+        column("operators", lambda row: row.op),
+        column("target", lambda row: row.target),
+        column("MACs", lambda row: row.macs, count),
+        counter("cycles"),
+        *([] if slots.empty else [slots]),
+        counter("compute_cycles"),
+        *map(counter, own),
+        *map(counter, ("bytes_read", "bytes_written", "host_bytes")),
+    ]

@@ -1,0 +1,208 @@
+"""The charts of one model in a sweep. A line joins only points of one placement."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from byoc.explore.comparison import grouped
+from byoc.explore.cost import part_names
+from byoc.explore.reports.figures import HALF, WIDE, Chart, scale_axis, shortened
+from byoc.explore.reports.marks import MOST_LABELLED, Legend, Marks, Position, cycles, label_points, tooltip
+from byoc.explore.reports.palette import FAINT, INK, MUTED, SERIES, part_colours
+from byoc.explore.reports.stacks import stack
+from byoc.explore.results import Point, SweepResults
+from byoc.explore.summary import cost_of, is_number, scaling
+from byoc.explore.synthesis import RESOURCES
+from byoc.text import percent, settings
+
+_MOST_BARS = 10
+_MOST_TICKS = 12
+_LOG_SPAN = 4
+_IDEAL: dict[str, Any] = {"color": MUTED, "ls": (0, (4, 3))}
+_FRONT = SERIES[1]
+
+
+def model_charts(results: SweepResults, model: str) -> Iterator[Chart]:
+    marks = Marks(results, model)
+    if not marks.points:
+        return
+    # The parameter that matters most leads, beside the causes.
+    trend = scaling(results, model)
+    names = results.comparison.varying or results.parameters[:1]
+    names = sorted(names, key=lambda name: trend is None or name != trend.parameter)
+    yield from (cycles_against(marks, name) for name in names[:1])
+    yield causes(marks, trend.line if trend else marks.points)
+    yield from (cycles_against(marks, name) for name in names[1:])
+    if any(point.area for point in marks.points):
+        yield area_against_cycles(marks)
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """Where the values of a parameter lie along x."""
+
+    places: Mapping[Any, float]
+    numeric: bool
+
+    @classmethod
+    def of(cls, values: Sequence[Any]) -> "_Scale":
+        if all(map(is_number, values)):
+            return cls({value: value for value in sorted(values)}, numeric=True)
+        return cls({value: at for at, value in enumerate(dict.fromkeys(values))}, numeric=False)
+
+    def apply(self, axes: Axes) -> None:
+        axes.margins(x=0.1)
+        if self.numeric and _spans_widely(list(self.places)):
+            scale_axis(axes, axes.xaxis, list(self.places), log=True)
+        if len(self.places) <= _MOST_TICKS or not self.numeric:
+            axes.set_xticks(list(self.places.values()), [shortened(value, 20) for value in self.places])
+
+
+def _spans_widely(values: Sequence[float]) -> bool:
+    return max(values) >= _LOG_SPAN * min(values) > 0
+
+
+def _scale_cycles(axes: Axes, heights: Sequence[float]) -> None:
+    scale_axis(axes, axes.yaxis, heights, log=_spans_widely(heights))
+    axes.set_ylabel("cycles of the accelerator alone")
+
+
+def cycles_against(marks: Marks, name: str) -> Chart:
+    """A line for each combination of the other parameters."""
+    chart = Chart(f"cycles-by-{name}", marks.title(f"Cycles by {name}"))
+    axes = chart.figure.subplots()
+    earlier = [point for point in marks.baseline if point.setting(name) is not None]
+    scale = _Scale.of([point.setting(name) for point in (*marks.points, *earlier)])
+
+    def x(point: Point) -> float:
+        return scale.places[point.setting(name)]
+
+    def rest(point: Point) -> str:
+        return settings({each: point.parameters[each] for each in marks.comparison.varying if each != name})
+
+    def join(line: Sequence[Point], **style: Any) -> None:
+        if scale.numeric:
+            axes.plot([*map(x, line)], [*map(cycles, line)], **style)
+
+    series = list(dict.fromkeys(map(rest, marks.points)))
+    few = len(series) <= len(SERIES)
+    colours = dict(zip(series, SERIES, strict=False)) if few else dict.fromkeys(series, SERIES[0])
+    for placement in marks.placements:
+        for text, line in grouped(sorted(placement.timed, key=x), rest).items():
+            join(line, color=colours[text], lw=1.6 if few else 0.4)
+        for colour, points in grouped(placement.timed, lambda point: colours[rest(point)]).items():
+            marks.dots(chart, axes, points, x, **marks.style(placement, colour))
+    for group in grouped(sorted(earlier, key=x), lambda point: point.placement).values():
+        for line in marks.comparison.lines_along(name, group):
+            join(line, color=FAINT, lw=1.2 if few else 0.4, zorder=1)
+    label_points(axes, marks.points, x, lambda point: percent(point.offloaded_share))
+
+    named = series if few and len(series) > 1 else []
+    legend: Legend = [(Line2D([], [], color=colours[text]), text) for text in named]
+    legend += marks.legend(INK if named else SERIES[0]) + marks.baseline_dots(chart, axes, earlier, x)
+    lines = grouped(sorted(marks.placements[0].timed, key=x), rest).values() if scale.numeric else ()
+    ideals = dict.fromkeys(filter(None, (_ideal(line, x) for line in lines)))
+    for ideal in ideals:
+        axes.plot(*zip(*ideal, strict=True), lw=1 if len(ideals) <= len(SERIES) else 0.3, **_IDEAL)
+    if ideals:
+        meaning = "every MAC slot used" if cost_of(marks.points[0]).ideal_cycles else f"as 1/{name}"
+        legend.append((Line2D([], [], lw=1, **_IDEAL), f"ideal: {meaning}"))
+
+    scale.apply(axes)
+    _scale_cycles(axes, [*map(cycles, (*marks.points, *earlier)), *(y for each in ideals for _, y in each)])
+    axes.set_xlabel(shortened(name, 60))
+    chart.legend(legend)
+    return chart
+
+
+def _ideal(line: Sequence[Point], x: Position) -> tuple[tuple[float, float], ...]:
+    """From the target's peak if it has one, else inverse to a parameter of which more is faster."""
+    floors = [(x(point), floor) for point in line if (floor := cost_of(point).ideal_cycles)]
+    first, last = line[0], line[-1]
+    if floors or x(first) <= 0 or cycles(last) >= cycles(first):
+        return tuple(floors)
+    return tuple((x(point), cycles(first) * x(first) / x(point)) for point in line)
+
+
+def causes(marks: Marks, main_line: Sequence[Point]) -> Chart:
+    """A bar for each point or, where there are many, for some along the main line."""
+    chart = Chart("causes", marks.title("Where the cycles go"))
+    axes = chart.figure.subplots()
+    points, names = marks.points, marks.comparison.varying
+    if len(points) > _MOST_BARS or len(names) > 2:
+        step = (len(main_line) - 1) / (_MOST_BARS - 1)
+        points = list(dict.fromkeys(main_line[round(at * step)] for at in range(_MOST_BARS)))
+    shown = [name for name in names if len({each.parameters[name] for each in points}) > 1]
+    fixed = settings({name: points[0].parameters[name] for name in names if name not in shown})
+
+    def tick(point: Point) -> str:
+        letter = f"{marks.comparison.placement_of[point].letter}: " if len(marks.placements) > 1 else ""
+        values = [shortened(point.parameters[name], 12) for name in shown]
+        return "\n".join([*values, letter + percent(point.offloaded_share)])
+
+    bars = [(at, tooltip(point), cost_of(point)) for at, point in enumerate(points)]
+    colours = part_colours(part_names(map(cost_of, marks.results)))
+    tallest = stack(chart, axes, bars, colours, marks.results.counter_meanings, as_shares=True)
+    axes.set_xticks(range(len(points)), map(tick, points), size=9.5 if len(points) <= 6 else 7.5)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    xlabel = ", ".join([*shown, "MACs offloaded"]) + (f" (at {fixed})" if fixed else "")
+    axes.set(ylim=(0, tallest), xlabel=shortened(xlabel, 90), ylabel="share of each point's cycles")
+    return chart
+
+
+def area_against_cycles(marks: Marks) -> Chart:
+    """A panel for each resource that varies."""
+    points, earlier = ([each for each in group if each.area] for group in (marks.points, marks.baseline))
+    areas = [point.area or {} for point in (*points, *earlier)]
+    resources = [name for name in RESOURCES if len({area[name] for area in areas}) > 1] or ["luts"]
+    chart = Chart("area", marks.title("Area against cycles"), WIDE if len(resources) > 1 else HALF)
+    panels = chart.figure.subplots(1, len(resources), sharey=True, squeeze=False)[0]
+    for axes, resource in zip(panels, resources, strict=True):
+        baseline_key = _area_panel(marks, chart, axes, resource, points, earlier)
+    _scale_cycles(panels[0], [*map(cycles, (*points, *earlier))])
+
+    legend: Legend = [(Line2D([], [], color=_FRONT, marker="o", lw=1), "on the Pareto front")]
+    legend += marks.legend(FAINT) + baseline_key
+    if len(points) <= MOST_LABELLED and (names := marks.comparison.varying):
+        legend.append((Line2D([], [], ls=""), f"labels: {'/'.join(names)} (MACs offloaded)"))
+    chart.legend(legend)
+    return chart
+
+
+def _area_panel(
+    marks: Marks, chart: Chart, axes: Axes, resource: str, points: list[Point], earlier: list[Point]
+) -> Legend:
+    comparison = marks.comparison
+
+    def x(point: Point) -> float:
+        return (point.area or {})[resource]
+
+    def label(point: Point) -> str:
+        values = "/".join(str(point.parameters[name]) for name in comparison.varying)
+        return f"{values} ({percent(point.offloaded_share)})"
+
+    kinds = grouped(points, lambda point: (comparison.placement_of[point], point in comparison.on_front))
+    for (placement, on_front), group in kinds.items():
+        marks.dots(chart, axes, group, x, **marks.style(placement, _FRONT if on_front else FAINT))
+    for front in comparison.fronts:
+        if front[0].model == marks.model:
+            steps = _staircase(front, x)
+            axes.step([*map(x, steps)], [*map(cycles, steps)], where="post", color=_FRONT, lw=1)
+    label_points(axes, points, x, label)
+    amounts = [*map(x, (*points, *earlier))]
+    scale_axis(axes, axes.xaxis, [*amounts, 1.15 * max(amounts)], log=False)
+    axes.set_xlabel(f"{RESOURCES[resource]} of an ECP5")
+    return marks.baseline_dots(chart, axes, earlier, x)
+
+
+def _staircase(front: Sequence[Point], x: Position) -> list[Point]:
+    """Those of a front that are faster than all that take less of this one resource."""
+    steps: list[Point] = []
+    for point in sorted(front, key=lambda each: (x(each), cycles(each))):
+        if not steps or cycles(point) < cycles(steps[-1]):
+            steps.append(point)
+    return steps

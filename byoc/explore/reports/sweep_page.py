@@ -1,0 +1,142 @@
+"""The report of a sweep, its charts as files, and its table in a notebook."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from byoc.errors import InputError
+from byoc.explore import summary
+from byoc.explore.cost import Cost, largest_loss, part_label
+from byoc.explore.reports.pages import render, write_page
+from byoc.explore.results import SweepResults
+from byoc.explore.summary import Column, times
+from byoc.files import replacing
+from byoc.text import count
+
+_WORST_LAYERS = 6
+
+
+def notebook_table(results: SweepResults) -> str:
+    return render(
+        "notebook.html",
+        table=summary.sweep_table(results),
+        sections=[_words(results, model.name) for model in results.models],
+        caveats=summary.caveats(results),
+        failures=summary.failures(results),
+    )
+
+
+def _words(results: SweepResults, model: str) -> dict[str, Any]:
+    return {
+        "model": model,
+        "findings": summary.findings(results, model),
+        "changes": [
+            (heading, [*map(summary.describe_difference, layers)])
+            for heading, layers in summary.placement_changes(results, model)
+        ],
+    }
+
+
+def write_sweep_report(results: SweepResults, folder: Path) -> None:
+    from byoc.explore.reports.figures import drawing
+    from byoc.explore.reports.sweep_charts import model_charts
+
+    files, sections = _ChartFolder(folder / "charts"), []
+    with drawing():
+        for model in results.models:
+            charts = []
+            for chart in model_charts(results, model.name):
+                stem = files.new_stem(*[model.name] * (len(results.models) > 1), chart.name)
+                svg = chart.svg(f"c{len(files.stems)}-")
+                files.write(stem, svg=svg.encode(), png=chart.png())
+                charts.append({"svg": svg, "wide": chart.size[0] > 2 * chart.size[1]})
+            sections.append(
+                {**_words(results, model.name), "charts": charts, **_scaling(results, model.name)}
+            )
+    files.remove_stale()
+    targets = next((point.targets for point in results if point.targets), ())
+    swept = {name.rpartition(".")[2] for name in results.parameters}
+    write_page(
+        folder / "report.html",
+        "sweep.html",
+        results=results,
+        accelerators=" + ".join(each.name for each in targets),
+        fixed={
+            f"{each.name}.{name}": value
+            for each in targets
+            for name, value in each.parameters.items()
+            if name not in swept
+        },
+        sections=sections,
+        table=summary.sweep_table(results),
+        caveats=summary.caveats(results),
+        failures=summary.failures(results),
+        verified=sum(point.verified for point in results),
+    )
+
+
+def _scaling(results: SweepResults, model: str) -> dict[str, Any]:
+    """The layers that fall furthest short of the ideal gain: why more hardware did not pay in full."""
+    trend = summary.scaling(results, model)
+    if trend is None or trend.ideal is None:
+        return {"laggards": None}
+    ideal, before = trend.ideal, {(row.name, row.target): row.cycles for row in trend.slowest.layers}
+    pairs = [
+        (row, old)
+        for row in trend.fastest.layers
+        if row.cycles and (old := before.get((row.name, row.target)))
+    ]
+    short = {row.name: round(row.counters["cycles"] - old / ideal) for row, old in pairs}
+    pairs = sorted((pair for pair in pairs if short[pair[0].name] > 0), key=lambda pair: -short[pair[0].name])
+    del pairs[_WORST_LAYERS:]
+    losses = [largest_loss(Cost.of_layer(row, trend.fastest.targets)) for row, _ in pairs]
+    low, high = (
+        f"{trend.parameter}={each.parameters[trend.parameter]}" for each in (trend.slowest, trend.fastest)
+    )
+    columns = [
+        Column("layer", [row.name for row, _ in pairs]),
+        Column("operators", [row.op for row, _ in pairs]),
+        Column(f"cycles at {low}", [old for _, old in pairs], count),
+        Column(f"at {high}", [row.cycles for row, _ in pairs], count),
+        Column("speed-up", [old / row.counters["cycles"] for row, old in pairs], times),
+        Column(f"cycles over {times(ideal)}", [short[row.name] for row, _ in pairs], count),
+        Column("largest loss", [loss and part_label(loss, results.counter_meanings) for loss in losses]),
+    ]
+    return {"laggards": columns if pairs else None}
+
+
+class _ChartFolder:
+    """Holds the charts of one sweep, and a list of them, so that the next removes only those."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._listing = path, path / ".charts"
+        self.stems: list[str] = []
+        try:
+            path.mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write into the folder {path}: {error.strerror}") from error
+
+    def new_stem(self, *words: str) -> str:
+        """Letters, digits, "_" and "-" alone, whatever a model or a parameter is called."""
+        base = "-".join(re.sub(r"[^A-Za-z0-9_]+", "-", word).strip("-")[:60] or "model" for word in words)
+        stem, number = base, 1
+        while stem.lower() in map(str.lower, self.stems):
+            number += 1
+            stem = f"{base}-{number}"
+        self.stems.append(stem)
+        return stem
+
+    def write(self, stem: str, **contents: bytes) -> None:
+        for suffix, content in contents.items():
+            with replacing(self._path / f"{stem}.{suffix}") as file:
+                file.write(content)
+
+    def remove_stale(self) -> None:
+        with suppress(OSError, ValueError):
+            stale = set(self._listing.read_text().split()) - set(self.stems)
+            for path in self._path.iterdir():
+                if path.stem in stale and path.suffix in (".svg", ".png"):
+                    path.unlink()
+        with replacing(self._listing) as file:
+            file.write("\n".join(self.stems).encode())

@@ -1,0 +1,112 @@
+"""List a sweep's points and the tasks behind them. Nothing is built here."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from byoc import cache
+from byoc.backend import Target
+from byoc.errors import TargetError
+from byoc.explore.results import TargetInfo
+from byoc.explore.sweeps.grid import Configuration, Grid, plain
+from byoc.explore.sweeps.tasks import Outcome, Task, failure, hardware_of
+from byoc.explore.sweeps.workload import Workload, digest_of_object
+from byoc.runtime import HOST
+from byoc.text import settings
+
+
+@dataclass(frozen=True)
+class Planned:
+    """One point. It has either a task, or the refusal of its configuration."""
+
+    model: str
+    swept: dict[str, object]
+    targets: tuple[TargetInfo, ...] = ()
+    run: Task | None = None
+    area: Task | None = None
+    refusal: Outcome | None = None
+
+
+def plan_points(grid: Grid, workload: Workload, *, verify: bool, area: bool) -> list[Planned]:
+    """By model, then in the grid's order. Raises if no configuration at all can be made."""
+    source = cache.digest(workload.compiler, *(each.key for each in workload.targets))
+    columns: list[list[Planned]] = []
+    syntheses: dict[tuple[str | None, ...], Task] = {}
+    first_error: Exception | None = None
+    for configuration in grid:
+        try:
+            targets = [
+                kind.create(**parameters)
+                for kind, parameters in zip(grid.classes, configuration.parameters, strict=True)
+            ]
+            described = _describe(targets)
+        except Exception as error:
+            first_error, refusal = first_error or error, failure(error)
+            columns.append(
+                [Planned(each.info.name, configuration.swept, refusal=refusal) for each in workload.models]
+            )
+            continue
+        hardware = tuple(each.rtl for each in described)
+        if area and hardware not in syntheses:
+            syntheses[hardware] = _synthesis(workload, configuration, described)
+        # An array or a function among the parameters is more than its text.
+        objects = [
+            value for each in targets for value in each.parameters.values() if plain(value) is not value
+        ]
+        key = cache.digest(source, repr((described, verify)), digest_of_object(objects, "a parameter"))
+        columns.append([])
+        for index, model in enumerate(workload.models):
+            label = f"{model.info.name if len(workload.models) > 1 else ''} {settings(configuration.swept)}"
+            run = Task(
+                cache.digest(key, model.key),
+                label.strip() or model.info.name,
+                configuration.parameters,
+                hardware,
+                index,
+                verify,
+            )
+            columns[-1].append(
+                Planned(model.info.name, configuration.swept, described, run, syntheses.get(hardware))
+            )
+    if first_error and all(column[0].refusal for column in columns):
+        raise TargetError(failure(first_error)["reason"]) from first_error
+    return [point for row in zip(*columns, strict=True) for point in row]
+
+
+def _describe(targets: Sequence[Target]) -> tuple[TargetInfo, ...]:
+    accelerators = [each for each in targets if each.name != HOST]
+    return tuple(
+        TargetInfo(
+            target.name,
+            {name: plain(value) for name, value in target.parameters.items()},
+            target.fingerprint(),
+            rtl,
+            None if target.peak_macs_per_cycle is None else int(target.peak_macs_per_cycle),
+            {name: plain(value) for name, value in target.assumptions.items()},
+        )
+        for target, rtl in zip(accelerators, hardware_of(accelerators), strict=True)
+    )
+
+
+def _synthesis(workload: Workload, configuration: Configuration, targets: Sequence[TargetInfo]) -> Task:
+    if without := [each.name for each in targets if each.rtl is None]:
+        raise TargetError(f"area comes from synthesis, and target {without[0]} has no RTL")
+    hardware = tuple(each.rtl for each in targets)
+    key = cache.digest("area", workload.compiler, repr(hardware))
+    return Task(key, settings(configuration.swept) or "area", configuration.parameters, hardware)
+
+
+def ordered_tasks(points: Sequence[Planned]) -> list[Task]:
+    """Each design's first run leads, so that builds overlap and no worker waits for another's.
+
+    Synthesis comes last, since it takes longest and cycles are of use without it.
+    """
+    seen: Counter[tuple[str | None, ...]] = Counter()
+
+    def repeats_a_design(task: Task) -> bool:
+        seen[task.hardware] += 1
+        return seen[task.hardware] > 1
+
+    runs = {point.run.key: point.run for point in points if point.run}
+    syntheses = {point.area.key: point.area for point in points if point.area}
+    return [*sorted(runs.values(), key=repeats_a_design), *syntheses.values()]

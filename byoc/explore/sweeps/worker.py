@@ -1,0 +1,115 @@
+"""A process that does tasks one at a time, so that a crash costs one point and no more.
+
+It is a new interpreter: fork is unsafe beside threads, and multiprocessing's spawn would run the
+user's script again.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import TYPE_CHECKING
+
+import cloudpickle
+
+if TYPE_CHECKING:
+    from byoc.explore.sweeps.tasks import Outcome, Task
+    from byoc.explore.sweeps.workload import Workload
+
+# Native libraries cannot be unloaded, so only a new process gives their memory back.
+_TASKS_PER_PROCESS = 500
+# On a cluster nobody else ends the process of a client that was killed.
+_IDLE_SECONDS = 600
+
+
+class Worker:
+    """The parent's side. It starts a process when it has none."""
+
+    def __init__(self, workload: "Workload") -> None:
+        self._workload = workload
+        self._process: subprocess.Popen[bytes] | None = None
+        self._tasks_done = 0
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def run(self, task: "Task", on_progress: Callable[[str], None]) -> "Outcome":
+        if self._process and (self._tasks_done >= _TASKS_PER_PROCESS or self._process.poll() is not None):
+            self._stop()
+        try:
+            if self._process is None:
+                self._start()
+            self._tasks_done += 1
+            self._connection.send_bytes(cloudpickle.dumps(task))
+            while isinstance(message := self._connection.recv(), str):
+                on_progress(message)
+        except (EOFError, ConnectionError):
+            status = self._stop(grace=1)
+            cause = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+            return {"status": "failed", "reason": f"the process that ran it ended {cause}"}
+        return message
+
+    def close(self) -> None:
+        """Ends the process, in mid-task too. Any thread may call it."""
+        self._closed = True
+        self._stop()
+
+    def _start(self) -> None:
+        with self._lock:
+            if self._closed:
+                raise EOFError
+            self._connection, theirs = Pipe()
+            with theirs:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                    stdin=subprocess.PIPE,
+                    # What a target prints must not reach the results on standard output.
+                    stdout=2,
+                    pass_fds=[theirs.fileno()],
+                    env={
+                        "OPENBLAS_NUM_THREADS": "1",
+                        **os.environ,
+                        "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+                    },
+                    start_new_session=True,
+                )
+            self._tasks_done = 0
+        self._connection.send(self._workload)
+
+    def _stop(self, grace: float = 0) -> int:
+        """Ends the process with the compilers that it started, and gives its exit status."""
+        with self._lock:
+            process, self._process = self._process, None
+        if process is None:
+            return 0
+        with process:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(grace)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        return process.returncode
+
+
+def serve(descriptor: int) -> None:
+    """The process's side."""
+    from byoc.explore.sweeps.tasks import Runner
+
+    # Standard input closes when the parent dies, however it dies.
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def end_with_parent() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    os.set_inheritable(descriptor, False)
+    with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
+        runner = Runner(connection.recv())
+        while connection.poll(_IDLE_SECONDS):
+            outcome = runner.run(connection.recv(), connection.send)
+            sys.stdout.flush()
+            connection.send(outcome)

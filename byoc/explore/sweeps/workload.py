@@ -1,0 +1,199 @@
+"""All that a worker needs for a sweep, as bytes: models, inputs, targets and the targets' files."""
+
+import dataclasses
+import hashlib
+import io
+import os
+import pickle
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from byoc import api, cache, plugins
+from byoc.backend import Target
+from byoc.errors import InputError, ModelError
+from byoc.explore.results import ModelInfo
+from byoc.explore.sweeps.sources import file_digest, is_users
+from byoc.inputs import read_samples
+from byoc.ir import Array, Graph, Operator, quoted
+from byoc.ops import OPERATORS, is_builtin
+from byoc.runtime.binding import as_array, in_order
+
+Model = Graph | str | os.PathLike[str]
+Models = Model | Iterable[Model] | Mapping[str, Model]
+
+
+class _Pickler(cloudpickle.Pickler):
+    """byoc's operators compare by identity, so they travel by name."""
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, Operator) and is_builtin(item):
+            return _operator, (item.name,)
+        return super().reducer_override(item)
+
+
+def _operator(name: str) -> Operator:
+    return OPERATORS[name]
+
+
+def _pickled(item: Any, what: str) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        _Pickler(buffer).dump(item)
+    except (pickle.PicklingError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{what} cannot be sent to a worker process ({error}); define it in a file"
+        ) from error
+    return buffer.getvalue()
+
+
+def _steady(pickled: bytes) -> bytes:
+    """Without the id, new in each process, that cloudpickle gives a class from a script or a notebook."""
+    return re.sub(rb"\x8c [0-9a-f]{32}", b"", pickled)
+
+
+def digest_of_object(item: Any, what: str) -> str:
+    return cache.digest(_steady(_pickled(item, what)))
+
+
+@dataclass(frozen=True)
+class PackedModel:
+    info: ModelInfo
+    key: str
+    """Covers the graph and the inputs."""
+    pickled: bytes
+    notes: tuple[str, ...]
+
+    def unpack(self) -> tuple[Graph, list[Array]]:
+        return pickle.loads(self.pickled)
+
+
+def pack_models(models: Models, inputs: Any, batch: int | None, pixels: str | None) -> list[PackedModel]:
+    named = _named(models)
+    if isinstance(inputs, Mapping) and inputs.keys() & named.keys():
+        if strays := inputs.keys() - named.keys():
+            raise InputError(
+                f"there are inputs for {quoted(min(strays))}, but the models are {', '.join(named)}"
+            )
+        return [
+            _pack_model(name, model, inputs.get(name, ()), batch, pixels) for name, model in named.items()
+        ]
+    return [_pack_model(name, model, inputs, batch, pixels) for name, model in named.items()]
+
+
+def _named(models: Models) -> dict[str, Model]:
+    """A file is called by its stem, or by its whole path where two share one."""
+    if isinstance(models, Mapping):
+        named = {str(name): model for name, model in models.items()}
+    else:
+        several = isinstance(models, Iterable) and not isinstance(models, str)
+        listed: list[Any] = list(dict.fromkeys(models)) if several else [models]  # type: ignore[arg-type]
+        stems = [Path(each).name.removesuffix(".tflite") if _is_file(each) else "model" for each in listed]
+        uses = Counter(stems)
+        named = {
+            stem if uses[stem] == 1 else str(each) if _is_file(each) else f"model {number}": each
+            for number, (stem, each) in enumerate(zip(stems, listed, strict=True), 1)
+        }
+    if not named:
+        raise ModelError("a sweep needs at least one model")
+    return named
+
+
+def _is_file(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def _pack_model(name: str, model: Model, inputs: Any, batch: int | None, pixels: str | None) -> PackedModel:
+    if isinstance(model, Graph):
+        graph = dataclasses.replace(model)  # Without its cached tables.
+        sha256 = hashlib.sha256(_pickled(graph, f"the model {quoted(name)}")).hexdigest()
+    elif _is_file(model):
+        path = api.model_path(model)
+        graph = dataclasses.replace(api.load(path, **({"batch": batch} if batch else {})))
+        sha256 = str(file_digest(path))
+    else:
+        raise ModelError(f"a model is a path, a zoo name or a graph, not {type(model).__name__}")
+    title, arrays, notes = _one_sample(graph, inputs, pixels)
+    key = cache.digest(sha256, str(batch), *(array.tobytes() for array in arrays))
+    return PackedModel(ModelInfo(name, sha256, title), key, _pickled((graph, arrays), name), notes)
+
+
+def _one_sample(graph: Graph, inputs: Any, pixels: str | None) -> tuple[str, list[Array], tuple[str, ...]]:
+    if isinstance(inputs, Mapping):
+        inputs = in_order(graph.inputs, (), inputs)
+    listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if not all(map(_is_file, listed)):
+        given = zip(graph.inputs, in_order(graph.inputs, listed, {}), strict=True)
+        return "arrays", [as_array(graph, value, each) for value, each in given], ()
+    samples = read_samples(graph, listed, pixels)
+    if len(samples) > 1:
+        raise InputError(f"a sweep runs every point on one sample, and {len(samples)} were given")
+    sample = samples[0]
+    return sample.title, list(sample.arrays), (*samples.notes, *sample.notes)
+
+
+@dataclass(frozen=True)
+class PackedTarget:
+    """A target's class. One from the user's own file is loaded from it, so that the file can move."""
+
+    file: str | None
+    name: str
+    pickled: bytes = b""
+
+    @classmethod
+    def of(cls, kind: type[Target]) -> "PackedTarget":
+        module = vars(sys.modules[kind.__module__]) if kind.__module__ in sys.modules else {}
+        file = module.get("__file__")
+        stands_alone = kind.__module__ != "__main__" and not module.get("__package__")
+        if file and is_users(file) and stands_alone and kind.__name__ == kind.__qualname__ in module:
+            return cls(file, kind.__name__)
+        return cls(None, kind.__name__, _pickled(kind, f"target {kind.name}"))
+
+    @property
+    def key(self) -> str:
+        return cache.digest(os.fsencode(self.file or ""), self.name, _steady(self.pickled))
+
+    def load(self, file: Path | None = None) -> type[Target]:
+        if self.file is None:
+            return pickle.loads(self.pickled)
+        return plugins.target_class(f"{file or self.file}:{self.name}")
+
+
+@dataclass(frozen=True)
+class Workload:
+    models: Sequence[PackedModel]
+    targets: Sequence[PackedTarget]
+    compiler: str
+    """The digest of the client's byoc."""
+    folder: str
+    """The client's working folder."""
+    files: Mapping[str, tuple[bytes, int]] | None = field(default=None, repr=False)
+    """For workers with a disk of their own: the content and mode of the client's files, by path."""
+
+    def unpack_files(self) -> Path:
+        """The folder that stands for the root of the client's disk."""
+        if (files := self.files) is None:
+            return Path("/")
+
+        def fill(root: Path) -> None:
+            moved(root, self.folder).mkdir(parents=True, exist_ok=True)
+            for path, (content, mode) in files.items():
+                copy = moved(root, path)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(content)
+                copy.chmod(mode)
+
+        return cache.entry(
+            "workloads", cache.digest(pickle.dumps((self.folder, sorted(files.items())))), fill
+        )
+
+
+def moved(root: Path, path: str | Path) -> Path:
+    """Where a client's absolute path lies under `root`."""
+    return root / os.path.normpath(path).lstrip("/")

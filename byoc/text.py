@@ -1,0 +1,28 @@
+"""How names and numbers are shown, in the terminal and in pages alike."""
+
+from collections.abc import Mapping
+
+ABSENT = "-"
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelled out, so that it cannot steer a terminal."""
+    whole = str(text)
+    if whole.isprintable():
+        return whole
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in whole)
+
+
+def count(number: float | None) -> str:
+    return ABSENT if number is None else f"{number:,}"
+
+
+def percent(share: float | None) -> str:
+    """Never rounds a part up to the whole, or down to nothing."""
+    if share is None:
+        return ABSENT
+    return f"{min(max(share, 0.001), 0.999):.1%}" if 0 < share < 1 else f"{share:.0%}"
+
+
+def settings(values: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())

@@ -1,0 +1,3 @@
+from tests.support.sweeps import project
+
+__all__ = ["project"]
