@@ -1,0 +1,105 @@
+"""The host's part in a run: place the buffers, start the stream, and read the counters."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from byoc import rtl
+from byoc.accelerators.npu.codegen import Image
+from byoc.accelerators.npu.isa import Counter, Engine, Fault, Register
+from byoc.errors import HardwareError
+from byoc.ir import Array
+
+_WRITE_CYCLES = 3
+# Engines work on different layers at once, so each answers for the counters that it moves.
+_COUNTERS_OF = {
+    Engine.LOAD: [Counter.BYTES_READ],
+    Engine.COMPUTE: [counter for counter in Counter if not counter.name.startswith("BYTES")],
+    Engine.STORE: [Counter.BYTES_WRITTEN],
+}
+
+
+class Run(NamedTuple):
+    outputs: list[Array]
+    totals: list[int]
+    """By `Counter`."""
+    reports: list[list[int]]
+
+
+def execute(device: rtl.Device, stream_address: int, stream_bytes: int) -> list[int]:
+    """Run a stream that is in memory, and return the counters once they agree with the ports."""
+    registers, memory = device.registers, device.memory
+
+    def seen() -> tuple[int, ...]:
+        return device.cycles, memory.bytes_read, memory.bytes_written
+
+    before = seen()
+    registers.write(Register.STREAM_ADDRESS, stream_address)
+    # Under random stalls the host may idle before its first write, where the NPU cannot see it.
+    hesitation = device.cycles - before[0] - _WRITE_CYCLES
+    registers.write(Register.STREAM_BYTES, stream_bytes)
+    registers.write(Register.START, 1)
+    device.irq.wait()
+    fault = Fault(registers.read(Register.STATUS) >> 4)
+    registers.write(Register.ACKNOWLEDGE, 1)
+    after = seen()
+    if fault:
+        raise HardwareError(f"the NPU stopped with a {fault.name.lower()} fault: {fault.meaning}")
+
+    addresses = (Register.COUNTERS + 8 * counter for counter in Counter)
+    totals = [registers.read(address) | registers.read(address + 4) << 32 for address in addresses]
+    checked = Counter.CYCLES, Counter.BYTES_READ, Counter.BYTES_WRITTEN
+    for counter, start, stop in zip(checked, before, after, strict=True):
+        if not 0 <= stop - start - totals[counter] <= (hesitation if counter is Counter.CYCLES else 0):
+            raise HardwareError(
+                f"the NPU counted {totals[counter]:,} for {counter.name.lower()}, "
+                f"but its ports show {stop - start:,}"
+            )
+    return totals
+
+
+def run(device: rtl.Device, image: Image, inputs: Sequence[Array]) -> Run:
+    memory, given = device.memory, dict(zip(image.inputs, inputs, strict=True))
+    buffers = {}
+    for tensor, address in image.tensors.items():
+        place = {"name": f"tensor {tensor.name or tensor.type}", "address": address}
+        if tensor in given or tensor.is_constant:
+            memory.map(given.get(tensor, tensor.data), **place)
+        else:
+            buffers[tensor] = memory.allocate(tensor.type.size, tensor.dtype, **place)
+    memory.map(np.frombuffer(image.weights, np.uint8), name="the weights", address=image.weights_address)
+    memory.map(np.frombuffer(image.stream, np.uint8), name="the commands", address=image.stream_address)
+    reports = memory.allocate(
+        image.reports_bytes // 4, np.uint32, name="the reports", address=image.reports_address
+    )
+    totals = execute(device, image.stream_address, len(image.stream))
+    outputs = [buffers[tensor].array for tensor in image.outputs]
+    return Run(outputs, totals, reports.array.reshape(-1, len(Counter)).tolist())
+
+
+def by_layer(
+    image: Image, totals: Sequence[int], reports: Sequence[Sequence[int]], layers: Iterable[str]
+) -> dict[str, dict[str, int]]:
+    """Charge each layer what its engines' counters gained during their turns on it."""
+    rows = {layer: dict.fromkeys(Counter, 0) for layer in layers}
+    unread = iter(reports)
+    for engine, turns in image.turns.items():
+        *earlier, last = turns
+        charged = dict.fromkeys(_COUNTERS_OF[engine], 0)
+        for layer, report in zip(earlier, unread, strict=False):
+            for counter, so_far in charged.items():
+                gained = (report[counter] - so_far) % 2**32
+                rows[layer][counter] += gained
+                charged[counter] += gained
+        for counter, so_far in charged.items():
+            rows[last][counter] += totals[counter] - so_far
+    return {layer: _named(counts) for layer, counts in rows.items()}
+
+
+def _named(counts: dict[Counter, int]) -> dict[str, int]:
+    explained = sum(
+        counts[counter] for counter in _COUNTERS_OF[Engine.COMPUTE] if counter is not Counter.CYCLES
+    )
+    named = {counter.name.lower(): count for counter, count in counts.items()}
+    return named | {"stall_pipeline": counts[Counter.CYCLES] - explained}

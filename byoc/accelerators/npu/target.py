@@ -1,0 +1,92 @@
+"""The `npu` target: its parameters, its hardware, and what it makes of a region."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from byoc import cache, rtl
+from byoc.accelerators.npu import driver
+from byoc.accelerators.npu.codegen import Image, compile_region
+from byoc.accelerators.npu.config import Config
+from byoc.accelerators.npu.isa import MACS_PER_LANE
+from byoc.accelerators.npu.patterns import PATTERNS
+from byoc.backend import Kernel, Meter, Pattern, Region, parameter
+from byoc.files import shipped
+from byoc.ir import Array, quoted
+
+WATCHDOG_CYCLES = 1_000_000
+
+
+class Npu(rtl.RtlTarget):
+    """Runs convolutions, pools, additions and requantization on 8-bit data, a whole region at a time."""
+
+    lanes: int = parameter(32, "vector lanes of 8 MACs each", choices=(4, 8, 16, 32, 64))
+    sram_kib: int = parameter(384, "all on-chip memory, in KiB", minimum=32, maximum=1024)
+    bytes_per_cycle: float = parameter(
+        12.0, "bandwidth of system memory, reads and writes together", minimum=0.1
+    )
+    read_latency: int = parameter(
+        500, "cycles until system memory answers a read", minimum=1, maximum=100_000
+    )
+    write_latency: int = parameter(250, "cycles until it answers a write", minimum=1, maximum=100_000)
+
+    counters: ClassVar[Mapping[str, str]] = {
+        "stall_weights": "waiting for weights",
+        "stall_input": "waiting for activations to load",
+        "stall_output": "waiting for results to be stored",
+        "stall_command": "waiting for commands or the host",
+        "stall_pipeline": "filling and draining the pipeline",
+    }
+
+    @property
+    def patterns(self) -> Sequence[Pattern]:
+        return PATTERNS
+
+    @property
+    def peak_macs_per_cycle(self) -> int:
+        return self.lanes * MACS_PER_LANE
+
+    @property
+    def config(self) -> Config:
+        return Config(self.lanes, self.sram_kib * 1024, self.bytes_per_cycle, self.read_latency)
+
+    def design(self, watchdog: int = WATCHDOG_CYCLES) -> rtl.Design:
+        memory = rtl.AxiMemory(
+            "m_axi",
+            bytes_per_cycle=self.bytes_per_cycle,
+            read_latency=self.read_latency,
+            write_latency=self.write_latency,
+        )
+        return rtl.Design(
+            "npu.f",
+            root=shipped("hw", "npu"),
+            top="npu",
+            parameters=self.config.parameters,
+            buses={"registers": rtl.AxiLite("s_axil"), "irq": rtl.Pin("irq_o"), "memory": memory},
+            watchdog=watchdog,
+        )
+
+    def image(self, region: Region) -> Image:
+        """The command stream and constants that run a region. Printed, it is the disassembly."""
+        return compile_region(self.config, region)
+
+    def compile(self, region: Region) -> Kernel:
+        image = self.image(region)
+        # The bus may be silent for as long as the lanes work on what is on chip.
+        build = self.design(WATCHDOG_CYCLES + 2 * image.busy_cycles).build()
+        names = list(dict.fromkeys(node.layer for node in region.nodes))
+        label = f"layer {quoted(names[0])}" + (f" and the {len(names) - 1} after it" if names[1:] else "")
+
+        def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
+            with build.simulate(label, meter.progress) as device:
+                results, totals, reports = driver.run(device, image, inputs)
+            for name, counters in driver.by_layer(image, totals, reports, names).items():
+                meter.charge(name, host_bytes=0, **counters)
+            outputs = zip(results, region.outputs, strict=True)
+            return [result.reshape(output.shape) for result, output in outputs]
+
+        return kernel
+
+    def fingerprint(self) -> str:
+        sources = sorted(Path(__file__).parent.glob("*.py"))
+        return cache.digest(super().fingerprint(), *(source.read_bytes() for source in sources))

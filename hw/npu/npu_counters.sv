@@ -1,0 +1,73 @@
+// The 64-bit counters. The host reads them as registers, and commands have them reported to memory.
+module npu_counters
+  import npu_isa_pkg::*;
+  import npu_pkg::*;
+(
+    input logic clk_i,
+    input logic rst_ni,
+
+    input logic       timing_i,         // they restart as this rises, and stand while it is low
+    input logic       multiplying_i,
+    input logic       stall_weights_i,
+    input logic       stall_input_i,
+    input logic       stall_output_i,
+    input logic       stall_command_i,
+    input logic [4:0] beats_read_i,
+    input logic [4:0] beats_written_i,
+
+    input  logic [ 3:0] word_i,
+    output logic [31:0] value_o,
+
+    // One request for each engine.
+    input  logic [ 2:0] request_i,
+    input  logic [95:0] request_addresses_i,
+    output logic [ 2:0] granted_o,
+
+    output logic                   report_valid_o,
+    output burst_t                 report_burst_o,
+    output logic [32*COUNTERS-1:0] report_o,
+    input  logic                   report_sent_i
+);
+  logic [63:0] counters_q[COUNTERS];
+  logic [8:0] increments[COUNTERS];
+  logic was_timing_q;
+
+  assign increments[COUNTER_CYCLES] = 9'd1;
+  assign increments[COUNTER_COMPUTE_CYCLES] = 9'(multiplying_i);
+  assign increments[COUNTER_STALL_WEIGHTS] = 9'(stall_weights_i);
+  assign increments[COUNTER_STALL_INPUT] = 9'(stall_input_i);
+  assign increments[COUNTER_STALL_OUTPUT] = 9'(stall_output_i);
+  assign increments[COUNTER_STALL_COMMAND] = 9'(stall_command_i);
+  assign increments[COUNTER_BYTES_READ] = {beats_read_i, 4'd0};
+  assign increments[COUNTER_BYTES_WRITTEN] = {beats_written_i, 4'd0};
+
+  always_ff @(posedge clk_i) begin
+    was_timing_q <= timing_i;
+    for (int i = 0; i < COUNTERS; i++) begin
+      if (!rst_ni) counters_q[i] <= '0;
+      // Two cycles have passed by the first count: the write's and this one, both spent on the host.
+      else if (timing_i && !was_timing_q) counters_q[i] <= 64'(increments[i]) << 1;
+      else if (timing_i) counters_q[i] <= counters_q[i] + 64'(increments[i]);
+    end
+  end
+
+  assign value_o = counters_q[word_i[3:1]][32*word_i[0]+:32];
+
+  // The lowest request wins.
+  assign granted_o = report_valid_o ? '0 : request_i & -request_i;
+
+  always_ff @(posedge clk_i) begin
+    if (report_sent_i) report_valid_o <= 1'b0;
+    if (granted_o != '0) begin
+      report_valid_o <= 1'b1;
+      for (int i = 0; i < COUNTERS; i++) report_o[32*i+:32] <= counters_q[i][31:0];
+      report_burst_o <= '0;
+      report_burst_o.length <= 4'd1;
+      report_burst_o.landing.last_byte <= 4'd15;
+      for (int engine = 0; engine < 3; engine++) begin
+        if (granted_o[engine]) report_burst_o.beat_address <= {request_addresses_i[32*engine+5+:27], 1'b0};
+      end
+    end
+    if (!rst_ni) report_valid_o <= 1'b0;
+  end
+endmodule

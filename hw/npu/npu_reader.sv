@@ -1,0 +1,94 @@
+// The AXI4 read channels. It keeps many bursts in flight and says where each beat belongs.
+module npu_reader
+  import npu_isa_pkg::*;
+  import npu_pkg::*;
+(
+    input logic clk_i,
+    input logic rst_ni,
+
+    input  logic   fetch_valid_i,
+    input  burst_t fetch_i,
+    output logic   fetch_ready_o,
+    input  logic   load_valid_i,
+    input  burst_t load_i,
+    output logic   load_ready_o,
+
+    output logic [         31:0] m_axi_araddr,
+    output logic [          7:0] m_axi_arlen,
+    output logic                 m_axi_arvalid,
+    input  logic                 m_axi_arready,
+    input  logic [BEAT_BITS-1:0] m_axi_rdata,
+    input  logic [          1:0] m_axi_rresp,
+    input  logic                 m_axi_rlast,
+    input  logic                 m_axi_rvalid,
+    output logic                 m_axi_rready,
+
+    output logic                  beat_valid_o,
+    output logic [           1:0] beat_place_o,
+    output count_t                beat_address_o,
+    output logic [BEAT_BYTES-1:0] beat_strobes_o,
+    output logic [ BEAT_BITS-1:0] beat_o,
+    input  logic                  scratchpad_ready_i,  // the other places always are
+
+    output logic       finished_load_o,
+    output logic       loading_weights_o,  // what the oldest load in flight brings
+    output logic [4:0] beats_o,            // asked for in this cycle
+    output logic       fault_o,
+    output logic       idle_o
+);
+  burst_t burst;
+  landing_t landing;
+  logic accept, full, empty, landing_valid, arrives, leaves, ends_command_q;
+  logic [3:0] beat_index_q;
+
+  assign fetch_ready_o = !m_axi_arvalid && !full;
+  assign load_ready_o = fetch_ready_o && !fetch_valid_i;
+  assign accept = fetch_ready_o && (fetch_valid_i || load_valid_i);
+  assign burst = fetch_valid_i ? fetch_i : load_i;
+  assign beats_o = accept ? 5'(burst.length) + 1'b1 : '0;
+
+  always_ff @(posedge clk_i) begin
+    if (m_axi_arready) m_axi_arvalid <= 1'b0;
+    if (accept) {m_axi_arvalid, m_axi_araddr, m_axi_arlen} <= {1'b1, burst.beat_address, 8'd0, burst.length};
+    if (!rst_ni) m_axi_arvalid <= 1'b0;
+  end
+
+  npu_fifo #(
+      .WIDTH($bits(landing_t)),
+      .DEPTH(64)
+  ) u_in_flight (
+      .clk_i,
+      .rst_ni,
+      .push_i (accept),
+      .data_i (burst.landing),
+      .full_o (full),
+      .valid_o(landing_valid),
+      .data_o (landing),
+      .pop_i  (arrives && m_axi_rlast),
+      .empty_o(empty)
+  );
+
+  assign leaves = beat_place_o != PLACE_SCRATCHPAD || scratchpad_ready_i;
+  assign m_axi_rready = landing_valid && (!beat_valid_o || leaves);
+  assign arrives = m_axi_rvalid && m_axi_rready;
+  assign idle_o = empty && !beat_valid_o;
+
+  always_ff @(posedge clk_i) begin
+    finished_load_o <= beat_valid_o && leaves && ends_command_q;
+    fault_o <= arrives && m_axi_rresp != 2'b00;
+    if (landing_valid && landing.place != PLACE_FETCH) loading_weights_o <= landing.place == PLACE_WEIGHTS;
+    if (beat_valid_o && leaves) beat_valid_o <= 1'b0;
+    if (arrives) begin
+      beat_valid_o <= m_axi_rresp == 2'b00;
+      beat_o <= m_axi_rdata;
+      beat_place_o <= landing.place;
+      beat_address_o <= landing.on_chip + count_t'({beat_index_q, 4'd0});
+      beat_strobes_o <= strobes(
+          beat_index_q == 0 ? landing.first_byte : 4'd0, m_axi_rlast ? landing.last_byte : 4'd15
+      );
+      ends_command_q <= landing.ends_command && m_axi_rlast;
+      beat_index_q <= m_axi_rlast ? '0 : beat_index_q + 1'b1;
+    end
+    if (!rst_ni) {beat_valid_o, beat_index_q, finished_load_o, loading_weights_o, fault_o} <= '0;
+  end
+endmodule

@@ -1,0 +1,130 @@
+// The AXI4-Lite registers, and the life of a run: start, run or fault, drain the bus, interrupt.
+module npu_registers
+  import npu_isa_pkg::*;
+(
+    input logic clk_i,
+    input logic rst_ni,
+
+    input  logic [ 7:0] s_axil_awaddr,
+    input  logic        s_axil_awvalid,
+    output logic        s_axil_awready,
+    input  logic [31:0] s_axil_wdata,
+    input  logic [ 3:0] s_axil_wstrb,
+    input  logic        s_axil_wvalid,
+    output logic        s_axil_wready,
+    output logic [ 1:0] s_axil_bresp,
+    output logic        s_axil_bvalid,
+    input  logic        s_axil_bready,
+    input  logic [ 7:0] s_axil_araddr,
+    input  logic        s_axil_arvalid,
+    output logic        s_axil_arready,
+    output logic [31:0] s_axil_rdata,
+    output logic [ 1:0] s_axil_rresp,
+    output logic        s_axil_rvalid,
+    input  logic        s_axil_rready,
+
+    output logic irq_o,
+
+    output logic [31:0] stream_address_o,
+    output logic [31:0] stream_bytes_o,
+    output logic        run_o,             // low holds the engines in reset
+    input  logic        finished_i,        // every command has run
+    input  logic [ 2:0] fault_i,
+    input  logic        bus_idle_i,
+
+    output logic        timing_o,         // from a run's first write to the answer to its last
+    output logic [ 3:0] counter_word_o,
+    input  logic [31:0] counter_value_i
+);
+  localparam logic [1:0] OKAY = 2'b00, SLVERR = 2'b10;
+
+  logic [7:0] write_address_q, read_address_q;
+  logic [31:0] write_data_q;
+  logic [ 3:0] write_strobes_q;
+  logic has_address_q, has_data_q, has_read_q, write;
+  logic busy_q, acknowledged_q;
+  logic [2:0] fault_q;
+
+  function automatic logic [31:0] merged(logic [31:0] old, logic [31:0] data, logic [3:0] enables);
+    for (int i = 0; i < 4; i++) merged[8*i+:8] = enables[i] ? data[8*i+:8] : old[8*i+:8];
+  endfunction
+
+  assign s_axil_awready = !has_address_q;
+  assign s_axil_wready = !has_data_q;
+  assign write = has_address_q && has_data_q && !s_axil_bvalid;
+
+  always_ff @(posedge clk_i) begin
+    if (s_axil_awvalid && s_axil_awready) begin
+      has_address_q <= 1'b1;
+      write_address_q <= s_axil_awaddr & ~8'd3;
+      timing_o <= 1'b1;
+    end
+    if (s_axil_wvalid && s_axil_wready) begin
+      has_data_q <= 1'b1;
+      write_data_q <= s_axil_wdata;
+      write_strobes_q <= s_axil_wstrb;
+    end
+    if (s_axil_bvalid && s_axil_bready) begin
+      s_axil_bvalid <= 1'b0;
+      acknowledged_q <= 1'b0;
+      if (acknowledged_q) timing_o <= 1'b0;
+    end
+
+    if (write) begin
+      {has_address_q, has_data_q} <= '0;
+      s_axil_bvalid <= 1'b1;
+      s_axil_bresp <= OKAY;
+      if (busy_q) s_axil_bresp <= SLVERR;
+      else begin
+        case (write_address_q)
+          REGISTER_START: {run_o, busy_q, irq_o, fault_q} <= {3'b110, FAULT_NONE};
+          REGISTER_ACKNOWLEDGE: {irq_o, acknowledged_q} <= 2'b01;
+          REGISTER_STREAM_ADDRESS: stream_address_o <= merged(stream_address_o, write_data_q, write_strobes_q);
+          REGISTER_STREAM_BYTES: stream_bytes_o <= merged(stream_bytes_o, write_data_q, write_strobes_q);
+          default: s_axil_bresp <= SLVERR;
+        endcase
+      end
+    end
+
+    if (busy_q) begin
+      if (fault_q == FAULT_NONE) fault_q <= fault_i;
+      if (finished_i || fault_i != FAULT_NONE) run_o <= 1'b0;
+      // Bursts that have begun must end before the host may reuse their memory.
+      if (!run_o && bus_idle_i) {busy_q, irq_o} <= 2'b01;
+    end
+
+    if (!rst_ni) begin
+      {has_address_q, has_data_q, s_axil_bvalid, s_axil_bresp} <= '0;
+      {run_o, busy_q, irq_o, timing_o, acknowledged_q, fault_q} <= '0;
+      {stream_address_o, stream_bytes_o} <= '0;
+    end
+  end
+
+  assign s_axil_arready = !has_read_q && !s_axil_rvalid;
+  assign counter_word_o = read_address_q[5:2];
+
+  always_ff @(posedge clk_i) begin
+    if (s_axil_arvalid && s_axil_arready) begin
+      has_read_q <= 1'b1;
+      read_address_q <= s_axil_araddr & ~8'd3;
+    end
+    if (s_axil_rvalid && s_axil_rready) s_axil_rvalid <= 1'b0;
+
+    if (has_read_q) begin
+      has_read_q <= 1'b0;
+      s_axil_rvalid <= 1'b1;
+      s_axil_rresp <= OKAY;
+      if (read_address_q[7:6] == REGISTER_COUNTERS[7:6]) s_axil_rdata <= counter_value_i;
+      else begin
+        case (read_address_q)
+          REGISTER_STATUS: s_axil_rdata <= 32'({fault_q, 2'b00, irq_o, busy_q});
+          REGISTER_STREAM_ADDRESS: s_axil_rdata <= stream_address_o;
+          REGISTER_STREAM_BYTES: s_axil_rdata <= stream_bytes_o;
+          default: {s_axil_rdata, s_axil_rresp} <= {32'd0, SLVERR};
+        endcase
+      end
+    end
+
+    if (!rst_ni) {has_read_q, s_axil_rvalid, s_axil_rresp, s_axil_rdata} <= '0;
+  end
+endmodule

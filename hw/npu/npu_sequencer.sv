@@ -1,0 +1,150 @@
+// Walks a compute command's loops, one step a cycle. From the outside in, they are: groups of
+// channels, output rows, output columns, kernel rows, runs, and the steps of a run.
+module npu_sequencer
+  import npu_isa_pkg::*;
+  import npu_pkg::*;
+#(
+    parameter int LANES = 4
+) (
+    input logic clk_i,
+    input logic rst_ni,
+
+    input  compute_t command_i,
+    input  logic     start_i,
+    output logic     ended_o,    // with the last step
+    output logic     fault_o,
+
+    output step_t   step_o,
+    output window_t window_o,
+    output count_t  weight_row_o
+);
+  localparam logic [2:0] IDLE = 3'd0, PAUSE = 3'd1, SHIFTS = 3'd2, FACTORS = 3'd3, STEPS = 3'd4;
+
+  logic [2:0] state_q;
+  logic dot, adding, unused_fields;
+  count_t band;
+
+  assign dot = command_i.mode == MODE_DOT;
+  assign adding = command_i.mode == MODE_ADD;
+  assign band = command_i.banded ? count_t'(BAND_ROWS) : count_t'(1);
+  assign unused_fields = ^command_i;
+
+  // What each loop has left, its present turn included.
+  count_t channels_q, rows_q, columns_q, kernel_rows_q, runs_q, run_bytes_q;
+  logic ends_run, ends_kernel_row, ends_output, ends_row, ends_group, ends_command;
+
+  assign ends_run = run_bytes_q <= count_t'(MACS_PER_LANE);
+  assign ends_kernel_row = ends_run && runs_q == 1;
+  assign ends_output = ends_kernel_row && kernel_rows_q <= band;
+  assign ends_row = ends_output && columns_q == 1;
+  assign ends_group = ends_row && rows_q == 1;
+  assign ends_command = ends_group && channels_q <= count_t'(LANES);
+
+  // Where each loop stands. A step reads at the sum of its rows and the sum of its columns.
+  offset_t window_row_q, kernel_row_q, band_step_q, addend_row_q;
+  offset_t group_column_q, window_column_q, run_column_q, step_column_q;
+  count_t group_q, output_row_q, output_column_q, group_weights_q, weight_row_q;
+  logic first_q, dropped_q;
+
+  always_ff @(posedge clk_i) begin
+    case (state_q)
+      IDLE:
+      if (start_i) begin
+        state_q <= SHIFTS;
+        channels_q <= command_i.channels;
+        group_q <= '0;
+        group_column_q <= command_i.first_column;
+        weight_row_q <= command_i.weights;
+        band_step_q <= command_i.kernel_row_step + (command_i.banded ? command_i.kernel_row_step <<< 1 : '0);
+        if (command_i.channels == 0 || command_i.rows == 0 || command_i.columns == 0 ||
+            command_i.kernel_rows == 0 || command_i.kernel_columns == 0 || command_i.run_bytes == 0) begin
+          {state_q, fault_o} <= {IDLE, 1'b1};
+        end
+      end
+      // Pads a header to three slots, so that an add keeps its rhythm.
+      PAUSE: state_q <= SHIFTS;
+      SHIFTS: begin
+        state_q <= FACTORS;
+        weight_row_q <= weight_row_q + 1'b1;
+      end
+      FACTORS: begin
+        state_q <= STEPS;
+        weight_row_q <= weight_row_q + 1'b1;
+        group_weights_q <= weight_row_q + 1'b1;
+        {rows_q, columns_q} <= {command_i.rows, command_i.columns};
+        {kernel_rows_q, runs_q} <= {command_i.kernel_rows, command_i.kernel_columns};
+        run_bytes_q <= command_i.run_bytes;
+        {window_row_q, window_column_q} <= {command_i.first_row, group_column_q};
+        {kernel_row_q, run_column_q, step_column_q} <= '0;
+        addend_row_q <= command_i.addend;
+        {output_row_q, output_column_q} <= {command_i.destination, group_q};
+        {first_q, dropped_q} <= {1'b1, command_i.hold};
+      end
+      default: begin
+        first_q <= ends_output;
+        if (!command_i.uniform) weight_row_q <= ends_output && !ends_group ? group_weights_q : weight_row_q + 1'b1;
+        run_bytes_q   <= ends_run ? command_i.run_bytes : run_bytes_q - count_t'(MACS_PER_LANE);
+        step_column_q <= ends_run ? '0 : step_column_q + offset_t'(MACS_PER_LANE);
+        if (ends_run) begin
+          runs_q <= ends_kernel_row ? command_i.kernel_columns : runs_q - 1'b1;
+          run_column_q <= ends_kernel_row ? '0 : run_column_q + command_i.kernel_column_step;
+        end
+        if (ends_kernel_row) begin
+          kernel_rows_q <= ends_output ? command_i.kernel_rows : kernel_rows_q - band;
+          kernel_row_q  <= ends_output ? '0 : kernel_row_q + band_step_q;
+        end
+        if (ends_output) begin
+          columns_q <= ends_row ? command_i.columns : columns_q - 1'b1;
+          window_column_q <= ends_row ? group_column_q : window_column_q + command_i.column_step;
+          dropped_q <= ends_row && command_i.hold;
+          if (ends_row) output_column_q <= group_q;
+          else if (!dropped_q) output_column_q <= output_column_q + command_i.output_step;
+        end
+        if (ends_row) begin
+          rows_q <= rows_q - 1'b1;
+          window_row_q <= window_row_q + command_i.row_step;
+          addend_row_q <= addend_row_q + offset_t'(command_i.addend_pitch);
+          output_row_q <= output_row_q + command_i.output_pitch;
+        end
+        if (ends_group) begin
+          state_q <= ends_command ? IDLE : adding ? PAUSE : SHIFTS;
+          channels_q <= channels_q - count_t'(LANES);
+          group_q <= group_q + count_t'(LANES);
+          if (!dot) group_column_q <= group_column_q + offset_t'(LANES);
+          if (command_i.uniform) weight_row_q <= command_i.weights;
+        end
+      end
+    endcase
+    if (!rst_ni) {state_q, fault_o} <= {IDLE, 1'b0};
+  end
+
+  // The third step of an add reads nothing: it leaves the requantizer a slot for the sum.
+  logic stepping, augend, addend;
+  length_t group_lanes;
+
+  assign stepping = rst_ni && state_q == STEPS;
+  assign augend = adding && runs_q == 3;
+  assign addend = adding && runs_q == 2;
+  assign group_lanes = clip(offset_t'(channels_q), length_t'(LANES));
+
+  always_ff @(posedge clk_i) begin
+    ended_o <= stepping && ends_command;
+    weight_row_o <= weight_row_q;
+    step_o <= '0;
+    step_o.shifts <= rst_ni && state_q == SHIFTS;
+    step_o.factors <= rst_ni && state_q == FACTORS;
+    window_o.rows <= '0;
+    if (stepping && (!adding || augend || addend)) begin
+      step_o.multiply <= 1'b1;
+      step_o.first <= first_q || adding;
+      step_o.last <= ends_output && !dropped_q || adding;
+      {step_o.augend, step_o.addend} <= {augend, addend};
+      step_o.destination <= output_row_q + output_column_q;
+      step_o.written <= clip(offset_t'(command_i.output_row_bytes) - offset_t'(output_column_q), group_lanes);
+      window_o.row <= addend ? addend_row_q : window_row_q + kernel_row_q;
+      window_o.column <= window_column_q + run_column_q + step_column_q;
+      window_o.length <= dot ? clip(offset_t'(run_bytes_q), length_t'(MACS_PER_LANE)) : group_lanes;
+      window_o.rows <= {command_i.banded && kernel_rows_q > 2, command_i.banded && kernel_rows_q > 1, 1'b1};
+    end
+  end
+endmodule

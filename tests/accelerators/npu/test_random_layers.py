@@ -1,0 +1,31 @@
+"""Seeded random layers and chains, on the default NPU and at each corner of lanes and memory."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from byoc import rtl
+from tests.support.npu import CONFIGURATIONS, random_chain, run_on_npu
+
+pytestmark = pytest.mark.parametrize("npu", CONFIGURATIONS, ids=lambda npu: f"{npu.lanes}x{npu.sram_kib}KiB")
+SEEDS = st.integers(0, 2**32)
+
+
+@settings(max_examples=100)
+@given(seed=SEEDS)
+def test_one_layer(npu, seed):
+    run_on_npu(random_chain(np.random.default_rng(seed), npu, length=1), npu)
+
+
+@settings(max_examples=25)
+@given(seed=SEEDS, length=st.integers(2, 7))
+def test_chain(npu, seed, length):
+    run_on_npu(random_chain(np.random.default_rng(seed), npu, length), npu)
+
+
+@settings(max_examples=10)
+@given(seed=SEEDS)
+def test_chain_from_random_state_with_random_delays(npu, seed):
+    with rtl.conditions(stalls=0.4, random_state=True, seed=seed):
+        run_on_npu(random_chain(np.random.default_rng(seed), npu, length=3), npu)

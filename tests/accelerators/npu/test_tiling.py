@@ -1,0 +1,97 @@
+"""Layers that are too large or too odd for the plain schedule, and what the schedule saves."""
+
+import pytest
+
+from byoc.accelerators.npu import isa
+from byoc.ops import layers
+from tests.support import Network
+from tests.support.npu import CONFIGURATIONS, DEFAULT, SMALLEST, image_of, run_on_npu
+
+WIDE_AND_SMALL = CONFIGURATIONS[3]
+
+
+def computes(graph, npu):
+    return [
+        command for command in isa.decode(image_of(graph, npu).stream) if isinstance(command, isa.Compute)
+    ]
+
+
+LONG_SUMS = {
+    "dense": lambda net: net.dense(net.data(3, 20_001), 5),
+    "deep convolution": lambda net: net.conv(net.data(1, 4, 5, 333), 5, 3),
+    "grouped convolution": lambda net: net.conv(net.data(1, 2, 2, 3000), 6, 2, groups=2),
+    "large depthwise kernel": lambda net: net.depthwise(net.data(1, 30, 30, 5), 29, padding="valid"),
+    "far-flung taps": lambda net: net.conv(net.data(1, 130, 130, 2), 3, 3, dilation=64, padding="valid"),
+    "mean": lambda net: net.mean(net.data(2, 90, 70, 5)),
+    "average": lambda net: layers.average_pool(net.data(1, 80, 81, 3), size=80, stride=40, padding="same"),
+    "maximum": lambda net: layers.max_pool(net.data(1, 1, 9000, 3), size=(1, 8999)),
+}
+
+
+@pytest.mark.parametrize("npu", [SMALLEST, WIDE_AND_SMALL], ids=["4 lanes", "64 lanes"])
+@pytest.mark.parametrize("layer", LONG_SUMS)
+def test_a_sum_too_long_for_the_chip_is_taken_in_parts(layer, npu):
+    net = Network("uint8")
+    graph = net.build(LONG_SUMS[layer](net))
+    assert any(command.resume for command in computes(graph, npu))
+    run_on_npu(graph, npu)
+
+
+WIDE_ROWS = {
+    "convolution": lambda net: net.conv(net.data(1, 3, 2501, 7), 4, 3, stride=(1, 2)),
+    "depthwise": lambda net: net.depthwise(net.data(1, 3, 1500, 9)),
+    "many channels": lambda net: net.depthwise(net.data(1, 3, 3, 4001)),
+    "addition": lambda net: net.add(net.data(2, 20_001), net.data(2, 20_001)),
+    "batch": lambda net: net.dense(net.data(3000, 8), 3),
+}
+
+
+@pytest.mark.parametrize("layer", WIDE_ROWS)
+def test_a_row_larger_than_the_scratchpad_is_tiled(layer):
+    net = Network()
+    run_on_npu(net.build(WIDE_ROWS[layer](net)), SMALLEST)
+
+
+ODD_WINDOWS = {
+    "padding past the kernel": lambda net, x: net.conv(x, 3, 2, padding=((9, 0), (3, 11))),
+    "nothing but padding": lambda net, x: net.conv(x, 3, 1, stride=20, padding=((1, 0), (0, 0))),
+    "huge stride": lambda net, x: net.depthwise(x, stride=10**7),
+    "huge dilation": lambda net, x: net.depthwise(x, dilation=512),
+    "two dilations of one tensor": lambda net, x: net.add(net.depthwise(x), net.depthwise(x, dilation=4)),
+}
+
+
+@pytest.mark.parametrize("layer", ODD_WINDOWS)
+def test_odd_windows(layer):
+    net = Network()
+    run_on_npu(net.build(ODD_WINDOWS[layer](net, net.conv(net.data(1, 6, 7, 2), 5))), SMALLEST)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 31, 33, 1001])
+def test_channel_counts_around_the_lanes(channels):
+    net = Network("uint8", ties=True)
+    run_on_npu(net.build(net.dense(net.depthwise(net.conv(net.data(2, 3, 4, 5), channels)), channels)))
+
+
+def test_what_passes_between_striped_layers_stays_on_chip():
+    net = Network()
+    narrow = net.data(1, 60, 24, 4)
+    wide = net.conv(net.depthwise(narrow), 24)
+    graph = net.build(net.add(narrow, net.conv(wide, 4)))
+    assert wide.type.size > SMALLEST.config.scratchpad_bytes
+    profile = run_on_npu(graph, SMALLEST).profile
+    assert profile.bytes_read + profile.bytes_written < wide.type.size
+
+
+def test_transfers_hide_behind_compute():
+    net = Network()
+    profile = run_on_npu(net.build(net.conv(net.data(1, 64, 48, 128), 128))).profile
+    moving = (profile.bytes_read + profile.bytes_written) / DEFAULT.bytes_per_cycle
+    assert profile.cycles < profile.compute_cycles + moving / 5
+
+
+@pytest.mark.parametrize(("channels", "stride", "steps"), [(32, 1, 2.1), (32, 2, 2.1), (4, 1, 0.4)])
+def test_depthwise_steps_per_pixel(channels, stride, steps):
+    net = Network()
+    result = net.depthwise(net.data(1, 4, 64, channels), stride=stride)
+    assert run_on_npu(net.build(result)).profile.compute_cycles <= steps * result.type.size / channels

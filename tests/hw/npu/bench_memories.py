@@ -1,0 +1,125 @@
+"""npu_ram, npu_fifo, npu_weights and npu_scratchpad against Python's containers."""
+
+import random
+from collections import deque
+
+from unit import Unit, chance, test
+
+
+@test
+async def ram_writes_enabled_parts_and_reads_the_old_word(dut):
+    ram = await Unit.reset(dut)
+    words = [bytearray(4) for _ in range(12)]
+    for index in range(12):
+        await ram.tick(write=1, write_enables=15, write_index=index)
+    for turn in range(300):
+        read, write, enables = not turn or chance(0.7), chance(0.7), random.getrandbits(4)
+        source, target, data = random.randrange(12), random.randrange(12), random.randbytes(4)
+        await ram.tick(
+            read=read,
+            read_index=source,
+            write=write,
+            write_index=target,
+            write_enables=enables,
+            write_data=data,
+        )
+        if read:
+            expected = bytes(words[source])
+        assert ram.low_bytes("read_data", 4) == expected
+        for part in range(4):
+            if write and enables >> part & 1:
+                words[target][part] = data[part]
+
+
+@test
+async def fifo_keeps_order_from_empty_to_full(dut):
+    fifo, held, most = await Unit.reset(dut), deque(), 0
+    for turn in range(600):
+        eagerness = 0.8 if turn // 100 % 2 else 0.2
+        push, pop, data = (
+            not fifo.full and chance(eagerness),
+            fifo.valid and chance(0.5),
+            random.getrandbits(8),
+        )
+        assert fifo.empty == (not held)
+        if pop:
+            assert fifo.data == held.popleft()
+        if push:
+            held.append(data)
+        most = max(most, len(held))
+        await fifo.tick(push=push, data=data, pop=pop)
+    assert most == 17
+
+
+@test
+async def misuse_of_a_fifo(dut):
+    fifo = await Unit.reset(dut)
+    for _ in range(20):
+        await fifo.tick(push=1)
+
+
+@test
+async def weights_go_in_as_beats_and_come_out_as_rows(dut):
+    weights, data = await Unit.reset(dut), random.randbytes(21 * 64)
+    for address in random.sample(range(0, len(data), 16), len(data) // 16):
+        await weights.tick(write=1, write_address=address, write_data=data[address : address + 16])
+    for row in range(21):
+        await weights.tick(write=0, read=1, read_row=row)
+        assert weights.low_bytes("read_data", 64) == data[64 * row : 64 * row + 64]
+
+
+async def filled_scratchpad(dut):
+    """Loads and results write all over it, at every alignment."""
+    pad, data = await Unit.reset(dut), bytearray(random.randbytes(1024))
+    for address in range(0, 1024, 16):
+        await pad.tick(
+            load_write=1, load_address=address, load_strobes=-1, load_data=bytes(data[address:][:16])
+        )
+    for _ in range(200):
+        load_at, load, strobes = random.randrange(1008), random.randbytes(16), random.getrandbits(16)
+        result_at, result, length = (
+            random.randrange(1008),
+            random.randbytes(16),
+            random.randrange(17) * chance(0.5),
+        )
+        await pad.set(load_address=load_at, load_data=load, load_strobes=strobes)
+        await pad.tick(result_address=result_at, result=result, result_length=length)
+        assert pad.load_ready == (length == 0)
+        data[result_at : result_at + length] = result[:length]
+        for i in range(16):
+            if not length and strobes >> i & 1:
+                data[load_at + i] = load[i]
+    await pad.tick(load_write=0, result_length=0)
+    return pad, data
+
+
+@test
+async def scratchpad_serves_three_rows_and_a_store_at_once(dut):
+    pad, data = await filled_scratchpad(dut)
+    pending, grants = deque([[], []]), 0
+    for _ in range(300):
+        first, pitch = random.randrange(500), random.randint(32, 48) + random.choice([0, 48, 128])
+        rows, length, store = (
+            [first + pitch * i for i in range(3)],
+            random.randint(1, 16),
+            random.randrange(1008),
+        )
+        enables, addresses = random.getrandbits(3), sum(row << 20 * i for i, row in enumerate(rows))
+        await pad.set(band_read=enables, band_addresses=addresses, band_length=length)
+        await pad.set(store_read=1, store_address=store)
+        assert pad.store_granted or enables
+        reads = [("band_data", 16 * i, row, length) for i, row in enumerate(rows) if enables >> i & 1]
+        pending.append(reads + [("store_data", 0, store, 16)] * pad.store_granted)
+        grants += pad.store_granted and bool(enables)
+        await pad.tick()
+        assert not pad.band_conflict
+        for port, place, address, count in pending.popleft():
+            assert pad.low_bytes(port, count, place) == data[address : address + count]
+    assert grants > 30
+
+
+@test
+async def scratchpad_flags_two_rows_in_one_bank(dut):
+    pad = await Unit.reset(dut)
+    await pad.tick(band_read=0b011, band_addresses=128 << 20, band_length=1)
+    assert pad.band_conflict
