@@ -3,12 +3,14 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from byoc.errors import InputError
+
+PathName = str | os.PathLike[str]
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -19,12 +21,25 @@ def shipped(*parts: str) -> Path:
     return (in_wheel if in_wheel.is_dir() else _PACKAGE.parent).joinpath(*parts)
 
 
+def require_writable(paths: Iterable[PathName | None], spare: Iterable[PathName | None] = ()) -> None:
+    """Refuse, before any work, files that cannot be written, that are one file, or that are to be spared."""
+    taken = {Path(path).resolve() for path in spare if path}
+    for path in filter(None, paths):
+        file = Path(path).resolve()
+        if file in taken:
+            raise InputError(f"cannot write {path}: the command also reads or writes that file")
+        if file.exists() and not file.is_file():
+            raise InputError(f"cannot write {path}: it is a folder or a device, not a file")
+        if not file.parent.is_dir():
+            raise InputError(f"cannot write {path}: there is no folder {Path(path).parent}")
+        taken.add(file)
+
+
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: PathName) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole."""
     destination = Path(path).resolve()
-    if destination.exists() and not destination.is_file():
-        raise InputError(f"cannot write {path}: it is a folder or a device, not a file")
+    require_writable([path])
     partial = destination.parent / f".byoc-{secrets.token_hex(8)}.partial"
     try:
         file = partial.open("xb")

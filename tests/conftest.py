@@ -1,4 +1,6 @@
+import ctypes
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -32,3 +34,17 @@ def shared_data():
             pytest.fail(f"{SHARED_DATA} is missing")
         pytest.skip(f"{SHARED_DATA} is missing")
     return SHARED_DATA
+
+
+@pytest.fixture
+def c_library(tmp_path):
+    """Builds and loads C source, with the compiler that byoc itself uses."""
+    from byoc.rtl.toolchain import toolchain
+
+    def build(source):
+        (tmp_path / "library.c").write_text(source)
+        command = [toolchain().compiler.path, "-x", "c", "-shared", "-fPIC", "library.c", "-o", "library.so"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        return ctypes.CDLL(tmp_path / "library.so")
+
+    return build

@@ -1,7 +1,11 @@
 """What a kernel reports while it runs, and what the caller asks of that run."""
 
+import sys
 from collections.abc import Callable, Iterable
+from time import monotonic
 from typing import TypeVar
+
+from byoc.text import printable
 
 Probe = TypeVar("Probe")
 
@@ -13,6 +17,19 @@ COUNTERS = {
     "host_bytes": "bytes that the host rearranged for the device at run time",
 }
 """The counters that mean the same for every target."""
+
+
+def occasional_lines(seconds_apart: float = 5) -> Callable[[str], None]:
+    """Progress that suits a log: a line on standard error now and then, and none in a short run."""
+    last_line = monotonic()
+
+    def show(status: str) -> None:
+        nonlocal last_line
+        if monotonic() - last_line > seconds_apart:
+            last_line = monotonic()
+            print(status, file=sys.stderr)
+
+    return show
 
 
 class LayerTimes:
@@ -48,6 +65,6 @@ class Meter:
         return None
 
     def progress(self, status: str) -> None:
-        """Say how far a long run has come. A few times a second is enough."""
-        if self._on_progress is not None:
-            self._on_progress(f"{self.target}: {status}")
+        """Say how far a long run has come. By default a line goes to standard error now and then."""
+        self._on_progress = self._on_progress or occasional_lines()
+        self._on_progress(printable(f"{self.target}: {status}"))

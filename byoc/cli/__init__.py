@@ -10,8 +10,16 @@ from importlib import import_module
 import typer
 
 from byoc.errors import ByocError
+from byoc.text import printable
 
-COMMANDS = ("explain", "sweep", "export", "tune")
+COMMANDS = (
+    "demo",
+    "run",
+    "explain",
+    "sweep",
+    "export",
+    "tune",
+)
 
 
 def build_app() -> typer.Typer:
@@ -33,8 +41,6 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         build_app()(arguments, prog_name="byoc")
     except (ByocError, MemoryError) as error:
-        from byoc.cli.output import printable
-
         lines = [str(error) or "out of memory", *getattr(error, "__notes__", ())]
         print("error:", "\n".join(map(printable, "\n".join(lines).split("\n"))), file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 2))

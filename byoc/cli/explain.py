@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from byoc.cli import options
-from byoc.cli.output import count, percent, print_table, say, short_name
+from byoc.cli.output import print_table, say, short_name
+from byoc.text import count, percent
 
 
 def explain(
@@ -24,7 +25,7 @@ def explain(
     from byoc.passes import apply_passes
 
     targets = options.make_targets(target, parameter)
-    loaded = byoc.load(model, **({"batch": batch} if batch else {}))
+    loaded = byoc.load(model, batch=batch)
     rows = byoc.explain(loaded, targets)
     macs, offloaded_macs = sum(row.macs for row in rows), sum(row.macs for row in rows if row.offloaded)
     if as_json:

@@ -33,6 +33,10 @@ Parameters = Annotated[
     ),
 ]
 Batch = Annotated[int | None, typer.Option(min=1, help="The batch size, for a model that leaves it open.")]
+Pixels = Annotated[
+    str | None,
+    typer.Option(metavar="SCALING", help="What a photo's pixels become: 0..255, 0..1, -1..1, imagenet, caffe or MEAN/STD."),
+]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="CPU threads. By default, every core that byoc may use.")
 ]

@@ -1,20 +1,15 @@
 """Print text, tables and progress. Names come from strangers' files, so all of it stays plain text."""
 
+import os
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from time import monotonic
+from contextlib import contextmanager, redirect_stdout
 
-ABSENT = "-"
+from byoc.text import printable
+
 _NARROWEST_NAME = 24
 _LONGEST_JOINED_NAME = 64
-_SECONDS_BETWEEN_LOG_LINES = 5
-
-
-def printable(text: object) -> str:
-    """Text with its control characters spelled out, so that it cannot steer a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
 def say(text: object = "") -> None:
@@ -24,17 +19,6 @@ def say(text: object = "") -> None:
 def note(text: object) -> None:
     """A remark on standard error, which leaves standard output to the results."""
     print(printable(text), file=sys.stderr)
-
-
-def count(number: float | None) -> str:
-    return ABSENT if number is None else f"{number:,}"
-
-
-def percent(share: float | None) -> str:
-    """Never rounds a part up to the whole, or down to nothing."""
-    if share is None:
-        return ABSENT
-    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
 
 
 def short_name(layer: str) -> str:
@@ -69,24 +53,33 @@ def print_table(
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
     """Shows how a long run goes on standard error: in place on a terminal, else a line now and then."""
-    last_line, in_place = monotonic(), False
+    from byoc.backend.meter import occasional_lines
 
-    def show(status: str) -> None:
-        nonlocal last_line, in_place
-        if sys.stderr.isatty():
-            print(
-                f"\r\x1b[K{printable(status)[: shutil.get_terminal_size().columns - 1]}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-            in_place = True
-        elif monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
-            last_line = monotonic()
-            note(status)
+    def in_place(status: str) -> None:
+        line = printable(status)[: shutil.get_terminal_size().columns - 1]
+        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
+    if not sys.stderr.isatty():
+        yield occasional_lines()
+        return
     try:
-        yield show
+        yield in_place
     finally:
-        if in_place:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        in_place("")
+
+
+@contextmanager
+def stdout_kept_clean() -> Iterator[None]:
+    """Send to standard error whatever a user's target prints, from Python or from a C library."""
+    import ctypes
+
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(original, 1)
+        os.close(original)

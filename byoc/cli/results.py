@@ -1,11 +1,13 @@
 """Print what a run gave and what it cost."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from byoc.cli.output import count, percent, print_table, say, short_name
+from byoc.cli.output import print_table, say, short_name
+from byoc.text import count, percent, settings
 from byoc.inputs import Labels, top_classes
 from byoc.ir import Array, Graph
 from byoc.runtime import Deviation, Profile
@@ -35,33 +37,33 @@ def print_outputs(graph: Graph, outputs: Sequence[Array], labels: Sequence[Label
             say(f"  from {array.min()} to {array.max()}; --save writes all {array.size:,} values")
 
 
-def outputs_as_data(
-    graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int
-) -> list[dict[str, Any]]:
+def as_lists(array: Array) -> Any:
     """JSON has no infinity or NaN, so those are null."""
+    return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
 
-    def finite(array: Array) -> Any:
-        return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
 
+def top_as_data(graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int) -> list[Any]:
+    """For each output and each row of its batch, the best classes."""
     return [
-        {
-            "name": name,
-            "dtype": str(value.dtype),
-            "shape": list(value.shape),
-            "values": finite(array),
-            "top": [
-                [
-                    {"index": each.index, "label": each.label, "score": finite(np.array(each.score))}
-                    for each in row
-                ]
-                for row in top_classes(array, value.type, names, top)
-            ],
-        }
-        for name, value, array, names in zip(graph.output_names, graph.outputs, outputs, labels, strict=True)
+        [
+            [{**asdict(each), "score": as_lists(np.array(each.score))} for each in row]
+            for row in top_classes(array, value.type, names, top)
+        ]
+        for value, array, names in zip(graph.outputs, outputs, labels, strict=True)
     ]
 
 
-def print_layers(profile: Profile) -> None:
+def print_cost(profile: Profile, deviations: Sequence[Deviation] | None, samples: int) -> None:
+    """`deviations` is None when nothing was verified."""
+    if samples > 1 and profile.counters:
+        say()
+        say(f"The figures below are for the last of the {samples} inputs.")
+    _print_layers(profile)
+    _print_summary(profile)
+    _print_verdict(profile, deviations)
+
+
+def _print_layers(profile: Profile) -> None:
     """The offloaded rows with their counters, and the CPU's too where they were timed."""
     timed = "seconds" in profile.counters
     columns = _COLUMNS if profile.targets else {}
@@ -84,14 +86,14 @@ def print_layers(profile: Profile) -> None:
         print_table(headings, [*rows, total], numeric=range(3, len(headings)))
 
 
-def print_summary(profile: Profile) -> None:
+def _print_summary(profile: Profile) -> None:
     """Cycles never stand without what they leave out and what they take for granted."""
     say()
     if not profile.targets:
         say(f"All {profile.macs:,} MACs ran on the CPU, which counts no cycles. Offload with --target.")
         return
     for target in profile.targets:
-        assumed = ", ".join(f"{key} {amount}" for key, amount in target.assumptions.items())
+        assumed = settings(target.assumptions)
         say(f"{target}{f' assumes {assumed}' if assumed else ''}")
     if stalls := {key: amount for key, amount in profile.counters.items() if key.startswith(STALL)}:
         say("Stalls: " + ", ".join(f"{key.removeprefix(STALL)} {amount:,}" for key, amount in stalls.items()))
@@ -102,8 +104,7 @@ def print_summary(profile: Profile) -> None:
         say(f"{len(left)} layer(s) ran on the CPU in whole or in part; `byoc explain` says why.")
 
 
-def print_verdict(profile: Profile, deviations: Sequence[Deviation] | None) -> None:
-    """`deviations` is None when nothing was verified."""
+def _print_verdict(profile: Profile, deviations: Sequence[Deviation] | None) -> None:
     if not any(row.offloaded for row in profile.layers):
         return
     if deviations is None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from html import escape
 from typing import Any
 
 from byoc.backend import COUNTERS, Meter, Target
 from byoc.errors import TargetError
 from byoc.ir import Node, quoted
+from byoc.text import count, percent, printable, settings
 
 HOST = "cpu"
 
@@ -118,6 +120,25 @@ class Profile(_Counted):
     def offloaded_share(self) -> float | None:
         """The share of MACs offloaded, from 0 to 1; None for a model that has none."""
         return self.offloaded_macs / self.macs if self.macs else None
+
+    def _repr_html_(self) -> str:
+        """A table, for Jupyter."""
+
+        def row(tag: str, cells: Iterable[object]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{escape(printable(cell))}</{tag}>' for cell in cells)}</tr>"
+
+        def counters(source: _Counted) -> list[str]:
+            return [count(source.counters.get(name)) for name in names]
+
+        names = list(dict.fromkeys(name for each in self.layers for name in each.counters))
+        assumed = (f"{each} assumes {settings(each.assumptions)}" for each in self.targets if each.assumptions)
+        caption = "; ".join([f"{percent(self.offloaded_share)} of MACs offloaded", *assumed])
+        rows = [
+            row("th", ["layer", "op", "target", "MACs", *names, "why not offloaded"]),
+            *(row("td", [each.name, each.op, each.target, count(each.macs), *counters(each), each.reason or ""]) for each in self.layers),
+            row("th", ["total", "", "", count(self.macs), *counters(self), ""]),
+        ]
+        return f"<table><caption>{escape(printable(caption))}</caption>{''.join(rows)}</table>"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes."""

@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -204,3 +205,10 @@ def test_timing_warms_up_once():
     calls = []
     time_calls(lambda: calls.append(1), number=5, repeat=3, min_repeat_ms=0)
     assert len(calls) == 1 + 5 * 3
+
+
+def test_a_profile_is_a_table_in_jupyter_and_names_stay_text():
+    builder = ops.Builder()
+    graph = builder.build(ops.negate(builder.input("x", (1234,)), name="<script>&"))
+    table = ElementTree.fromstring(run_like_interpreter(graph, [python_target("toy", ops.negate)()]).profile._repr_html_())
+    assert [cell.text for cell in table.findall("tr")[1]][:5] == ["<script>&", "negate", "toy", "0", "1,234"]

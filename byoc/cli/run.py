@@ -1,0 +1,156 @@
+"""`byoc run`"""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from byoc.cli import options
+from byoc.cli.output import note, progress, say, stdout_kept_clean
+from byoc.errors import HardwareError, InputError
+
+if TYPE_CHECKING:
+    from byoc.inputs import Samples
+    from byoc.ir import Array
+    from byoc.runtime import Deviation, Program
+
+
+def _file(help: str) -> Any:
+    return typer.Option(metavar="FILE", help=help)
+
+
+def run(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    target: options.Targets = None,
+    parameter: options.Parameters = None,
+    labels: Annotated[Path | None, _file("Class names, one a line. By default, those in the model.")] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
+    pixels: options.Pixels = None,
+    batch: options.Batch = None,
+    threads: options.Threads = None,
+    verify: options.Verify = True,
+    times: Annotated[bool, typer.Option("--times", help="Time each layer on the CPU.")] = False,
+    save: Annotated[Path | None, _file("Write the outputs as .npz, or a single one as .npy.")] = None,
+    report: Annotated[Path | None, _file("Write an HTML page on what the run cost.")] = None,
+    trace: Annotated[Path | None, _file("Write a timeline that Perfetto opens.")] = None,
+    clock: Annotated[float | None, typer.Option(metavar="MHZ", help="The clock for --report and --trace.")] = None,
+    wave: Annotated[Path | None, _file("Write a waveform, .fst or .vcd, of one layer or some cycles.")] = None,
+    layer: Annotated[str | None, typer.Option(metavar="NAME", help="The layer for --wave.")] = None,
+    cycles: Annotated[str | None, typer.Option(metavar="FIRST:LAST", help="The cycles for --wave.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run a model, and show its results and what the offload cost."""
+    import numpy as np
+
+    import byoc
+    from byoc.cli import results
+    from byoc.files import require_writable
+    from byoc.inputs import check_destination, output_labels, read_samples, save_outputs
+
+    if (layer or cycles) and not wave:
+        raise InputError("--layer and --cycles choose what --wave records; give --wave FILE too")
+    if clock is not None:
+        from byoc.explore import check_clock
+
+        check_clock(clock)
+    require_writable([save, report, trace, wave], spare=[model, labels, *(inputs or ()), *(target or ())])
+
+    with stdout_kept_clean() if as_json else nullcontext():
+        targets = options.make_targets(target, parameter)
+        graph = byoc.load(model, batch=batch)
+        samples, names = read_samples(graph, inputs or (), pixels), output_labels(graph, labels)
+        if save:
+            check_destination(save, len(graph.outputs))
+        first = samples[0]
+        for remark in (*samples.notes, *(remark for each in names if each for remark in each.notes)):
+            note(remark)
+        program = byoc.compile(graph, targets, threads)
+
+        kept: list[tuple[Array, ...]] = []
+        described: list[dict[str, Any]] = []
+        for index in range(len(samples)):
+            sample = samples[index] if index else first
+            (note if as_json else say)("; ".join((sample.title, *sample.notes)))
+            files = inputs or () if len(samples) == 1 else _files_in_order(samples, index)
+            replayed = [*files, *_flags(target=target, parameter=parameter, pixels=pixels, batch=batch)]
+            with _offering_replay(model, replayed):
+                if wave and not index:
+                    from byoc.explore.replay import record
+
+                    note(record(program, program.bind(sample.arrays), wave, layer=layer, cycles=cycles).summary)
+                outputs, deviations = _execute(program, sample.arrays, verify, times)
+            kept += [outputs] if save or as_json else []
+            if as_json:
+                best = results.top_as_data(graph, outputs, names, top)
+                described.append({"input": sample.title, "notes": sample.notes, "top": best})
+            else:
+                results.print_outputs(graph, outputs, names, top)
+
+    stacked = [np.stack(each) if len(each) > 1 else each[0] for each in zip(*kept, strict=True)]
+    if save:
+        save_outputs(save, graph.output_names, stacked)
+    _write_pages(program, Path(model).name, report, trace, clock, verify)
+    if as_json:
+        document = {
+            "outputs": [results.as_lists(array) for array in stacked],
+            "output_names": graph.output_names,
+            "samples": described,
+            "verified": verify,
+            "deviations": [vars(each) for each in deviations or ()],
+            "profile": program.profile.to_dict(),
+        }
+        print(json.dumps(document))
+    else:
+        results.print_cost(program.profile, deviations, len(samples))
+
+
+def _execute(
+    program: "Program", arrays: Sequence["Array"], verify: bool, times: bool
+) -> tuple[tuple["Array", ...], Sequence["Deviation"] | None]:
+    from byoc.backend import LayerTimes, Meter
+
+    with progress() as show:
+        bound, meter = program.bind(arrays), Meter([LayerTimes()] if times else [], show)
+        if times and not program.targets:
+            program.run(*bound)  # A first run would mostly time page faults.
+        if not verify:
+            return program.execute(bound, meter), None
+        verified = program.execute_verified(bound, meter)
+        return verified.outputs, verified.deviations
+
+
+def _files_in_order(samples: "Samples", index: int) -> list[str]:
+    files = {value: path for values, path in samples.files[index].items() for value in values}
+    return list(dict.fromkeys(str(files[value]) for value in samples.graph.inputs))
+
+
+def _flags(**given: Any) -> list[str]:
+    listed = {name: each if isinstance(each, list) else [each] for name, each in given.items() if each}
+    return [f"--{name}={value}" for name, values in listed.items() for value in values]
+
+
+@contextmanager
+def _offering_replay(model: str, arguments: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except HardwareError as error:
+        command = ["byoc", "replay", model, *arguments, *_flags(layer=getattr(error, "layer", None))]
+        error.add_note(f"To see it in a waveform: {shlex.join(command)} --wave layer.fst")
+        raise
+
+
+def _write_pages(
+    program: "Program", title: str, report: Path | None, trace: Path | None, clock: float | None, verified: bool
+) -> None:
+    if report or trace:
+        from byoc import explore
+
+        if report:
+            explore.write_report(report, program, title=title, clock_mhz=clock, verified=verified)
+        if trace:
+            explore.write_trace(trace, program, clock_mhz=clock)
