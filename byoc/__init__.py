@@ -7,6 +7,7 @@ from byoc.errors import ByocError, HardwareError
 
 if TYPE_CHECKING:
     from byoc.api import compile, explain, load, load_program, target
+    from byoc.explore import load_sweep, sweep
     from byoc.ir import Graph, Quantization
     from byoc.ops import Builder, interpret
     from byoc.runtime import MismatchError, Profile, Program
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `byoc --help` does not wait for NumPy.
 _HOMES = {
     "byoc.api": ("compile", "explain", "load", "load_program", "target"),
+    "byoc.explore": ("load_sweep", "sweep"),
     "byoc.ir": ("Graph", "Quantization"),
     "byoc.ops": ("Builder", "interpret"),
     "byoc.runtime": ("MismatchError", "Profile", "Program"),
@@ -33,6 +35,8 @@ __all__ = [
     "interpret",
     "load",
     "load_program",
+    "load_sweep",
+    "sweep",
     "target",
 ]
 

@@ -39,7 +39,7 @@ def load(model: Name, **options: Any) -> Graph:
     """Import a .tflite file, or a model of the zoo by its name."""
     from byoc.tflite import read_model
 
-    return read_model(model_path(model), **options)
+    return read_model(model_path(model), **{key: each for key, each in options.items() if each is not None})
 
 
 def target(name: Name, /, **parameters: Any) -> Target:

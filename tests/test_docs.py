@@ -18,7 +18,9 @@ RUNNABLE = ["graphs.md"]
 
 @pytest.mark.parametrize("page", RUNNABLE)
 def test_python_blocks_run(page, tmp_path):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    blocks = re.findall(
+        r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE
+    )
     assert blocks
     (tmp_path / "page.py").write_text("\n".join(blocks))
     subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
@@ -29,7 +31,9 @@ def test_links_and_options_exist(page):
     text, commands = page.read_text(), get_command(build_app()).commands
     links = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)\s]*\)", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
     assert [link for link in links if not (page.parent / link).exists()] == []
-    for name, rest in re.findall(r"(?:^\s*|`|\$ )byoc ([a-z]+)((?: [^`\n#|]*)?)(?=[`\n#])", text, re.MULTILINE):
+    for name, rest in re.findall(
+        r"(?:^\s*|`|\$ )byoc ([a-z]+)((?: [^`\n#|]*)?)(?=[`\n#])", text, re.MULTILINE
+    ):
         if name in commands:
             known = {flag for each in commands[name].params for flag in (*each.opts, *each.secondary_opts)}
             assert set(re.findall(r"(?<= )--?[a-z][a-z-]*", rest)) <= known | {"--help"}, f"byoc {name}{rest}"

@@ -27,7 +27,9 @@ def test_an_install_from_git_runs_verilog_and_finds_its_photos(tmp_path):
     photo = call("venv/bin/python", "-c", "from byoc import zoo; print(zoo.photo('chelsea'))").strip()
     assert Path(photo).is_relative_to(tmp_path.resolve())
     for target in ("vadd", "npu"):
-        document = json.loads(call("venv/bin/byoc", "run", "net.tflite", photo, "--pixels=0..1", "-t", target, "--json"))
+        document = json.loads(
+            call("venv/bin/byoc", "run", "net.tflite", photo, "--pixels=0..1", "-t", target, "--json")
+        )
         assert document["verified"] and document["profile"]["cycles"] > 0
     call("venv/bin/byoc", "new", "mine")
     call("venv/bin/byoc", "sweep", "net.tflite", "-t", "mine/target.py", "-p", "lanes=4", "--out", "sweep")

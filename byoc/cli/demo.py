@@ -3,10 +3,14 @@
 from typing import Any
 
 from byoc.cli.output import note, print_table, progress, say
-from byoc.text import count, percent, settings
 from byoc.errors import DownloadError
+from byoc.text import count, percent, settings
 
-_CONFIGURATIONS: tuple[tuple[str, dict[str, Any]], ...] = (("vadd", {"lanes": 4}), ("vadd", {"lanes": 32}), ("npu", {}))
+_CONFIGURATIONS: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("vadd", {"lanes": 4}),
+    ("vadd", {"lanes": 32}),
+    ("npu", {}),
+)
 
 
 def demo() -> None:
@@ -20,7 +24,9 @@ def demo() -> None:
         graph = byoc.load(zoo.mobilenet_v2())
     except DownloadError as error:
         note(error)
-        say("The hub cannot be reached, so this is the same network with seeded weights: real cycles, but no label.")
+        say(
+            "The hub cannot be reached, so this is the same network with seeded weights, and has no label."
+        )
         graph = byoc.load(zoo.seeded_mobilenet_v2())
     (labels,), cat = output_labels(graph), zoo.photo("chelsea")
 
@@ -34,7 +40,13 @@ def demo() -> None:
         profile = program.profile
         best = top_classes(scores, graph.outputs[0].type, labels)[0][0]
         counters = (profile.compute_cycles, profile.cycles, profile.host_bytes)
-        rows.append([f"{name}, {target.parameters['lanes']} lanes", percent(profile.offloaded_share), *map(count, counters)])
+        rows.append(
+            [
+                f"{name}, {target.parameters['lanes']} lanes",
+                percent(profile.offloaded_share),
+                *map(count, counters),
+            ]
+        )
         rows[-1] += [f"{best.label} ({best.score:.0%})"] if labels else []
         assumptions[name] = settings(target.assumptions)
 

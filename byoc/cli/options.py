@@ -35,8 +35,12 @@ Parameters = Annotated[
 Batch = Annotated[int | None, typer.Option(min=1, help="The batch size, for a model that leaves it open.")]
 Pixels = Annotated[
     str | None,
-    typer.Option(metavar="SCALING", help="What a photo's pixels become: 0..255, 0..1, -1..1, imagenet, caffe or MEAN/STD."),
+    typer.Option(
+        metavar="SCALING",
+        help="What a photo's pixels become: 0..255, 0..1, -1..1, imagenet, caffe or MEAN/STD.",
+    ),
 ]
+Clock = Annotated[float | None, typer.Option(metavar="MHZ", help="Show latency at this clock.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="CPU threads. By default, every core that byoc may use.")
 ]
@@ -48,28 +52,17 @@ def assign_parameters(
     names: Sequence[str], classes: Sequence[type["Target"]], texts: Sequence[str]
 ) -> list[dict[str, str]]:
     """For each target, the text of the parameters that the `-p` options give it."""
+    from byoc.backend.choosing import find_parameter
+
     assigned: list[dict[str, str]] = [{} for _ in classes]
-    offered = "; ".join(f"{each.name} has {', '.join(each.declared()) or 'none'}" for each in classes)
     for text in texts:
         key, equals, value = text.partition("=")
-        owner, _, name = key.strip().rpartition(".")
-        if not equals or not name:
+        if not equals:
             raise TargetError(f"a parameter is written NAME=VALUE or TARGET.NAME=VALUE, not {text!r}")
-        takers = [
-            index
-            for index, each in enumerate(classes)
-            if name in each.declared() and owner in ("", each.name, names[index])
-        ]
-        if not takers:
-            raise TargetError(
-                f"no target has the parameter {key!r}: {offered or 'none was given with --target'}"
-            )
-        if len(takers) > 1:
-            choices = " or ".join(f"{names[index]}.{name}" for index in takers)
-            raise TargetError(f"several targets have the parameter {key!r}; write {choices}")
-        if name in assigned[takers[0]]:
+        index, name = find_parameter(key, names, classes)
+        if name in assigned[index]:
             raise TargetError(f"the parameter {key!r} is given twice")
-        assigned[takers[0]][name] = value.strip()
+        assigned[index][name] = value.strip()
     return assigned
 
 

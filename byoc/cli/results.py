@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from byoc.cli.output import print_table, say, short_name
-from byoc.text import count, percent, settings
 from byoc.inputs import Labels, top_classes
 from byoc.ir import Array, Graph
 from byoc.runtime import Deviation, Profile
+from byoc.text import count, percent, settings
 
 _COLUMNS = {
     "cycles": "cycles",
@@ -42,7 +42,9 @@ def as_lists(array: Array) -> Any:
     return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
 
 
-def top_as_data(graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int) -> list[Any]:
+def top_as_data(
+    graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int
+) -> list[Any]:
     """For each output and each row of its batch, the best classes."""
     return [
         [

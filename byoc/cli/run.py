@@ -38,8 +38,10 @@ def run(
     save: Annotated[Path | None, _file("Write the outputs as .npz, or a single one as .npy.")] = None,
     report: Annotated[Path | None, _file("Write an HTML page on what the run cost.")] = None,
     trace: Annotated[Path | None, _file("Write a timeline that Perfetto opens.")] = None,
-    clock: Annotated[float | None, typer.Option(metavar="MHZ", help="The clock for --report and --trace.")] = None,
-    wave: Annotated[Path | None, _file("Write a waveform, .fst or .vcd, of one layer or some cycles.")] = None,
+    clock: options.Clock = None,
+    wave: Annotated[
+        Path | None, _file("Write a waveform, .fst or .vcd, of one layer or some cycles.")
+    ] = None,
     layer: Annotated[str | None, typer.Option(metavar="NAME", help="The layer for --wave.")] = None,
     cycles: Annotated[str | None, typer.Option(metavar="FIRST:LAST", help="The cycles for --wave.")] = None,
     as_json: options.Json = False,
@@ -55,6 +57,8 @@ def run(
     if (layer or cycles) and not wave:
         raise InputError("--layer and --cycles choose what --wave records; give --wave FILE too")
     if clock is not None:
+        if not (report or trace):
+            raise InputError("--clock is for --report and --trace; give one of them too")
         from byoc.explore import check_clock
 
         check_clock(clock)
@@ -82,7 +86,9 @@ def run(
                 if wave and not index:
                     from byoc.explore.replay import record
 
-                    note(record(program, program.bind(sample.arrays), wave, layer=layer, cycles=cycles).summary)
+                    note(
+                        record(program, program.bind(sample.arrays), wave, layer=layer, cycles=cycles).summary
+                    )
                 outputs, deviations = _execute(program, sample.arrays, verify, times)
             kept += [outputs] if save or as_json else []
             if as_json:
@@ -145,7 +151,12 @@ def _offering_replay(model: str, arguments: Sequence[str]) -> Iterator[None]:
 
 
 def _write_pages(
-    program: "Program", title: str, report: Path | None, trace: Path | None, clock: float | None, verified: bool
+    program: "Program",
+    title: str,
+    report: Path | None,
+    trace: Path | None,
+    clock: float | None,
+    verified: bool,
 ) -> None:
     if report or trace:
         from byoc import explore

@@ -131,11 +131,19 @@ class Profile(_Counted):
             return [count(source.counters.get(name)) for name in names]
 
         names = list(dict.fromkeys(name for each in self.layers for name in each.counters))
-        assumed = (f"{each} assumes {settings(each.assumptions)}" for each in self.targets if each.assumptions)
+        assumed = (
+            f"{each} assumes {settings(each.assumptions)}" for each in self.targets if each.assumptions
+        )
         caption = "; ".join([f"{percent(self.offloaded_share)} of MACs offloaded", *assumed])
         rows = [
             row("th", ["layer", "op", "target", "MACs", *names, "why not offloaded"]),
-            *(row("td", [each.name, each.op, each.target, count(each.macs), *counters(each), each.reason or ""]) for each in self.layers),
+            *(
+                row(
+                    "td",
+                    [each.name, each.op, each.target, count(each.macs), *counters(each), each.reason or ""],
+                )
+                for each in self.layers
+            ),
             row("th", ["total", "", "", count(self.macs), *counters(self), ""]),
         ]
         return f"<table><caption>{escape(printable(caption))}</caption>{''.join(rows)}</table>"

@@ -46,18 +46,39 @@ def files(tmp_path, monkeypatch):
 
 
 def test_a_run_prints_labels_cycles_and_the_verdict(capfd):
-    done = run_cli(capfd, "run", "net.tflite", "image.npy", "--target", "vadd", "-p", "lanes=4", "--labels", "labels.txt")
+    done = run_cli(
+        capfd, "run", "net.tflite", "image.npy", "--target", "vadd", "-p", "lanes=4", "--labels", "labels.txt"
+    )
     lines = [line.split() for line in done.out.splitlines()]
     best = SCORES.argmax()
     assert done.status == 0
     assert lines[2] == [f"{SCORES.max() / 256:.4f}", "class", str(best), "kind", "abcdefghij"[best]]
-    assert next(line for line in lines if line[:1] == ["stem"])[1:] == ["bias_add", "vadd", "73", "72", "2,304", "1,152"]
+    assert next(line for line in lines if line[:1] == ["stem"])[1:] == [
+        "bias_add",
+        "vadd",
+        "73",
+        "72",
+        "2,304",
+        "1,152",
+    ]
     assert "with 0% of the" in done.out
     assert done.out.endswith("The result equals the CPU's.\n")
 
 
 def test_json_is_all_that_reaches_standard_output(capfd):
-    done = run_cli(capfd, "run", "net.tflite", "image.npy", "-t", "toy.py", "-p", "toy.lanes=3", "--json", "--save", "out.npz")
+    done = run_cli(
+        capfd,
+        "run",
+        "net.tflite",
+        "image.npy",
+        "-t",
+        "toy.py",
+        "-p",
+        "toy.lanes=3",
+        "--json",
+        "--save",
+        "out.npz",
+    )
     document = json.loads(done.out)
     assert document["outputs"] == [SCORES.tolist()]
     assert (document["profile"]["cycles"], document["verified"]) == (15, True)
@@ -135,7 +156,9 @@ def test_bad_input_gets_one_line_and_exit_status_2(capfd, tmp_path, arguments, m
     np.save("floats.npy", IMAGE.astype("f4"))
     np.save("small.npy", IMAGE[:, :4])
     content = bytearray(serialize_model(GRAPH))
-    tflite.Model.GetRootAs(content).OperatorCodes(0)._tab.Bytes[_code_position(content)] = tflite.BuiltinOperator.LSTM
+    tflite.Model.GetRootAs(content).OperatorCodes(0)._tab.Bytes[_code_position(content)] = (
+        tflite.BuiltinOperator.LSTM
+    )
     (tmp_path / "lstm.tflite").write_bytes(content)
     done = run_cli(capfd, "run", *arguments.split())
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
@@ -152,7 +175,13 @@ def test_explain_says_what_goes_where_and_why(capfd):
     done = run_cli(capfd, "explain", "net.tflite", "--target", "vadd")
     rows = [line.split(maxsplit=4) for line in done.out.splitlines() if line.startswith("stem")]
     assert rows == [
-        ["stem", "conv2d+requantize", "cpu", "7,776", "vadd has no pattern for conv2d; vadd has no pattern for requantize"],
+        [
+            "stem",
+            "conv2d+requantize",
+            "cpu",
+            "7,776",
+            "vadd has no pattern for conv2d; vadd has no pattern for requantize",
+        ],
         ["stem", "bias_add", "vadd", "0"],
     ]
     assert "5 of 8 layers are offloaded" in done.out
@@ -168,7 +197,10 @@ def test_names_cannot_steer_the_terminal(capfd):
 
 @pytest.mark.parametrize(("lanes", "compute_cycles"), [(None, None), (4, 1_260_923), (32, 157_616)])
 def test_mobilenet_v1_sees_the_elephant(capfd, shared_data, lanes, compute_cycles):
-    model, photo = shared_data / "models/mobilenet_v1_1.0_224_quant.tflite", shared_data / "images/elephant-299.jpg"
+    model, photo = (
+        shared_data / "models/mobilenet_v1_1.0_224_quant.tflite",
+        shared_data / "images/elephant-299.jpg",
+    )
     offload = ["--target", "vadd", "-p", f"lanes={lanes}"] if lanes else []
     document = json.loads(run_cli(capfd, "run", model, photo, photo, *offload, "--json").out)
     assert [np.argmax(scores) for scores in document["outputs"][0]] == [387, 387]

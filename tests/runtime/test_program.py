@@ -210,5 +210,7 @@ def test_timing_warms_up_once():
 def test_a_profile_is_a_table_in_jupyter_and_names_stay_text():
     builder = ops.Builder()
     graph = builder.build(ops.negate(builder.input("x", (1234,)), name="<script>&"))
-    table = ElementTree.fromstring(run_like_interpreter(graph, [python_target("toy", ops.negate)()]).profile._repr_html_())
+    table = ElementTree.fromstring(
+        run_like_interpreter(graph, [python_target("toy", ops.negate)()]).profile._repr_html_()
+    )
     assert [cell.text for cell in table.findall("tr")[1]][:5] == ["<script>&", "negate", "toy", "0", "1,234"]
