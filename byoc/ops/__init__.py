@@ -29,6 +29,7 @@ from byoc.ops.elementwise import (
     where,
 )
 from byoc.ops.external import c_operator
+from byoc.ops.float_scaling import requantize_in_float
 from byoc.ops.gradient import (
     average_pool_grad,
     batch_norm_grad,
@@ -52,6 +53,7 @@ from byoc.ops.layout import (
     strided_slice,
     transpose,
 )
+from byoc.ops.lookup import lookup
 from byoc.ops.matrix import bitserial_dense, matmul, pack_bits, popcount_dense
 from byoc.ops.neural import (
     average_pool_nchw,
@@ -66,4 +68,5 @@ from byoc.ops.pooling import average_pool, max_pool
 from byoc.ops.probability import quantized_softmax, softmax
 from byoc.ops.quantized import dequantize, quantize, quantized_add, requantize
 from byoc.ops.reduction import arg_max, arg_min, argsort, reduce_max, reduce_min, reduce_prod
+from byoc.ops.resize import resize_bilinear
 from byoc.ops.window import Window

@@ -5,18 +5,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from byoc import ops
 from byoc.errors import GraphError, InputError, ModelError
 from byoc.inputs.labels import real_values
 from byoc.ir import Array, Graph, Node, Quantization, TensorType, Value, float32, int8, int32, quoted, uint8
-from byoc.ops import Builder, Op, Tensor, layers
-from byoc.ops import quantize as quantize_floats
+from byoc.ops import Builder, Tensor, layers
 from byoc.passes import fold_constants, remove_dead_code
 from byoc.quantize.calibration import Range, Runner, array_range, calibrate, int8_scale, interpreted, joined
 from byoc.tflite.operators import row_of
 
 IO_TYPES = ("int8", "uint8", "float32")
-_WEIGHT_AXES = {layers.convolution: 0, layers.depthwise: 3, layers.fully_connected: 0}
-_FIXED_SCALES = {layers.softmax: Quantization(1 / 256, -128)}
+_WEIGHT_AXES = {
+    layers.convolution: 0,
+    layers.depthwise: 3,
+    layers.fully_connected: 0,
+    layers.transposed_convolution: 0,
+}
+_FIXED_SCALES = {
+    layers.softmax: Quantization(1 / 256, -128),
+    layers.logistic: Quantization(1 / 256, -128),
+    layers.tanh: Quantization(1 / 128),
+}
+_LEFT_IN_FLOAT = (layers.quantize, layers.divide, layers.rsqrt, layers.sqrt)
+"""LiteRT's int8 kernels for the last three stop at, or lose, the small values that matter most to them."""
 _GREATEST_BIAS = 2**30
 """In steps. It leaves half of int32 for the products."""
 
@@ -38,9 +49,9 @@ def quantize(
 
 
 def stored_values(real: Array, kind: TensorType) -> Array:
-    assert kind.quant is not None and quantize_floats.meaning is not None
+    assert kind.quant is not None and ops.quantize.meaning is not None
     scale, zero_point = kind.quant.scale, kind.quant.zero_point
-    return np.asarray(quantize_floats.meaning(real, dtype=kind.dtype, scale=scale, zero_point=zero_point))
+    return np.asarray(ops.quantize.meaning(real, dtype=kind.dtype, scale=scale, zero_point=zero_point))
 
 
 def _floats(values: Iterable[Value]) -> list[Value]:
@@ -49,11 +60,13 @@ def _floats(values: Iterable[Value]) -> list[Value]:
 
 def _is_convertible(node: Node) -> bool:
     row = row_of(node.op)
-    if row is None or int8 not in row.types or node.op in (layers.quantize, layers.dequantize):
+    if row is None or int8 not in row.types or node.op in _LEFT_IN_FLOAT:
+        return False
+    if not (row.keeps_scale or "output" in node.attrs or node.op in (ops.arg_max, ops.arg_min)):
         return False
     if node.op in _WEIGHT_AXES and not all(value.is_constant for value in node.inputs[1:]):
         return False
-    return node.inputs[0].dtype == float32
+    return node.inputs[row.data].dtype == float32
 
 
 def _keeps_scale(node: Node) -> bool:
@@ -78,6 +91,8 @@ def _share_ranges(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Qu
         if node.op in _FIXED_SCALES:
             fixed[node.output] = _FIXED_SCALES[node.op]
         elif _keeps_scale(node):
+            if node.op is ops.pad and np.isfinite(node.attrs["value"]):
+                spans[node.output] = joined(spans[node.output], array_range(np.array(node.attrs["value"])))
             first, *others = dict.fromkeys(map(leader, _floats((*node.inputs, *node.outputs))))
             for other in others:
                 leaders[other], spans[first] = first, joined(spans[first], spans[other])
@@ -85,8 +100,8 @@ def _share_ranges(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Qu
     # What merely rearranges a result with a fixed scale keeps that scale.
     for node in filter(_keeps_scale, graph.nodes):
         sources = {fixed.get(value) for value in _floats(node.inputs)}
-        if len(sources) == 1 and (scale := sources.pop()):
-            fixed.update(dict.fromkeys(node.outputs, scale))
+        if node.op is not ops.pad and len(sources) == 1 and (scale := sources.pop()):
+            fixed.update(dict.fromkeys(_floats(node.outputs), scale))
     return {**scales, **fixed}
 
 
@@ -142,7 +157,8 @@ class _Converter:
             operands = [self._as(value, self._type(value, dtype, like)) for value in node.inputs]
         if dtype == int8 and "output" in attrs:
             attrs["output"] = self._scales[node.outputs[0]]
-        assert isinstance(node.op, Op)
+        if dtype == int8 and node.op is ops.pad:
+            attrs["value"] = stored_values(np.array(attrs["value"], float32), operands[0].type).item()
         with self._builder.layer(node.layer):
             first_node = len(self._builder.nodes)
             results = self._builder.append(node.op, [operand.value for operand in operands], attrs)

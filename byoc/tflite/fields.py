@@ -1,18 +1,18 @@
 """Where a file keeps each attribute of an operator. A field both reads and writes it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tflite
 
-from byoc.errors import GraphError
-from byoc.ir import Node, Value
+from byoc.ir import Node, Value, int32
 from byoc.ops import Window
 from byoc.ops.rules import require
 from byoc.ops.window import NO_PADDING
-from byoc.tflite.schema import FileOperator, enum_names
+from byoc.tflite.limits import MOST_OPERANDS
+from byoc.tflite.schema import TYPE_CODES, FileOperator, enum_names
 
 
 class Field:
@@ -72,25 +72,65 @@ class Padding(Choice):
         super().write("valid" if attribute == NO_PADDING else "same", node, sink)
 
 
+class Vector(Option):
+    """A member of the options that is a list of integers."""
+
+    def read(self, source: FileOperator) -> list[int]:
+        return source.options[self.options[0]].tolist()
+
+    def write(self, attribute: Any, node: Node, sink: FileOperator) -> None:
+        super().write(np.array(attribute, int32), node, sink)
+
+
 @dataclass
 class Operand(Field):
-    """A constant int32 operand that is an attribute in the graph."""
+    """A constant operand of integers that is an attribute in the graph."""
+
+    index: int
+    form: Literal["number", "list", "pairs"] = "list"
+
+    def read(self, source: FileOperator) -> Any:
+        array = constant_operand(source, self.index)
+        shapes: dict[str, Any] = {"number": (), "list": (array.size,), "pairs": (array.size // 2, 2)}
+        fits = array.dtype.kind == "i" and np.prod(shapes[self.form]) == array.size
+        require(
+            fits,
+            f"its operand {self.index} must be integers as {self.form}, not {source.inputs[self.index].type}",
+        )
+        return array.reshape(shapes[self.form]).tolist()
+
+    def write(self, attribute: Any, node: Node, sink: FileOperator) -> None:
+        sink.inputs[self.index] = Value.constant(np.array(attribute, int32))
+
+
+def constant_operand(source: FileOperator, index: int) -> np.ndarray:
+    require(index in source.inputs, f"it lacks operand {index}")
+    value = source.inputs[index]
+    require(value.is_constant, f"its operand {index} is known only at run time, but byoc's shapes are static")
+    require(value.type.size <= MOST_OPERANDS, f"its operand {index} cannot be {value.type}")
+    return value.array
+
+
+@dataclass
+class StoredValue(Field):
+    """A constant operand that is one element of the data's type."""
 
     index: int
 
     def read(self, source: FileOperator) -> Any:
-        value = source.inputs[self.index] if self.index < len(source.inputs) else None
-        if value is None or not value.is_constant or value.dtype.kind != "i":
-            raise GraphError(f"its operand {self.index} must be constant integers")
-        return value.array.tolist()
+        array = constant_operand(source, self.index)
+        require(array.size == 1, f"its operand {self.index} must be one number, not {array.size}")
+        return array.item()
 
     def write(self, attribute: Any, node: Node, sink: FileOperator) -> None:
-        sink.inputs.insert(self.index, Value.constant(np.array(attribute, np.int32)))
+        sink.inputs[self.index] = Value.constant(
+            np.array(attribute, node.output.dtype), "", node.output.type.quant
+        )
 
 
 @dataclass
 class Result(Field):
-    """The `quant`, `dtype` or `shape` that the file declares for the result."""
+    """The `quant` or `dtype` that the file declares for the result."""
 
     part: str
 
@@ -98,8 +138,33 @@ class Result(Field):
         return getattr(source.outputs[0].type, self.part)
 
 
-class NewShape(Operand):
-    """Converters keep it in an operand, in the options or both. The result's shape is always there."""
+class ResultCount(Field):
+    def read(self, source: FileOperator) -> int:
+        return len(source.outputs)
+
+
+class ResultShape(Operand):
+    """An operand that holds the result's shape. If only a run knows it, the declared shape stands."""
 
     def read(self, source: FileOperator) -> Any:
+        operand = source.inputs.get(self.index)
+        if operand and operand.type.rank == 1 and operand.is_constant:
+            return super().read(source)
         return source.outputs[0].shape
+
+
+class NewShape(ResultShape):
+    """Old converters keep it in the options instead."""
+
+    options = ("NewShape",)
+
+    def read(self, source: FileOperator) -> Any:
+        operand, listed = source.inputs.get(self.index), source.options["NewShape"].tolist()
+        return listed if any(listed) and not (operand and operand.type.rank == 1) else super().read(source)
+
+
+Derivation = Callable[[Node], int]
+
+
+def result_type_code(node: Node) -> int:
+    return TYPE_CODES[node.output.dtype]

@@ -3,155 +3,258 @@
 import os
 import struct
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tflite
 
-from byoc.errors import GraphError, ModelError
-from byoc.ir import Graph, Quantization, TensorType, Value, quoted, verify
-from byoc.ops import Builder, Tensor
+from byoc.errors import ByocError, GraphError, ModelError
+from byoc.ir import Array, Graph, Node, Shape, TensorType, Value, quoted
+from byoc.ops import Window, evaluate
 from byoc.ops.rules import require
-from byoc.tflite import metadata
-from byoc.tflite.operators import ROWS
-from byoc.tflite.schema import DTYPES, FileOperator, enum_names
+from byoc.tflite import foreign, limits
+from byoc.tflite.container import Container, Entry
+from byoc.tflite.fields import ResultShape
+from byoc.tflite.folding import FOLDED
+from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS
+from byoc.tflite.schema import DTYPES, FileOperator
 
-_OPERATOR_NAMES = enum_names(tflite.BuiltinOperator)
+Shapes = Mapping[str, Sequence[int]]
+
+_TYPE_NAMES = {dtype.name for dtype in DTYPES.values()}
+_MOST_FOLDED_ELEMENTS = 1024
+_WAYS_FORWARD = {
+    '"ethos-u"': "it was compiled by Vela, so give the model from before that step",
+    '"edgetpu-custom-op"': "it was compiled for the Edge TPU, so give the model from before that step",
+    '"Flex': "Flex operators need TensorFlow itself, so convert without SELECT_TF_OPS",
+}
 
 
-def read_model(path: str | os.PathLike[str]) -> Graph:
-    """The graph in a .tflite file."""
+def read_model(
+    path: str | os.PathLike[str], *, batch: int | None = None, shapes: Shapes | None = None
+) -> Graph:
+    """The graph in a .tflite file.
+
+    Where the file leaves them open, `batch` sets the first axis of the inputs, which is otherwise 1, and
+    `shapes` sets whole shapes by the inputs' names.
+    """
+    if Path(path).is_dir():
+        raise ModelError(f"{path} {foreign.describe_folder(Path(path, 'saved_model.pb').exists())}")
     try:
-        content = Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            content = file.read(foreign.HEAD_BYTES)
+            if foreign.is_model(content):
+                _check_size(os.fstat(file.fileno()).st_size, str(path))
+                content += file.read()
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
-    return parse_model(content, str(path))
+    return parse_model(content, str(path), batch=batch, shapes=shapes)
 
 
-def parse_model(content: bytes, name: str = "the model") -> Graph:
+def _check_size(size: int, name: str) -> None:
+    if size > limits.MOST_FILE_BYTES:
+        raise ModelError(f"{name} has {size:,} bytes, past the limit of {limits.MOST_FILE_BYTES >> 30} GiB")
+
+
+def parse_model(
+    content: bytes, name: str = "the model", *, batch: int | None = None, shapes: Shapes | None = None
+) -> Graph:
     """The graph in the bytes of a .tflite file. Errors call it `name`."""
-    if content[4:8] != b"TFL3":
-        raise ModelError(f"{name} is not a TFLite model")
+    if not foreign.is_model(content):
+        raise ModelError(f"{name} {foreign.describe_foreign(content)}")
+    _check_size(len(content), name)
     try:
-        return _Reader(content).graph()
-    except (GraphError, ModelError) as error:
+        return _Reader(Container(bytes(content))).graph(batch, shapes or {})
+    except ByocError as error:
         raise ModelError(f"{name}: {error}") from error
-    except (struct.error, IndexError, TypeError, ValueError) as error:
-        raise ModelError(f"{name} is damaged or cut short: {error}") from error
+    # The flatbuffers library checks no offset, so damage shows as whatever its readers then raise.
+    except (struct.error, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise ModelError(f"{name} is damaged or cut short ({error}); download or export it again") from error
 
 
 class _Reader:
-    def __init__(self, content: bytes) -> None:
-        self._content, self._model = content, tflite.Model.GetRootAs(content)
-        require(self._model.SubgraphsLength(), "it holds no graph")
-        self._subgraph = self._model.Subgraphs(0)
+    def __init__(self, container: Container) -> None:
+        self._file = container
         self._values: dict[int, Value] = {}
+        self._nodes: list[Node] = []
+        self._computed: set[int] = set()
+        self._is_resized = False
 
-    def graph(self) -> Graph:
-        subgraph = self._subgraph
-        operators = [subgraph.Operators(index) for index in range(subgraph.OperatorsLength())]
-        codes = [self._code(operator) for operator in operators]
-        if unsupported := sorted(set(codes) - ROWS.keys()):
-            raise ModelError(f"unsupported operators: {', '.join(unsupported)}")
-        sources = [self._operator(operator, code) for operator, code in zip(operators, codes, strict=True)]
-        builder = Builder()
-        for source, layer in zip(sources, _layer_names(sources), strict=True):
+    def graph(self, batch: int | None, shapes: Shapes) -> Graph:
+        entries = self._file.entries()
+        require(self._file.outputs, "it has no outputs")
+        require(all(entry.outputs for entry in entries), "an operator has no outputs")
+        self._refuse_unsupported(entries)
+        self._computed = {index for entry in entries for index in entry.outputs}
+        inputs = self._inputs(batch, shapes)
+        declared = [[self._file.value(index) for index in entry.outputs] for entry in entries]
+        layers = _layer_names([outputs[0].name for outputs in declared])
+        for entry, outputs, layer in zip(entries, declared, layers, strict=True):
             try:
-                with builder.layer(layer):
-                    _add_node(builder, source)
-            except GraphError as error:
-                raise GraphError(f"layer {quoted(layer)} ({source.code}): {error}") from error
-        inputs = tuple(self._value(subgraph.Inputs(index)) for index in range(subgraph.InputsLength()))
-        outputs = tuple(self._value(subgraph.Outputs(index)) for index in range(subgraph.OutputsLength()))
-        graph = Graph(
-            inputs, tuple(builder.nodes), outputs, metadata=self._metadata(len(inputs), len(outputs))
-        )
-        verify(graph)
-        return graph
+                self._add(entry, outputs, layer)
+            except ByocError as error:
+                raise GraphError(f"layer {quoted(layer)} ({entry.code}): {error}") from error
+        results = tuple(map(self._known, self._file.outputs))
+        return Graph(inputs, tuple(self._nodes), results, metadata=self._file.metadata())
 
-    def _metadata(self, inputs: int, outputs: int) -> dict[str, Any]:
-        for entry in map(self._model.Metadata, range(self._model.MetadataLength())):
-            if _text(entry.Name()) == metadata.NAME:
-                buffer = self._model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
-                return metadata.read_metadata(buffer, self._content, inputs, outputs)
-        return {}
+    def _refuse_unsupported(self, entries: Sequence[Entry]) -> None:
+        if lacking := Counter(filter(None, map(self._lack, entries))):
+            listed = ", ".join(
+                each + f" ({lacking[each]} times)" * (lacking[each] > 1) for each in sorted(lacking)
+            )
+            ways = [way for mark, way in _WAYS_FORWARD.items() if mark in listed]
+            way = "; ".join(ways) or "the manual's operators page lists what byoc runs"
+            raise ModelError(f"unsupported operators: {listed}; {way}")
 
-    def _code(self, operator: Any) -> str:
-        require(operator.OpcodeIndex() < self._model.OperatorCodesLength(), "an operator has no code")
-        entry = self._model.OperatorCodes(operator.OpcodeIndex())
-        number = max(entry.BuiltinCode(), entry.DeprecatedBuiltinCode())
-        if number == tflite.BuiltinOperator.CUSTOM:
-            return f"custom operator {quoted(_text(entry.CustomCode()))}"
-        return _OPERATOR_NAMES.get(number, f"operator number {number}")
+    def _lack(self, entry: Entry) -> str | None:
+        if entry.is_custom and entry.code not in CUSTOM_DEFAULTS:
+            return f"custom operator {quoted(entry.code)}"
+        if entry.code not in ROWS:
+            return None if entry.code in FOLDED else entry.code
+        names = {
+            index: self._file.type_name(index) for index in (*entry.inputs, *entry.outputs) if index != -1
+        }
+        row, strange = ROWS[entry.code], sorted(set(names.values()) - _TYPE_NAMES)
+        data = names.get(dict(enumerate(entry.inputs)).get(row.operands[row.data], -1))
+        if data and not strange and np.dtype(data) not in row.types:
+            strange = [data]
+        return f"{entry.code} on {' and '.join(strange)}" if strange else None
 
-    def _operator(self, operator: Any, code: str) -> FileOperator:
-        indices = [operator.Inputs(index) for index in range(operator.InputsLength())]
-        inputs = [None if index == -1 else self._value(index) for index in indices]
-        outputs = [self._value(operator.Outputs(index)) for index in range(operator.OutputsLength())]
-        source, row = FileOperator(code, inputs, outputs), ROWS[code]
-        if row.options:
-            table, options = operator.BuiltinOptions(), getattr(tflite, row.options)()
-            require(table is not None, f"a {code} has no options")
-            options.Init(table.Bytes, table.Pos)
-            source.options = {
-                name: getattr(options, name)() for each in row.fields.values() for name in each.options
-            }
-        return source
+    def _inputs(self, batch: int | None, shapes: Shapes) -> tuple[Value, ...]:
+        indices = self._file.inputs
+        require(len(set(indices)) == len(indices), "it lists an input twice")
+        declared = [self._file.value(index) for index in indices]
+        names = ", ".join(quoted(value.name) for value in declared)
+        for name in shapes.keys() - {value.name for value in declared}:
+            raise ModelError(f"there is no input {quoted(name)} to give a shape; it has {names}")
+        if batch is not None:
+            require(isinstance(batch, int | np.integer) and batch > 0, f"a batch is from 1 up, not {batch!r}")
+            is_open = any(0 in self._file.open_axes(index) for index in indices)
+            fixed = ", ".join(str(value.type) for value in declared)
+            is_same = all(value.shape[:1] == (batch,) for value in declared)
+            require(is_open or is_same, f"its batch is fixed ({fixed}), so it cannot be {batch}")
+        for index, value in zip(indices, declared, strict=True):
+            shape = _input_shape(value, self._file.open_axes(index), batch, shapes.get(value.name))
+            self._is_resized |= shape != value.shape
+            self._values[index] = Value(TensorType(value.dtype, shape, value.type.quant), value.name)
+            limits.check_tensor(self._values[index].type)
+        return tuple(self._values[index] for index in indices)
 
-    def _value(self, index: int) -> Value:
+    def _known(self, index: int) -> Value:
+        """An input, a constant, or the result of an earlier operator."""
         if index not in self._values:
-            require(0 <= index < self._subgraph.TensorsLength(), f"there is no tensor {index}")
-            tensor = self._subgraph.Tensors(index)
-            name = _text(tensor.Name())
-            try:
-                kind = _tensor_type(tensor)
-                self._values[index] = Value(kind, name, self._data(tensor.Buffer(), kind))
-            except GraphError as error:
-                raise GraphError(f"tensor {quoted(name)}: {error}") from error
+            value = self._file.value(index)
+            problem = f"tensor {quoted(value.name)} is read"
+            require(
+                index not in self._computed,
+                f"{problem} before it is computed: there is a cycle or a wrong order",
+            )
+            if not value.type.size:
+                value = Value.constant(np.zeros(value.shape, value.dtype), value.name, value.type.quant)
+            require(
+                value.is_constant,
+                f"{problem}, but is no input, has no data in this file and is never computed",
+            )
+            self._values[index] = value
         return self._values[index]
 
-    def _data(self, index: int, kind: TensorType) -> np.ndarray | None:
-        require(index < self._model.BuffersLength(), f"there is no buffer {index}")
-        buffer = self._model.Buffers(index)
-        if not buffer.DataLength():
-            return None
-        require(buffer.DataLength() == kind.nbytes, f"{kind} is not {buffer.DataLength()} bytes")
-        return Value.constant(buffer.DataAsNumpy().view(kind.dtype).reshape(kind.shape)).array
+    def _add(self, entry: Entry, declared: list[Value], layer: str) -> None:
+        operands = {at: self._known(index) for at, index in enumerate(entry.inputs) if index != -1}
+        source = FileOperator(entry.code, operands, declared)
+        if entry.code in FOLDED:
+            array = FOLDED[entry.code](source)
+            self._file.spend(array.size * declared[0].dtype.itemsize)
+            self._define(entry, declared, [TensorType(declared[0].dtype, array.shape)], [array])
+            return
+        row = ROWS[entry.code]
+        source.options = self._file.options(entry, row)
+        inputs = [operands[at] for at in row.operands[: len(entry.inputs)] if at in operands]
+        require(inputs and all(at in operands for at in row.operands[: len(inputs)]), "it lacks an operand")
+        # Without this, the placeholder of a shape that depends on the data could stand in for it.
+        sets_shape = (field.index for field in row.fields.values() if isinstance(field, ResultShape))
+        is_dynamic = any(at in operands and not operands[at].is_constant for at in sets_shape)
+        require(not (is_dynamic and self._file.open_axes(entry.outputs[0])), "its shape depends on the data")
+        attrs = row.op.complete(inputs, {name: field.read(source) for name, field in row.fields.items()})
+        node = Node(row.op, tuple(inputs), (), attrs, layer)
+        if isinstance(attrs.get("padding"), tuple):
+            limits.check_window(Window.of(node), inputs[0].type)
+        types = row.op.result_types([value.type for value in inputs], attrs)
+        if _is_shape_arithmetic(inputs, declared, types):
+            arrays = evaluate(
+                replace(node, outputs=tuple(map(Value, types))), [value.array for value in inputs]
+            )
+            self._define(entry, declared, types, arrays)
+        else:
+            self._nodes.append(replace(node, outputs=self._define(entry, declared, types)))
+
+    def _define(
+        self,
+        entry: Entry,
+        declared: Sequence[Value],
+        types: Sequence[TensorType],
+        arrays: Sequence[Array] = (),
+    ) -> tuple[Value, ...]:
+        """Results have the names and scales that the file declares, and the shapes that operators give."""
+        require(len(types) == len(declared), f"it gives {len(types)} results, not {len(declared)}")
+        for at, (index, value, kind) in enumerate(zip(entry.outputs, declared, types, strict=True)):
+            require(
+                index not in self._values and not value.is_constant, f"{quoted(value.name)} is defined twice"
+            )
+            limits.check_tensor(kind)
+            # A shape that is left out reads as a scalar's.
+            fits = not value.shape or _fits(kind.shape, value.shape, self._file.open_axes(index))
+            hint = "; the model does not keep its batch open throughout" * self._is_resized
+            require(
+                fits and kind.dtype == value.dtype, f"it gives {kind}, but the file says {value.type}{hint}"
+            )
+            data = Value.constant(np.asarray(arrays[at], kind.dtype)).array if arrays else None
+            self._values[index] = Value(
+                TensorType(kind.dtype, kind.shape, value.type.quant), value.name, data
+            )
+        return tuple(self._values[index] for index in entry.outputs)
 
 
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
+def _fits(shape: Shape, declared: Shape, open_axes: Sequence[int]) -> bool:
+    return len(shape) == len(declared) and all(
+        extent == declared[axis] or axis in open_axes for axis, extent in enumerate(shape)
+    )
 
 
-def _tensor_type(tensor: Any) -> TensorType:
-    type_name = enum_names(tflite.TensorType).get(tensor.Type(), tensor.Type())
-    require(tensor.Type() in DTYPES, f"the element type {type_name} is not supported")
-    dtype, scales = DTYPES[tensor.Type()], tensor.Quantization()
-    shape = tensor.ShapeAsNumpy().tolist() if tensor.ShapeLength() else []
-    if dtype.kind not in "iu" or scales is None or not scales.ScaleLength():
-        return TensorType(dtype, shape)
-    zero_points = scales.ZeroPointAsNumpy() if scales.ZeroPointLength() else 0
-    # Some converters give a bias the axis of its weights.
-    axis = 0 if len(shape) == 1 else scales.QuantizedDimension()
-    return TensorType(dtype, shape, Quantization(scales.ScaleAsNumpy(), zero_points, axis))
+def _input_shape(value: Value, open_axes: list[int], batch: int | None, given: Sequence[int] | None) -> Shape:
+    extents = [-1 if axis in open_axes else extent for axis, extent in enumerate(value.shape)]
+    signature = f"input {quoted(value.name)} is {extents}"
+    if given is not None:
+        shape = TensorType(value.dtype, given).shape
+        require(
+            all(shape) and _fits(shape, value.shape, open_axes), f"{signature}, so it cannot be {list(shape)}"
+        )
+        return shape
+    require(
+        all(extent > 1 for axis, extent in enumerate(value.shape) if axis and axis in open_axes),
+        f"{signature}, with more open than its batch; convert it with a fixed size, "
+        f"or pass shapes={{{quoted(value.name)}: [...]}} to byoc.load",
+    )
+    return (batch, *value.shape[1:]) if batch and 0 in open_axes else value.shape
 
 
-def _layer_names(sources: list[FileOperator]) -> list[str]:
+def _is_shape_arithmetic(
+    inputs: Sequence[Value], declared: Sequence[Value], types: Sequence[TensorType]
+) -> bool:
+    """Small sums on constants are done at once, since a later operator may need them as its attributes."""
+    return (
+        all(value.is_constant for value in inputs)
+        and not any(value.type.quant for value in (*inputs, *declared))
+        and all(kind.size <= _MOST_FOLDED_ELEMENTS for kind in (*types, *(value.type for value in inputs)))
+    )
+
+
+def _layer_names(outputs: Sequence[str]) -> list[str]:
     """A layer is named after its output tensor, with its index where that is empty or repeated."""
-    names = [source.outputs[0].name for source in sources]
-    uses = Counter(names)
-    for index, name in enumerate(names):
-        while not name or uses[name] > (name == sources[index].outputs[0].name):
+    names, uses = list(outputs), Counter(outputs)
+    for index, name in enumerate(outputs):
+        while not name or uses[name] > (name == outputs[index]):
             name = f"{name}#{index}"
         names[index] = name
         uses.setdefault(name, 1)
     return names
-
-
-def _add_node(builder: Builder, source: FileOperator) -> None:
-    row = ROWS[source.code]
-    operands = [None if value is None else Tensor(builder, value) for value in source.inputs[row.operands]]
-    first_node = len(builder.nodes)
-    result = row.op(*operands, **{name: each.read(source) for name, each in row.fields.items()})
-    builder.define(source.outputs[0], result, first_node)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from tflite import TensorType as Code
@@ -17,22 +18,22 @@ DTYPES = {
     Code.INT64: ir.int64,
     Code.FLOAT16: ir.float16,
     Code.FLOAT32: ir.float32,
-    Code.FLOAT64: ir.float64,
 }
 TYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 @dataclass
 class FileOperator:
-    """One operator as the file has it. An operand that is left out is None."""
+    """One operator as the file has it, with its operands by position."""
 
     code: str
-    inputs: list[ir.Value | None]
+    inputs: dict[int, ir.Value]
     outputs: list[ir.Value]
     options: dict[str, Any] = field(default_factory=dict)
-    """By the names in the `tflite` package, such as "StrideH"."""
+    """By the names in the `tflite` package, such as "StrideH". Vectors are arrays."""
 
 
+@cache
 def enum_names(enum: type) -> Mapping[int, str]:
     """The names in one of the schema's enumerations, by number."""
     return {number: name for name, number in vars(enum).items() if not name.startswith("_")}

@@ -7,14 +7,16 @@ from typing import Any
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from byoc.errors import GraphError
 from byoc.files import replacing
 from byoc.ir import Graph, Node, Quantization, Value, quoted
 from byoc.ops import layers
 from byoc.ops.convolution import sum_dtype
+from byoc.ops.rules import require
 from byoc.tflite import metadata
-from byoc.tflite.operators import ROWS
+from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS, code_of
 from byoc.tflite.schema import TYPE_CODES, FileOperator
 
 _SCHEMA_VERSION = 3
@@ -43,26 +45,27 @@ def serialize_model(graph: Graph) -> bytes:
 
 
 def _file_operator(node: Node) -> FileOperator:
-    code = next((code for code, row in ROWS.items() if row.op is node.op), None)
-    if code is None:
+    if (code := code_of(node.op)) is None:
         raise GraphError(f"TFLite has no operator like {node.op.name}; build the graph from byoc.ops.layers")
-    row, sink = ROWS[code], FileOperator(code, list(node.inputs), list(node.outputs))
-    if node.op in (layers.convolution, layers.depthwise, layers.fully_connected):
-        sink.inputs[2:] = [_bias(node)]
+    row = ROWS[code]
+    inputs = _with_bias(node) if "bias" in row.op.signature.parameters else node.inputs
+    sink = FileOperator(code, dict(zip(row.operands, inputs, strict=False)), list(node.outputs))
     for name, each in row.fields.items():
         each.write(node.attrs[name], node, sink)
     sink.options.update({name: derive(node) for name, derive in row.derived.items()})
     return sink
 
 
-def _bias(node: Node) -> Value:
+def _with_bias(node: Node) -> Sequence[Value]:
     """LiteRT wants a bias on every convolution, with the product of the operands' scales."""
     data, weights, *given = node.inputs
+    if not given and node.op not in (layers.convolution, layers.depthwise):
+        return node.inputs
     bias = given[0] if given else Value.constant(np.zeros(node.output.shape[-1], sum_dtype(data.dtype)))
-    if not (bias.is_constant and data.type.quant and weights.type.quant) or bias.type.quant:
-        return bias
-    scales = data.type.quant.scale * np.array(weights.type.quant.scales)
-    return Value.constant(bias.array, bias.name, Quantization(scales, 0, axis=0))
+    if bias.is_constant and data.type.quant and weights.type.quant and not bias.type.quant:
+        scales = data.type.quant.scale * np.array(weights.type.quant.scales)
+        bias = Value.constant(bias.array, bias.name, Quantization(scales, 0, axis=0))
+    return data, weights, bias
 
 
 class _Writer:
@@ -70,13 +73,16 @@ class _Writer:
         self._builder = flatbuffers.Builder()
 
     def model(self, graph: Graph, operators: list[FileOperator]) -> bytes:
-        used = [*graph.inputs, *(value for each in operators for value in (*each.inputs, *each.outputs))]
-        values = [value for value in dict.fromkeys([*used, *graph.outputs]) if value is not None]
-        index: dict[Value | None, int] = {None: -1, **{value: at for at, value in enumerate(values)}}
+        used = [
+            *graph.inputs,
+            *(value for each in operators for value in (*each.inputs.values(), *each.outputs)),
+        ]
+        values = list(dict.fromkeys([*used, *graph.outputs]))
+        index = {value: at for at, value in enumerate(values)}
         output_names = dict(zip(graph.outputs, graph.output_names, strict=True))
         codes = list(dict.fromkeys(each.code for each in operators))
 
-        def indices(listed: Sequence[Value | None]) -> int:
+        def indices(listed: Sequence[Value]) -> int:
             return self._numbers([index[value] for value in listed], np.int32)
 
         subgraph = self._table(
@@ -94,7 +100,7 @@ class _Writer:
                     self._table(
                         "Operator",
                         OpcodeIndex=codes.index(each.code),
-                        Inputs=indices(each.inputs),
+                        Inputs=indices([each.inputs[at] for at in sorted(each.inputs)]),
                         Outputs=indices(each.outputs),
                         **self._options(each),
                     )
@@ -133,15 +139,28 @@ class _Writer:
         return self._builder.CreateNumpyVector(np.array(numbers, dtype))
 
     def _code(self, code: str) -> int:
-        number = getattr(tflite.BuiltinOperator, code)
+        members = {"CustomCode": self._builder.CreateString(code)} if code in CUSTOM_DEFAULTS else {}
+        number = getattr(tflite.BuiltinOperator, "CUSTOM" if members else code)
         old_number = min(number, _GREATEST_OLD_CODE)
-        return self._table("OperatorCode", BuiltinCode=number, DeprecatedBuiltinCode=old_number, Version=1)
+        return self._table(
+            "OperatorCode",
+            BuiltinCode=number,
+            DeprecatedBuiltinCode=old_number,
+            Version=ROWS[code].version,
+            **members,
+        )
 
     def _options(self, operator: FileOperator) -> dict[str, int]:
+        if operator.code in CUSTOM_DEFAULTS:
+            return {"CustomOptions": self._builder.CreateByteVector(flexbuffers.Dumps(operator.options))}
         if (name := ROWS[operator.code].options) is None:
             return {}
         kind = getattr(tflite.BuiltinOptions, name)
-        return {"BuiltinOptionsType": kind, "BuiltinOptions": self._table(name, **operator.options)}
+        members = {
+            key: self._numbers(each, np.int32) if isinstance(each, np.ndarray) else each
+            for key, each in operator.options.items()
+        }
+        return {"BuiltinOptionsType": kind, "BuiltinOptions": self._table(name, **members)}
 
     def _buffer(self, data: np.ndarray | None) -> int:
         if data is None:
@@ -150,6 +169,7 @@ class _Writer:
         return self._table("Buffer", Data=self._builder.CreateByteVector(data.tobytes()))
 
     def _tensor(self, value: Value, name: str, buffer: int) -> int:
+        require(value.dtype in TYPE_CODES, f"byoc writes no {value.dtype} tensor, such as {quoted(name)}")
         members = {
             "Shape": self._numbers(value.shape, np.int32),
             "Type": TYPE_CODES[value.dtype],

@@ -12,7 +12,7 @@ from tests.support import Network
 from tests.support.litert import assert_like_litert
 
 networks = st.builds(
-    Network, st.sampled_from(["uint8", "int8", "float32"]), st.integers(0, 999), st.booleans()
+    Network, st.sampled_from(["uint8", "int8", "int16", "float32"]), st.integers(0, 999), st.booleans()
 )
 activations = st.sampled_from(["none", "relu", "relu6", "relu_n1_to_1"])
 paddings = st.sampled_from(["same", "valid"])
@@ -88,6 +88,7 @@ def test_softmax(net, classes, scale, beta):
 
 @given(networks, st.sampled_from(["uint8", "int8"]), st.sampled_from([0.01, 0.05, 0.2]))
 def test_quantize(net, dtype, scale):
+    assume((net.dtype, dtype) != ("int16", "uint8"))
     assert_like_litert(
         net.build(layers.quantize(net.data(40, 50), dtype=dtype, output=net.quant(scale, dtype)))
     )
@@ -101,6 +102,6 @@ def test_quantize_rounds_ties_away_from_zero():
 
 @given(networks)
 def test_dequantize_and_the_change_of_sign(net):
-    assume(net.dtype.kind != "f")
+    assume(net.dtype.itemsize == 1)
     data = net.data(1000)
     assert_like_litert(net.build(layers.dequantize(data), net.flip_sign(data)))

@@ -1,5 +1,7 @@
 """The oracle: LiteRT's reference kernels."""
 
+import flatbuffers
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from byoc.ops import interpret
@@ -43,3 +45,11 @@ def assert_like_litert(graph, inputs=None, seed=0):
     for each in (graph, parse_model(content)):
         for name, got, right in zip(graph.output_names, interpret(each, *inputs), expected, strict=True):
             assert_same(got, right, name)
+
+
+def edited(content, edit):
+    """A model's file after `edit` has changed it through LiteRT's own classes for the schema."""
+    model, builder = schema.ModelT.InitFromPackedBuf(content), flatbuffers.Builder()
+    edit(model)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())

@@ -7,6 +7,7 @@ import numpy as np
 from byoc.ir import Quantization
 from byoc.ops import Builder, layers
 from byoc.ops.convolution import sum_dtype
+from byoc.ops.rules import QUANTIZED
 
 
 def random_array(rng, dtype, shape):
@@ -40,7 +41,7 @@ class Network(Builder):
     def quant(self, about=None, dtype=None):
         """A scale near `about`, with a zero point in the middle half of the range."""
         dtype = np.dtype(dtype or self.dtype)
-        if dtype.kind == "f":
+        if dtype not in QUANTIZED:
             return None
         if dtype == np.int16:
             return Quantization(self.scale(about or 2e-4))
@@ -49,7 +50,7 @@ class Network(Builder):
     def data(self, *shape, name=None):
         return self.input(name or f"input{len(self._inputs)}", shape, self.dtype, self.quant())
 
-    def _weighted(self, layer, data, shape, axis, bias, **attrs):
+    def _weighted(self, layer, data, shape, axis, bias, /, **attrs):
         channels = shape[axis]
         spread = math.sqrt(math.prod(shape) / channels)
         if self.dtype.kind == "f":
@@ -77,6 +78,10 @@ class Network(Builder):
         shape = (1, *np.broadcast_to(size, 2).tolist(), data.shape[3] * multiplier)
         return self._weighted(layers.depthwise, data, shape, 3, bias, padding=padding, **attrs)
 
+    def transposed(self, data, shape, size, *, bias=True, **attrs):
+        weights = (shape[3], *size, data.shape[3])
+        return self._weighted(layers.transposed_convolution, data, weights, 0, bias, shape=shape, **attrs)
+
     def dense(self, data, units, *, bias=True, **attrs):
         return self._weighted(layers.fully_connected, data, (units, data.shape[-1]), 0, bias, **attrs)
 
@@ -89,8 +94,15 @@ class Network(Builder):
         return layers.mean(data, axes=axes, output=self.quant(about), **attrs)
 
     def softmax(self, data, **attrs):
-        output = data.type.quant and Quantization(1 / 256, np.iinfo(data.dtype).min)
-        return layers.softmax(data, output=output, **attrs)
+        return layers.softmax(data, output=self.probability(), **attrs)
+
+    def probability(self):
+        """The scale that TFLite fixes for results from 0 to 1."""
+        if self.dtype.kind == "f":
+            return None
+        return (
+            Quantization(2**-15) if self.dtype == np.int16 else Quantization(2**-8, np.iinfo(self.dtype).min)
+        )
 
     def flip_sign(self, data, **attrs):
         """uint8 to int8 or back, with the same real values."""

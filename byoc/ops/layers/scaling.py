@@ -1,31 +1,46 @@
 """What whole operators share: fused activations, and the step from sums to a quantized result."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from byoc.errors import GraphError
-from byoc.ir import Quantization
+from byoc.ir import Quantization, float32, int32
 from byoc.ops.arithmetic import clamp
 from byoc.ops.builder import Tensor
-from byoc.ops.define import composite
+from byoc.ops.define import Op, composite
+from byoc.ops.elementwise import cast
 from byoc.ops.fixed_point import quantize_multiplier, quantize_multiplier_like_float, round_half_away
 from byoc.ops.quantized import Rounding, requantize
 from byoc.ops.rules import limits, require
 
-Activation = Literal["none", "relu", "relu6", "relu_n1_to_1"]
+Activation = Literal["none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1"]
 ACTIVATIONS = {
     "none": (-np.inf, np.inf),
     "relu": (0.0, np.inf),
     "relu6": (0.0, 6.0),
     "relu_n1_to_1": (-1.0, 1.0),
+    "relu_0_to_1": (0.0, 1.0),
 }
 
 
 def layer(**options: Any) -> Any:
     """Define a whole operator of `byoc.ops.layers`."""
     return composite(prefix="layers.", **options)
+
+
+def named_layer(name: str, expansion: Callable[..., Any], **options: Any) -> Op:
+    """The same for one of a family, whose members share a function's text."""
+    expansion.__name__ = name
+    return layer(**options)(expansion)
+
+
+def centred(data: Tensor, dtype: np.dtype = int32) -> Tensor:
+    """Stored values less their zero point, in a wider type."""
+    wide = cast(data, dtype=dtype)
+    return wide - data.quant.zero_point if data.quant.zero_point else wide
 
 
 def given(output: Quantization | None) -> Quantization:
@@ -43,9 +58,10 @@ def activation_range(activation: Activation, dtype: np.dtype, quant: Quantizatio
         return ACTIVATIONS[activation]
     scale, zero_point = (quant.scale, quant.zero_point) if quant else (1.0, 0)
     with np.errstate(all="ignore"):
-        steps = round_half_away(np.array(ACTIVATIONS[activation], np.float32) / np.float32(scale)).tolist()
+        steps = round_half_away(np.array(ACTIVATIONS[activation], float32) / np.float32(scale)).tolist()
     least, greatest = limits(dtype)
-    return int(max(steps[0] + zero_point, least)), int(min(steps[1] + zero_point, greatest))
+    low, high = (int(min(max(step + zero_point, least), greatest)) for step in steps)
+    return low, high
 
 
 def activated(data: Tensor, activation: Activation, quant: Quantization | None = None) -> Tensor:

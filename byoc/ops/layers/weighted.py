@@ -1,18 +1,31 @@
 """Layers with weights: a sum of products, a bias, and a requantization or a clamp."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
-from byoc.ir import Quantization, float32, int64
+from byoc.ir import Array, Quantization, Shape, float32, int16, int32, int64
+from byoc.ops import layout
 from byoc.ops.arithmetic import bias_add
 from byoc.ops.builder import Tensor
-from byoc.ops.convolution import conv2d, dense, depthwise_conv2d
-from byoc.ops.layers.scaling import Activation, activated, given, layer, rescaled
-from byoc.ops.layout import reshape
-from byoc.ops.quantized import Rounding
-from byoc.ops.rules import require, require_rank
-from byoc.ops.window import NO_PADDING, Padding, Pair, canonical_window
+from byoc.ops.convolution import conv2d, dense, depthwise_conv2d, sum_dtype
+from byoc.ops.elementwise import cast
+from byoc.ops.float_scaling import requantize_in_float
+from byoc.ops.layers.dynamic import dynamic_products
+from byoc.ops.layers.movement import rearranged, reshaped
+from byoc.ops.layers.scaling import Activation, activated, activation_range, given, layer, rescaled
+from byoc.ops.matrix import matmul
+from byoc.ops.rules import BYTES, require, require_rank
+from byoc.ops.window import NO_PADDING, Padding, Pair, Window, canonical_window
+
+_GREATEST_TRANSPOSED_STRIDE = 64
+
+
+def _is_dynamic(data: Tensor, weights: Tensor) -> bool:
+    return data.dtype == float32 and weights.dtype in BYTES
 
 
 def _zero_points(data: Tensor, weights: Tensor) -> dict[str, Any]:
@@ -21,26 +34,57 @@ def _zero_points(data: Tensor, weights: Tensor) -> dict[str, Any]:
     return {"data_zero_point": data.quant.zero_point, "weight_zero_point": weights.quant.zero_point}
 
 
+def _weight_scales(weights: Tensor, channel_axis: int) -> Array:
+    axis = weights.quant.axis
+    require(axis in (None, channel_axis), f"its weights have scales along axis {axis}, not {channel_axis}")
+    return np.squeeze(weights.quant.scales)
+
+
 def _finish(
     sums: Tensor,
+    bias: Tensor | None,
+    data: Tensor,
+    weight_scales: Callable[[], Array],
+    activation: Activation,
+    output: Quantization | None,
+    is_dense: bool = False,
+) -> Tensor:
+    if bias is not None and (sums.dtype, bias.dtype) == (int64, int32):
+        # The bias sets the width of the sums.
+        sums = cast(sums, dtype=int32)
+    if bias is not None:
+        sums = bias_add(sums, bias)
+    if data.dtype == float32:
+        return activated(sums, activation)
+    output = given(output)
+    factor = data.quant.scale * weight_scales() / output.scale
+    if is_dense and data.dtype == int16:
+        low, high = activation_range(activation, int16, output)
+        wide = sums if sums.dtype == int64 else cast(sums, dtype=int64)
+        return requantize_in_float(
+            wide, np.asarray(factor), dtype=int16, zero_point=output.zero_point, minimum=low, maximum=high
+        )
+    rounding: Any = "coarse" if sums.dtype == int64 else "once" if is_dense else "twice"
+    return rescaled(sums, factor, data.dtype, output, activation, rounding)
+
+
+def _weighted(
+    product: Callable[..., Tensor],
     data: Tensor,
     weights: Tensor,
     bias: Tensor | None,
     activation: Activation,
     output: Quantization | None,
-    rounding: Rounding = "twice",
+    *,
     channel_axis: int = 0,
+    symmetric: bool = False,
 ) -> Tensor:
-    if bias is not None:
-        sums = bias_add(sums, bias)
-    if data.dtype == float32:
-        return activated(sums, activation)
-    output, axis = given(output), weights.quant.axis
-    require(axis in (None, channel_axis), f"its weights have scales along axis {axis}, not {channel_axis}")
-    factor = data.quant.scale * np.squeeze(weights.quant.scales) / output.scale
-    return rescaled(
-        sums, factor, data.dtype, output, activation, "coarse" if sums.dtype == int64 else rounding
-    )
+    scales, is_dense = partial(_weight_scales, weights, channel_axis), product is dense
+    if _is_dynamic(data, weights):
+        sums = dynamic_products(product, data, weights, scales(), (-1,) if is_dense else (1, 2, 3), symmetric)
+    else:
+        sums = product(data, weights, **_zero_points(data, weights))
+    return _finish(sums, bias, data, scales, activation, output, is_dense)
 
 
 @layer(canonical=canonical_window)
@@ -55,11 +99,10 @@ def convolution(
     activation: Activation = "none",
     output: Quantization | None = None,
 ) -> Tensor:
-    """TFLite's CONV_2D: NHWC data, OHWI weights."""
-    sums = conv2d(
-        data, weights, stride=stride, dilation=dilation, padding=padding, **_zero_points(data, weights)
-    )
-    return _finish(sums, data, weights, bias, activation, output)
+    """TFLite's CONV_2D: NHWC data, OHWI weights. Weights with fewer input channels make it grouped."""
+    product = partial(conv2d, stride=stride, dilation=dilation, padding=padding)
+    symmetric = _is_dynamic(data, weights) and len(set(weights.quant.scales)) == 1
+    return _weighted(product, data, weights, bias, activation, output, symmetric=symmetric)
 
 
 @layer(canonical=canonical_window)
@@ -75,9 +118,8 @@ def depthwise(
     output: Quantization | None = None,
 ) -> Tensor:
     """TFLite's DEPTHWISE_CONV_2D: NHWC data, 1HWO weights."""
-    zero_points = _zero_points(data, weights)
-    sums = depthwise_conv2d(data, weights, stride=stride, dilation=dilation, padding=padding, **zero_points)
-    return _finish(sums, data, weights, bias, activation, output, channel_axis=3)
+    product = partial(depthwise_conv2d, stride=stride, dilation=dilation, padding=padding)
+    return _weighted(product, data, weights, bias, activation, output, channel_axis=3)
 
 
 @layer()
@@ -87,12 +129,122 @@ def fully_connected(
     bias: Tensor | None = None,
     *,
     keep_dims: bool = False,
+    asymmetric: bool = False,
     activation: Activation = "none",
     output: Quantization | None = None,
 ) -> Tensor:
-    """TFLite's FULLY_CONNECTED. Without `keep_dims` the data is read as rows of the weights' width."""
+    """TFLite's FULLY_CONNECTED. Without `keep_dims` the data is read as rows of the weights' width.
+
+    `asymmetric` is how float data is quantized for 8-bit weights.
+    """
     require_rank(weights.type, 2, "weights")
     is_rows = keep_dims or data.shape[1:] == weights.shape[1:]
-    rows = data if is_rows else reshape(data, shape=(-1, weights.shape[1]))
-    sums = dense(rows, weights, **_zero_points(data, weights))
-    return _finish(sums, data, weights, bias, activation, output, rounding="once")
+    rows = data if is_rows else layout.reshape(data, shape=(-1, weights.shape[1]))
+    return _weighted(dense, rows, weights, bias, activation, output, symmetric=not asymmetric)
+
+
+@layer()
+def transposed_convolution(
+    data: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    shape: Shape,
+    stride: Pair = (1, 1),
+    padding: Literal["same", "valid"] = "valid",
+    activation: Activation = "none",
+    output: Quantization | None = None,
+) -> Tensor:
+    """TFLite's TRANSPOSE_CONV: NHWC data, OHWI weights, and the result's `shape`.
+
+    It is an ordinary convolution with a set of channels for each place within a stride, which are then
+    spread over space. So no product is spent on zeros between the pixels.
+    """
+    require_rank(data.type, 4)
+    require_rank(weights.type, 4, "weights")
+    (batch, *extents, _), (channels, *size, depth) = data.shape, weights.shape
+    fits = len(shape) == 4 and (shape[0], shape[3], depth) == (batch, channels, data.shape[3])
+    require(
+        fits and min(*shape, *size) > 0, f"{data.type} and weights {weights.type} cannot give {list(shape)}"
+    )
+    require(
+        0 < min(stride) <= max(stride) <= _GREATEST_TRANSPOSED_STRIDE,
+        f"its stride of {stride} is out of range",
+    )
+    crops = Window((size[0], size[1]), stride).same_padding(*shape[1:3]) if padding == "same" else NO_PADDING
+    taps = [-(-size[axis] // stride[axis]) for axis in (0, 1)]
+    margins = [
+        (
+            taps[axis] - 1 - crop // stride[axis],
+            max((crop + shape[axis + 1] - 1) // stride[axis] + 1 - extents[axis], 0),
+        )
+        for axis, (crop, _) in enumerate(crops)
+    ]
+    places = math.prod(stride)
+    filled = layout.pad(
+        weights,
+        widths=((0, 0), *((0, -size[axis] % stride[axis]) for axis in (0, 1)), (0, 0)),
+        value=0 if weights.dtype == float32 or data.dtype == float32 else weights.quant.zero_point,
+    )
+    split = reshaped(filled, channels, taps[0], stride[0], taps[1], stride[1], depth)[:, ::-1, :, ::-1]
+    kernels = rearranged(split, split.shape, (2, 4, 0, 1, 3, 5), (places * channels, *taps, depth))
+    if bias is not None:
+        require(bias.shape == (channels,), f"a bias of {bias.type} does not fit {channels} channels")
+        bias = reshaped(layout.broadcast(bias, shape=(places, channels)), places * channels)
+
+    def scales() -> Array:
+        return np.tile(each, places) if (each := _weight_scales(weights, 0)).ndim else each
+
+    product = partial(conv2d, padding=tuple(margins))
+    if _is_dynamic(data, weights):
+        sums = dynamic_products(product, data, kernels, scales(), (1, 2, 3), symmetric=False)
+    else:
+        sums = product(data, kernels, **_zero_points(data, weights))
+    packed = _finish(sums, bias, data, scales, activation, output)
+    _, rows, columns, _ = packed.shape
+    spread = rearranged(
+        packed,
+        (batch, rows, columns, stride[0], stride[1] * channels),
+        (0, 1, 3, 2, 4),
+        (batch, rows * stride[0], columns * stride[1], channels),
+    )
+    top, left = (crop % step for (crop, _), step in zip(crops, stride, strict=True))
+    return spread[:, top : top + shape[1], left : left + shape[2]]
+
+
+@layer()
+def batch_matmul(
+    left: Tensor,
+    right: Tensor,
+    *,
+    transpose_left: bool = False,
+    transpose_right: bool = False,
+    asymmetric: bool = False,
+    output: Quantization | None = None,
+) -> Tensor:
+    """TFLite's BATCH_MATMUL. With one 8-bit matrix on the right it is a `dense`, which targets know."""
+    if right.dtype == float32:
+        return matmul(left, right, transpose_left=transpose_left, transpose_right=transpose_right)
+    require(min(left.type.rank, right.type.rank) >= 2, f"cannot multiply {left.type} by {right.type}")
+
+    def swapped(matrices: Tensor) -> Tensor:
+        return layout.transpose(matrices, axes=(*range(matrices.type.rank - 2), -1, -2))
+
+    def product(
+        rows: Tensor, matrices: Tensor, data_zero_point: int = 0, weight_zero_point: int = 0
+    ) -> Tensor:
+        if matrices.dtype != int16 and math.prod(matrices.shape[:-2]) == 1:
+            matrix = reshaped(matrices, *matrices.shape[-2:])
+            weights = matrix if transpose_right else swapped(matrix)
+            sums = dense(rows, weights, data_zero_point=data_zero_point, weight_zero_point=weight_zero_point)
+            return reshaped(sums, *[1] * (matrices.type.rank - rows.type.rank), *sums.shape)
+        wide = sum_dtype(rows.dtype)
+        operands = cast(rows, dtype=wide) - data_zero_point, cast(matrices, dtype=wide) - weight_zero_point
+        return matmul(*operands, transpose_right=transpose_right)
+
+    rows = swapped(left) if transpose_left else left
+    if _is_dynamic(left, right):
+        return dynamic_products(product, rows, right, np.array(right.quant.scale), (-1,), not asymmetric)
+    sums, output = product(rows, right, **_zero_points(left, right)), given(output)
+    factor = left.quant.scale * right.quant.scale / output.scale
+    return rescaled(sums, factor, left.dtype, output, rounding="coarse" if sums.dtype == int64 else "twice")

@@ -1,0 +1,219 @@
+"""Decode the flatbuffer of a .tflite file, checking every index and size on the way."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tflite
+from flatbuffers import flexbuffers, number_types
+
+from byoc.errors import GraphError
+from byoc.ir import Array, Quantization, TensorType, Value, int32, quoted
+from byoc.ops.rules import require
+from byoc.tflite import limits, metadata
+from byoc.tflite.operators import CUSTOM_DEFAULTS, Row
+from byoc.tflite.schema import DTYPES, enum_names
+
+_EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
+"""A table with no members, and its position. Every option read from it has its default."""
+_VANISHING_SCALE = 1e-30
+_ELEMENT_BYTES = 64
+"""What an operand counts as toward the limit on reuse."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An operator before its tensors are looked at. An operand that is left out has the index -1."""
+
+    code: str
+    is_custom: bool
+    inputs: list[int]
+    outputs: list[int]
+    table: Any
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def _vector(table: Any, member: str, most: int) -> Array:
+    array = getattr(table, f"{member}AsNumpy")()
+    if isinstance(array, int):
+        return np.zeros(0, int32)
+    require(len(array) <= most, f"a list of {len(array)} ({member}) is past the limit of {most}")
+    return array
+
+
+class Container:
+    """The first subgraph, which is the one that runs."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self._model = content, tflite.Model.GetRootAs(content)
+        self._allowance = limits.MOST_REUSE * len(content) + (1 << 24)
+        require(self._model.Version() == 3, f"its schema is version {self._model.Version()}, not 3")
+        require(self._model.SubgraphsLength(), "it holds no graph")
+        self._subgraph = self._model.Subgraphs(0)
+        self._tensor_count, self._buffer_count = self._subgraph.TensorsLength(), self._model.BuffersLength()
+        self._tensors: dict[int, Any] = {}
+        self._codes: dict[int, tuple[str, bool]] = {}
+        self.inputs, self.outputs = (
+            self._indices(self._subgraph, member) for member in ("Inputs", "Outputs")
+        )
+
+    def spend(self, count: int) -> None:
+        """Account for decoded bytes, so that import stays linear in the size of the file."""
+        self._allowance -= count
+        require(
+            self._allowance >= 0, f"its contents are past the limit of {limits.MOST_REUSE} times its size"
+        )
+
+    def _indices(self, table: Any, member: str) -> list[int]:
+        indices = _vector(table, member, limits.MOST_OPERANDS).tolist()
+        self.spend(_ELEMENT_BYTES * len(indices))
+        return indices
+
+    def entries(self) -> list[Entry]:
+        count = self._subgraph.OperatorsLength()
+        require(
+            count <= limits.MOST_OPERATORS,
+            f"{count:,} operators are past the limit of {limits.MOST_OPERATORS:,}",
+        )
+        return [
+            Entry(
+                *self._code(table.OpcodeIndex()),
+                self._indices(table, "Inputs"),
+                self._indices(table, "Outputs"),
+                table,
+            )
+            for table in map(self._subgraph.Operators, range(count))
+        ]
+
+    def _code(self, index: int) -> tuple[str, bool]:
+        if index not in self._codes:
+            require(index < self._model.OperatorCodesLength(), f"there is no operator code {index}")
+            entry = self._model.OperatorCodes(index)
+            # Either field may be unset, and the package's accessor hides a small code in the wide one.
+            wide = entry._tab.GetSlot(10, 0, number_types.Int32Flags)
+            number = max(wide, entry.DeprecatedBuiltinCode())
+            is_custom = number == tflite.BuiltinOperator.CUSTOM
+            builtin = enum_names(tflite.BuiltinOperator).get(number, f"operator number {number}")
+            self._codes[index] = _text(entry.CustomCode())[:200] if is_custom else builtin, is_custom
+        return self._codes[index]
+
+    def _tensor(self, index: int) -> Any:
+        if index not in self._tensors:
+            require(0 <= index < self._tensor_count, f"there is no tensor {index}")
+            self._tensors[index] = self._subgraph.Tensors(index)
+        return self._tensors[index]
+
+    def type_name(self, index: int) -> str:
+        """A tensor's element type, which may be one that byoc lacks."""
+        tensor = self._tensor(index)
+        name = enum_names(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
+        return name if tensor.Sparsity() is None else f"sparse {name}"
+
+    def open_axes(self, index: int) -> list[int]:
+        """The axes whose extents are only placeholders."""
+        signature = _vector(self._tensor(index), "ShapeSignature", limits.GREATEST_RANK)
+        return [axis for axis, extent in enumerate(signature.tolist()) if extent == -1]
+
+    def value(self, index: int) -> Value:
+        """A tensor as the file declares it. A constant's data stays in the file's bytes."""
+        tensor = self._tensor(index)
+        name = _text(tensor.Name())
+        self.spend(len(name))
+        try:
+            require(tensor.Type() in DTYPES, f"its element type {self.type_name(index)} is not supported")
+            dtype, shape = DTYPES[tensor.Type()], _vector(tensor, "Shape", limits.MOST_OPERANDS).tolist()
+            # Some exporters put the -1 of an open axis in the shape itself.
+            shape = [
+                1 if extent == -1 and axis in self.open_axes(index) else extent
+                for axis, extent in enumerate(shape)
+            ]
+            kind = TensorType(dtype, shape, self._quantization(tensor, dtype, len(shape)))
+            limits.check_tensor(kind)
+            return Value(kind, name, self._data(tensor.Buffer(), kind))
+        except GraphError as error:
+            raise GraphError(f"tensor {quoted(name)}: {error}") from error
+
+    def _quantization(self, tensor: Any, dtype: np.dtype, rank: int) -> Quantization | None:
+        table = tensor.Quantization()
+        if dtype.kind not in "iu" or table is None:
+            return None
+        require(not table.DetailsType(), "it is quantized in a custom way or by blocks")
+        scales, zero_points = (
+            _vector(table, member, limits.LONGEST_AXIS) for member in ("Scale", "ZeroPoint")
+        )
+        self.spend(scales.nbytes + zero_points.nbytes)
+        if not scales.size or (dtype.itemsize > 2 and not scales.any()):
+            return None
+        if scales.size > 1:
+            # Converters have given a channel of zeros the scale 0.
+            scales = np.where(scales == 0, _VANISHING_SCALE, scales)
+        # Some converters give a bias the axis of its weights.
+        return Quantization(
+            scales, zero_points if zero_points.size else 0, 0 if rank == 1 else table.QuantizedDimension()
+        )
+
+    def _buffer(self, index: int) -> Array:
+        require(index < self._buffer_count, f"there is no buffer {index}")
+        buffer = self._model.Buffers(index)
+        if (offset := buffer.Offset()) <= 1:
+            return _vector(buffer, "Data", len(self._content))
+        require(offset + buffer.Size() <= len(self._content), f"buffer {index} lies past the end of the file")
+        return np.frombuffer(self._content, np.uint8, buffer.Size(), offset)
+
+    def _data(self, index: int, kind: TensorType) -> Array | None:
+        raw = self._buffer(index)
+        if not raw.size:
+            return None
+        require(raw.size == kind.nbytes, f"{kind} is {kind.nbytes} bytes, but its buffer has {raw.size}")
+        self.spend(raw.size)
+        array = (raw != 0 if kind.dtype.kind == "b" else raw.view(kind.dtype)).reshape(kind.shape)
+        return array if array.flags.aligned and not array.flags.writeable else Value.constant(array).array
+
+    def options(self, entry: Entry, row: Row) -> dict[str, Any]:
+        """The options that a row's fields read."""
+        names = [name for field in row.fields.values() for name in field.options]
+        if entry.is_custom:
+            return _custom_options(
+                _vector(entry.table, "CustomOptions", 1 << 16).tobytes(), names, entry.code
+            )
+        if row.options is None:
+            return {}
+        options, table = getattr(tflite, row.options)(), entry.table.BuiltinOptions()
+        kind = enum_names(tflite.BuiltinOptions).get(entry.table.BuiltinOptionsType(), "unknown")
+        require(kind in (row.options, "NONE"), f"its options are {kind}, not {row.options}")
+        options.Init(*(_EMPTY_TABLE if table is None or kind == "NONE" else (table.Bytes, table.Pos)))
+        require(
+            not getattr(options, "WeightsFormat", int)(), "its weights are shuffled, which is not supported"
+        )
+        return {
+            name: _vector(options, name, limits.GREATEST_RANK)
+            if hasattr(options, f"{name}AsNumpy")
+            else getattr(options, name)()
+            for name in names
+        }
+
+    def metadata(self) -> dict[str, Any]:
+        count = self._model.MetadataLength()
+        for entry in map(self._model.Metadata, range(min(count, limits.MOST_OPERANDS))):
+            if entry.Name() == metadata.NAME.encode():
+                buffer = self._buffer(entry.Buffer()).tobytes()
+                return metadata.read_metadata(buffer, self._content, len(self.inputs), len(self.outputs))
+        return {}
+
+
+def _custom_options(raw: bytes, names: Iterable[str], code: str) -> dict[str, Any]:
+    options: dict[str, Any] = dict(CUSTOM_DEFAULTS[code])
+    members = flexbuffers.GetRoot(raw).AsMap
+    for name in names:
+        try:
+            member = members[name]
+        except KeyError:
+            require(name in options, f"its options lack {name}")
+        else:
+            require(member.IsNumeric or member.IsBool, f"its option {name} is no number")
+            options[name] = member.Value
+    return options

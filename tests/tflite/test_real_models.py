@@ -1,0 +1,112 @@
+"""Every tensor of the public models, in the interpreter and as compiled code, against LiteRT's reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import byoc
+from byoc.errors import ModelError
+from byoc.inputs import read_input, seeded_inputs
+from byoc.inputs.photos import photo_layout
+from tests.support import assert_same
+from tests.support.litert import edited, litert_outputs, litert_tensors
+
+SMALL = [
+    "ad01_int8",
+    "kws_ref_model",
+    "kws_ref_model_float32",
+    "micro_speech_quantized",
+    "mobilenet_v1_0.25_128_quant",
+    "person_detect",
+    "pretrainedResnet",
+    "pretrainedResnet_quant",
+    "split_concat",
+    "vww_96_float",
+    "vww_96_int8",
+]
+MOBILENETS = ["mobilenet_v1_1.0_224_quant", "mobilenet_v2_1.0_224_quant", "tf2_mobilenet_v2_1.0_224_ptq"]
+LARGE = ["deeplabv3_mnv2_dm05_pascal_quant", "movenet_single_pose_lightning_ptq", "traffic_model"]
+MODELS = [*SMALL, *MOBILENETS, *(pytest.param(name, marks=pytest.mark.system) for name in LARGE)]
+
+
+def load(shared_data, name):
+    """The graph, a photo or seeded data for each input, and the file as LiteRT accepts it."""
+    path = shared_data / "models" / f"{name}.tflite"
+    graph, content = byoc.load(path), path.read_bytes()
+    inputs, first = list(seeded_inputs(graph)), graph.inputs[0]
+    if photo_layout(first) and min(first.shape[1:3]) >= 32:
+        photo = shared_data / "images" / ("traffic.bmp" if name == "traffic_model" else "grace_hopper.bmp")
+        inputs[0] = read_input(photo, first, graph, "0..1" if first.dtype == np.float32 else None)
+    return graph, inputs, edited(content, mend_bias_axes) if name == "person_detect" else content
+
+
+def mend_bias_axes(model):
+    for tensor in model.subgraphs[0].tensors:
+        if len(tensor.shape) == 1:
+            tensor.quantization.quantizedDimension = 0
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_tensor_equals_litert(shared_data, name):
+    graph, inputs, content = load(shared_data, name)
+    values = [value for node in graph.nodes for value in node.outputs]
+    expected = litert_tensors(content, inputs)
+    assert [value.name for value in values] == [tensor for tensor, _ in expected]
+    exposed = replace(graph, outputs=tuple(values), output_names=())
+    for tensors in (byoc.interpret(exposed, *inputs), byoc.compile(exposed, threads=1).run(*inputs)):
+        for got, (tensor, right) in zip(tensors, expected, strict=True):
+            assert_same(got, right, tensor)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_outputs_equal_litert_when_layers_are_fused(shared_data, name):
+    graph, inputs, content = load(shared_data, name)
+    for got, right in zip(byoc.compile(graph).run(*inputs), litert_outputs(content, inputs), strict=True):
+        assert_same(got, right)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("trained_lstm_int8", "unsupported operators: UNIDIRECTIONAL_SEQUENCE_LSTM"),
+        (
+            "person_detect_vela",
+            'custom operator "ethos-u"; it was compiled by Vela, so give the model from before',
+        ),
+    ],
+)
+def test_the_rest_are_refused(shared_data, name, message):
+    with pytest.raises(ModelError, match=message):
+        byoc.load(shared_data / "models" / f"{name}.tflite")
+
+
+def test_no_model_is_left_out(shared_data):
+    refused = ["person_detect_vela", "trained_lstm_int8"]
+    assert {path.stem for path in (shared_data / "models").iterdir()} == {
+        *SMALL,
+        *MOBILENETS,
+        *LARGE,
+        *refused,
+    }
+
+
+@pytest.mark.parametrize(
+    "family", ["add", "conv", "leaky_relu", "pad", "quantize", "strided_slice", "sub", "transpose_conv"]
+)
+def test_conformance(shared_data, family):
+    paths = sorted((shared_data / "conformance" / family).glob("*.tflite"))
+    assert paths
+    for path in paths:
+        graph = byoc.load(path)
+
+        def table(part, value, path=path):
+            (file,) = path.parent.glob(f"{path.stem}_{part}_*.csv")
+            return np.loadtxt(file, value.dtype, delimiter=",").reshape(value.shape)
+
+        inputs = [table(f"input{at}", value) for at, value in enumerate(graph.inputs)]
+        golden = table("golden", graph.outputs[0])
+        if path.stem == "leaky_relu18":  # TFLite Micro's golden output is off by one from LiteRT's.
+            (golden,) = litert_outputs(path.read_bytes(), inputs)
+        assert_same(byoc.interpret(graph, *inputs)[0], golden, path.stem)
+        assert_same(byoc.compile(graph, threads=1).run(*inputs)[0], golden, path.stem)
