@@ -60,7 +60,9 @@ struct Bench {
 
   // Under stalls, data that is not valid is noise.
   void scramble(Port& port) {
-    if (!stalls || !port) return;
+    if (stalls && port) fill_with_noise(port);
+  }
+  [[gnu::noinline]] void fill_with_noise(Port& port) {
     std::vector<uint64_t> noise(port.bytes / 8 + 1);
     for (uint64_t& word : noise) word = random();
     port.store(noise.data());
@@ -73,7 +75,7 @@ class Stalls {
   bool now(Bench& bench) { return bench.stalls && draw(bench); }
 
  private:
-  bool draw(Bench& bench) {
+  [[gnu::noinline]] bool draw(Bench& bench) {
     constexpr double kMeanLength = 15 / 16.0 + 32.5 / 16;
     if (!left) {
       const double chance = bench.stalls / (bench.stalls + kMeanLength * (1 - bench.stalls));
@@ -119,9 +121,7 @@ class Offer {
     if (standing) check();
     if (!valid.get()) return false;
     const bool refused = !ready.get();
-    if (refused && !standing) {
-      for (auto& [port, copy] : payload) port.remember(copy);
-    }
+    if (refused && !standing) remember();
     standing = refused;
     return !refused;
   }
@@ -129,7 +129,10 @@ class Offer {
   Port valid, ready;
 
  private:
-  void check() const {
+  [[gnu::noinline]] void remember() {
+    for (auto& [port, copy] : payload) port.remember(copy);
+  }
+  [[gnu::noinline]] void check() const {
     if (!valid.get()) broken(valid.name + " fell");
     for (const auto& [port, copy] : payload) {
       if (!port.equals(copy)) broken(port.name + " changed");

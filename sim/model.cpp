@@ -14,12 +14,22 @@ using WaveFile = VerilatedVcdC;
 #include "verilated_cov.h"
 #endif
 
+#define OWN_LOOP (VERILATOR_VERSION_INTEGER == 5052000 && !VM_TRACE)
+
 namespace byoc {
 
 class VerilatedDesign final : public Model {
  public:
   explicit VerilatedDesign(VerilatedContext& context) : top(&context) {}
-  void eval() override { top.eval(); }
+  void eval() override {
+#if OWN_LOOP
+    // For a small design, most of this release's eval() is virtual calls to empty regions, a lock
+    // for collecting garbage and a queue between threads. This is its loop without them. The whole
+    // one still runs first, to initialize, and now and then, for the garbage.
+    if (evaluations++ % 1024) return settle();
+#endif
+    top.eval();
+  }
   void final() override { top.final(); }
   void* port(int index) override {
     void* const ports[] = {
@@ -42,6 +52,24 @@ class VerilatedDesign final : public Model {
 #endif
 
  private:
+#if OWN_LOOP
+  void settle() {
+    top.evalSample();
+    converge([&](bool first) { return top.evalIco(first); });
+    converge([&](bool) { return top.evalAct() || top.evalInact() || top.evalNba() || top.evalObs() || top.evalReact(); });
+    top.evalPostponed();
+  }
+
+  template <class Region>
+  static void converge(Region run) {
+    for (unsigned round = 0; run(round == 0); ++round) {
+      if (round == 10000) vl_fatal("", 0, "", "the logic does not settle; it has a combinational loop");
+    }
+  }
+
+  unsigned evaluations = 0;
+#endif
+
   Vtop top;
 #if VM_TRACE
   WaveFile wave;

@@ -30,45 +30,23 @@ class Port {
   explicit operator bool() const { return storage; }
 
   // The low 64 bits.
-  uint64_t get() const {
-    if (scalar_bytes == 1) return *storage;
-    if (scalar_bytes == 4) return *reinterpret_cast<uint32_t*>(storage);
-    if (!storage) return fallback;
-    uint64_t value = 0;
-    load(&value, bytes < 8 ? bytes : 8);
-    return value;
-  }
+  uint64_t get() const { return scalar_bytes == 1 ? *storage : !storage ? fallback : get_wider(); }
 
   void set(uint64_t value) {
     if (scalar_bytes == 1) {
       *storage = value & mask;
     } else if (storage) {
-      store(&value, bytes < 8 ? bytes : 8);
+      store_any(&value, bytes < 8 ? bytes : 8);
     }
   }
 
   void load(void* to) const { load(to, bytes); }
-  void load(void* to, size_t size) const {
-    if (!gaps) return void(std::memcpy(to, storage, size));
-    std::memset(to, 0, size);
-    for (size_t bit = 0; bit < bits && bit < size * 8; ++bit) {
-      copy_bit(static_cast<uint8_t*>(to), bit, storage, stored_at(bit));
-    }
-  }
+  void load(void* to, size_t size) const { gaps ? load_elements(to, size) : void(std::memcpy(to, storage, size)); }
 
   // Fewer bytes than the port has are padded with zeros.
   void store(const void* from) { store(from, bytes); }
   void store(const void* from, size_t size) {
-    if (gaps || size < bytes) clear();
-    if (gaps) {
-      for (size_t bit = 0; bit < bits && bit < size * 8; ++bit) {
-        copy_bit(storage, stored_at(bit), static_cast<const uint8_t*>(from), bit);
-      }
-      return;
-    }
-    std::memcpy(storage, from, size);
-    // Verilated code relies on the unused high bits of an input being zero.
-    if (bits % 8) storage[bytes - 1] &= (1 << bits % 8) - 1;
+    size * 8 == bits && !gaps ? void(std::memcpy(storage, from, size)) : store_any(from, size);
   }
 
   void clear() { std::memset(storage, 0, storage_bytes); }
@@ -80,6 +58,33 @@ class Port {
   unsigned bits = 0, bytes = 0;
 
  private:
+  // The uncommon cases stay out of line, so that the common ones are inlined into every bus.
+  [[gnu::noinline]] uint64_t get_wider() const {
+    uint64_t value = 0;
+    load(&value, bytes < 8 ? bytes : 8);
+    return value;
+  }
+
+  [[gnu::noinline]] void load_elements(void* to, size_t size) const {
+    std::memset(to, 0, size);
+    for (size_t bit = 0; bit < bits && bit < size * 8; ++bit) {
+      copy_bit(static_cast<uint8_t*>(to), bit, storage, stored_at(bit));
+    }
+  }
+
+  [[gnu::noinline]] void store_any(const void* from, size_t size) {
+    clear();
+    if (gaps) {
+      for (size_t bit = 0; bit < bits && bit < size * 8; ++bit) {
+        copy_bit(storage, stored_at(bit), static_cast<const uint8_t*>(from), bit);
+      }
+      return;
+    }
+    std::memcpy(storage, from, size);
+    // Verilated code relies on the unused high bits of an input being zero.
+    if (bits % 8) storage[bytes - 1] &= (1 << bits % 8) - 1;
+  }
+
   size_t stored_at(size_t bit) const { return bit / element_bits * stride * 8 + bit % element_bits; }
   static void copy_bit(uint8_t* to, size_t to_bit, const uint8_t* from, size_t from_bit) {
     to[to_bit / 8] |= (from[from_bit / 8] >> from_bit % 8 & 1) << to_bit % 8;

@@ -179,7 +179,7 @@ class Simulation {
     settled = true;
   }
 
-  void edge(uint8_t level) {
+  [[gnu::always_inline]] void edge(uint8_t level) {
     for (uint8_t* clock : clocks) *clock = level;
     context.timeInc(half_period);
     model->eval();

@@ -20,15 +20,14 @@ class Stream : public Bus {
     for (const Port& port : data_ports(binding)) beat_bytes += port.bytes;
     const double per_cycle = binding["bytes_per_cycle"];
     bandwidth = {per_cycle, beat_bytes + per_cycle};
+    unhindered = !per_cycle && !bench.stalls;
   }
 
   // Call once a cycle. Tells whether stalls and bandwidth let a beat through.
-  bool open() {
-    if (!bandwidth.per_cycle) return !stalls.now(bench);
-    bandwidth.tick();
-    return !stalls.now(bench) && bandwidth.credit >= beat_bytes;
+  bool open() { return unhindered || limited(); }
+  void spend() {
+    if (!unhindered) bandwidth.credit -= beat_bytes;
   }
-  void spend() { bandwidth.credit -= beat_bytes; }
 
   Port keep;
   const uint64_t latency;
@@ -36,8 +35,14 @@ class Stream : public Bus {
   uint64_t beats = 0;
 
  private:
+  [[gnu::noinline]] bool limited() {
+    bandwidth.tick();
+    return !stalls.now(bench) && (!bandwidth.per_cycle || bandwidth.credit >= beat_bytes);
+  }
+
   Bandwidth bandwidth;
   Stalls stalls;
+  bool unhindered;
 };
 
 // Into the design. Each kWrite queues a packet for one data port.
@@ -48,7 +53,8 @@ class StreamSource final : public Stream {
         valid(binding.port("valid")),
         ready(binding.port("ready", 1)),
         last(binding.port("last")),
-        strobe(binding.port("strb")) {
+        strobe(binding.port("strb")),
+        marks(last || keep || strobe) {
     for (const Port& port : data_ports(binding)) fields.push_back({port});
   }
 
@@ -64,13 +70,13 @@ class StreamSource final : public Stream {
   void drive() override {
     const bool may_offer = open();
     if (offering) return;
-    offering = may_offer && beats < queued && fields[0].packets.front().start <= bench.now;
+    offering = may_offer && beats < queued && fields[0].current().start <= bench.now;
     valid.set(offering);
     if (!offering) {
       for (Field& field : fields) bench.scramble(field.port);
       return;
     }
-    if (last || keep || strobe) mark(fields[0].packets.front().left, fields[0].port.bytes);
+    if (marks) mark(fields[0].packet.left, fields[0].port.bytes);
     for (Field& field : fields) field.next();
   }
 
@@ -97,19 +103,25 @@ class StreamSource final : public Stream {
   struct Field {
     Port port;
     std::deque<Packet> packets;
+    Packet packet{};
+
+    Packet& current() {
+      if (!packet.left) packet = packets.front(), packets.pop_front();
+      return packet;
+    }
 
     void next() {
-      Packet& packet = packets.front();
+      current();
       const size_t size = std::min<uint64_t>(packet.left, port.bytes);
       port.store(packet.data + packet.offset, size);
       packet.offset += size;
       if (packet.offset == packet.period) packet.offset = 0;
-      if (!(packet.left -= size)) packets.pop_front();
+      packet.left -= size;
     }
   };
 
   // A bit of `keep` stands for a byte or, in a design that has fewer bits, for a lane.
-  void mark(uint64_t left, size_t width) {
+  [[gnu::noinline]] void mark(uint64_t left, size_t width) {
     last.set(left <= width);
     const size_t size = std::min<uint64_t>(left, width);
     if (size == marked) return;
@@ -123,6 +135,7 @@ class StreamSource final : public Stream {
   }
 
   Port valid, ready, last, strobe;
+  const bool marks;
   std::vector<Field> fields;
   uint64_t queued = 0;
   size_t marked = 0;
@@ -198,7 +211,7 @@ class StreamSink final : public Stream {
 
     void advance(size_t bytes) { to += bytes, left -= bytes; }
 
-    void put(const uint8_t* from, size_t bytes) {
+    [[gnu::noinline]] void put(const uint8_t* from, size_t bytes) {
       if (left) {
         bytes = std::min<uint64_t>(bytes, left);
         std::memcpy(to, from, bytes);
@@ -227,7 +240,7 @@ class StreamSink final : public Stream {
     return ports;
   }
 
-  size_t drop_unkept(size_t width) {
+  [[gnu::noinline]] size_t drop_unkept(size_t width) {
     keep.load(kept.data());
     const size_t unit = width / keep.bits;
     size_t size = 0;

@@ -117,7 +117,7 @@ def _icarus(design: Design, folder: Path) -> list[str]:
             "-o",
             folder / "design.vvp",
         ),
-        *(f"-I{each}" for each in design.search_folders),
+        *(f"-I{each}" for each in (*design.include_folders, design.root)),
         *(f"-y{each}" for each in design.library_folders),
         *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in design.defines.items()),
         *(f"-P{design.top}.{name}={text}" for name, text in design.literals.items()),

@@ -12,6 +12,7 @@ from byoc import cache
 from byoc.errors import TargetError
 from byoc.files import replacing
 from byoc.rtl import probes
+from byoc.rtl.buses import Stream
 from byoc.rtl.cxx import Compilation, identity, produce
 from byoc.rtl.design import Design
 from byoc.rtl.device import Device
@@ -81,6 +82,10 @@ class Build:
         self._variants: dict[tuple[str, ...], Path] = {(): self.library}
 
     def _compile(self, flags: tuple[str, ...]) -> tuple[Path, tuple[Port, ...]]:
+        # A stream's data changes in every cycle, so finding out whether it has is time lost.
+        streams = any(isinstance(bus, Stream) for bus in self.design.buses.values())
+        if streams and toolchain().verilator.is_at_least("5.052"):
+            flags = (*flags, "-fno-ico-change-detect")
         return cached_build(
             self.design, flags, "model.so", Compilation.link_library, lambda ports: Wiring(self.design, ports)
         )

@@ -129,6 +129,7 @@ class Compilation:
         # With waveforms, verilated.h is not what was precompiled.
         if level == "-O3" and self._make["VM_TRACE"] == ["0"]:
             flags += ["-include", str(header)]
+        flags += ["-fno-access-control"]  # for sim/model.cpp
         flags += [*self._flags, *self._switches, *self._make["VM_USER_CFLAGS"]]
         self._run(level, *flags, "-c", unit, "-o", unit.with_suffix(".o"))
         return unit.with_suffix(".o")
@@ -169,7 +170,7 @@ class Compilation:
             folder = self._prefix / "lib"
             libraries += [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lz"]
             libraries += ["-llz4"] if (self._include / "fstcpp").is_dir() else []
-        self._run(*objects, *flags, *libraries, "-s", "-o", output)
+        self._run(*objects, *flags, *libraries, "-o", output)
 
     def _run(self, *arguments: Word) -> None:
         result = self._toolchain.compiler.run(*arguments, cwd=self._folder)

@@ -45,6 +45,9 @@ class Tool:
     origin: str
     """"PATH", "conda-forge", or the environment variable that named it."""
 
+    def is_at_least(self, version: str) -> bool:
+        return _numbers(self.version) >= _numbers(version)
+
     def run(self, *arguments: Word, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
         """Run it to its end. All that it prints is in `stdout`."""
         environment = dict(os.environ)

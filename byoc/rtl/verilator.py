@@ -36,7 +36,7 @@ def design_arguments(design: Design) -> list[str]:
 
     return [
         *("--top-module", design.top, "--relative-includes"),
-        *(f"-I{short(folder)}" for folder in design.search_folders),
+        *(f"-I{short(folder)}" for folder in design.include_folders),
         *(word for folder in design.library_folders for word in ("-y", short(folder))),
         *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in design.defines.items()),
         *(f"-G{name}={text}" for name, text in design.literals.items()),

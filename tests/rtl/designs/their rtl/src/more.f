@@ -1,0 +1,1 @@
+../common files/types_pkg.sv

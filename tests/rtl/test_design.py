@@ -1,0 +1,244 @@
+"""Other people's RTL: how it is listed, built, cached, and what happens when it goes wrong."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from byoc import cache, rtl
+from byoc.errors import InputError, TargetError, ToolError
+from byoc.rtl import build
+
+THEIRS = Path(__file__).parent / "designs" / "their rtl"
+PINS = {"how": rtl.Pin("misbehave__how"), **dict.fromkeys(["request", "answer", "unreset"], rtl.Pin())}
+
+
+def theirs(root=THEIRS, **options):
+    return rtl.Design(
+        "theirs.f", root=root, clock="tick", reset="clear", tie={"auto": 100}, buses=PINS, **options
+    )
+
+
+def ask(built):
+    with built.simulate() as device:
+        device.request.set(rtl.concat((2, 3), (10, 8)))
+        device.step()
+        return device.answer.get()
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(THEIRS, tmp_path / "my copy")
+
+
+def edit(file, old, new):
+    """Leaves the size and the time of modification as they were."""
+    status = file.stat()
+    file.write_text(file.read_text().replace(old, new))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def test_it_works_as_it_stands():
+    assert ask(theirs().build()) == 0x30 + 10 * 2 + 3 + 100
+
+
+def test_an_unchanged_design_runs_no_tool(monkeypatch):
+    library = theirs().build().library
+    monkeypatch.setattr(build, "verilate", None)
+    assert theirs().build().library == library
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "change"),
+    [
+        ("common files/gain.svh", "2", "3", 10),
+        ("lib/delay.v", "#1 d", "d+ 1", 1),
+        ("src/table.hex", "30", "35", 5),
+    ],
+)
+def test_an_edit_to_any_file_is_seen(copy, file, old, new, change):
+    assert theirs(copy).fingerprint() == theirs().fingerprint()
+    before = ask(theirs(copy).build())
+    edit(copy / file, old, new)
+    assert ask(theirs(copy).build()) == before + change
+    assert theirs(copy).fingerprint() != theirs().fingerprint()
+
+
+def test_a_new_include_that_hides_the_old_one_is_seen(copy):
+    before = ask(theirs(copy, includes="lib").build())
+    (copy / "lib" / "gain.svh").write_text("`define GAIN 3\n")
+    assert ask(theirs(copy, includes="lib").build()) == before + 10
+
+
+def test_files_as_editors_on_windows_save_them(copy):
+    for file in (copy / "theirs.f", copy / "src" / "theirs.sv", copy / "src" / "table.hex"):
+        mark = b"\xef\xbb\xbf" if file.suffix != ".hex" else b""
+        file.write_bytes(mark + file.read_text().replace("\n", "\r\n").encode() + b"// caf\xe9\r\n")
+    assert ask(theirs(copy).build()) == ask(theirs().build())
+
+
+def test_a_verilog_error_has_its_file_and_line(copy):
+    edit(copy / "src" / "theirs.sv", "reg [7:0] rom", "reg [7:0 rom")
+    with pytest.raises(ToolError, match=r"my copy/src/theirs\.sv:16:\d+: syntax error") as caught:
+        theirs(copy).build()
+    assert "reg [7:0 rom" in str(caught.value)
+
+
+def test_a_memory_file_that_is_missing_is_an_error(copy):
+    (copy / "src" / "table.hex").unlink()
+    with pytest.raises(rtl.SimulationError, match=r"\$readmem cannot find table\.hex"):
+        ask(theirs(copy).build())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"parameters": {"SMALL": 16}}, "parameter SMALL of theirs has 4 bits, too few for 16"),
+        ({"parameters": {"LARGE": 1}}, "not found in the design: LARGE"),
+        ({"parameters": {"TABLE": 'a" + "b'}}, "text with no quote"),
+        ({"top": "theirs; rm"}, "cannot be the name of the top module"),
+        ({"top": "mine"}, "'mine' was not found"),
+        ({"includes": "nowhere"}, "there is no include folder"),
+    ],
+)
+def test_a_description_that_is_wrong(options, message):
+    with pytest.raises((TargetError, ToolError), match=message):
+        theirs(**options).build()
+
+
+def test_a_source_that_is_missing():
+    with pytest.raises(TargetError, match=r"there is no source file .*designs/nothing\.sv"):
+        rtl.Design("designs/nothing.sv")
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        (1, r"src/theirs\.sv:25: \$fatal in .*theirs: gave up at 0$"),
+        (2, r"src/theirs\.sv:26: \$stop"),
+        (3, r"src/theirs\.sv:27: \$finish"),
+        (4, r"src/theirs\.sv:28: assertion failed in .*theirs: four is wrong$"),
+        (6, "combinational loop|did not converge"),
+    ],
+)
+def test_a_design_that_stops_itself_raises_and_the_next_run_works(how, message):
+    built = theirs().build()
+    with pytest.raises(rtl.SimulationError, match=message) as caught, built.simulate("my test") as device:
+        device.step(7)
+        device.how.set(how)
+        device.step(7)
+    assert str(caught.value).startswith("theirs fails in my test at cycle 7: ")
+    assert ask(built) == 171
+
+
+def test_what_a_design_prints_goes_to_standard_error(capfd):
+    with theirs().build().simulate() as device:
+        device.how.set(5)
+        device.step()
+        device.how.set(0)
+    out, err = capfd.readouterr()
+    assert (out, sorted(err.splitlines())) == ("", ["hello 100%", "on standard output"])
+
+
+def test_the_initial_state_is_zero_or_follows_the_seed():
+    def state(**conditions):
+        with rtl.conditions(**conditions), theirs().build().simulate() as device:
+            return device.unreset.get()
+
+    assert state() == 0
+    assert (
+        state(random_state=True, seed=1)
+        == state(random_state=True, seed=1)
+        != state(random_state=True, seed=2)
+    )
+
+
+def test_ctrl_c_stops_a_run_that_shows_its_progress():
+    built, shown = theirs().build(), []
+
+    def interrupt():
+        while not shown:
+            time.sleep(0.01)
+        signal.raise_signal(signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt), built.simulate("for ever", shown.append) as device:
+        device.step(10**15)
+    assert shown[0].startswith("for ever, cycle ")
+    assert ask(built) == 171
+
+
+def test_a_waveform_has_only_its_window_through_several_simulations(tmp_path):
+    built = theirs().build()
+    with rtl.waveform(tmp_path / "my wave.vcd", (130, 210)) as wave:
+        for _ in range(4):
+            with built.simulate() as device:
+                device.step(100)
+    assert (
+        sorted(tmp_path.iterdir())
+        == sorted(wave.files)
+        == [tmp_path / "my wave.2.vcd", tmp_path / "my wave.vcd"]
+    )
+    texts = [file.read_text() for file in wave.files]
+    assert "answer" in texts[0]
+    # Two edges a cycle. The first also has the cycles after its work, and the second those of reset.
+    assert [text.count("\n#") // 2 for text in texts] == [70 + 16, 8 + 10]
+
+
+def test_a_waveform_of_a_failure_is_kept(tmp_path):
+    with (
+        pytest.raises(rtl.SimulationError),
+        rtl.waveform(tmp_path / "a.fst"),
+        theirs().build().simulate() as device,
+    ):
+        device.how.set(1)
+        device.step()
+    assert b"Verilat" in (tmp_path / "a.fst").read_bytes()[:330]
+
+
+@pytest.mark.parametrize(("name", "cycles"), [("a.txt", None), ("no/a.fst", None), ("a.fst", (5, 5))])
+def test_a_waveform_that_cannot_be(tmp_path, name, cycles):
+    with pytest.raises(InputError):
+        rtl.waveform(tmp_path / name, cycles)
+
+
+def test_coverage_knows_which_lines_ran():
+    with rtl.coverage() as counted:
+        ask(theirs().build())
+    source = THEIRS / "src" / "theirs.sv"
+    assert counted.lines[source, 18] == 1
+    assert (source, 24) in counted.missed()
+    assert 0 < counted.fraction < 1
+
+
+BUILD = "import sys; from tests.rtl.test_design import *; print(ask(theirs(sys.argv[1]).build()))"
+
+
+def test_builds_are_safe_when_one_is_killed_and_two_then_run_at_once(copy):
+    gain = time.time_ns() % 2**31  # so that no earlier run has built it
+    (copy / "common files" / "gain.svh").write_text(f"`define GAIN {gain}\n")
+    theirs().build()
+    builds = cache.root() / "builds"
+
+    def start(**environment):
+        command = [sys.executable, "-c", BUILD, copy]
+        return subprocess.Popen(
+            command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, env=os.environ | environment
+        )
+
+    with start(TMPDIR=str(copy)) as killed:
+        while not list(copy.glob("byoc-*/unit0.cc")):
+            assert killed.poll() is None
+            time.sleep(0.01)
+        killed.kill()
+    answers = [int(each.communicate()[0]) for each in [start(), start()]]
+    assert answers == [(151 + 10 * gain) % 2**16] * 2
+    entry = theirs(copy).build().library.parent
+    assert entry.parent == builds
+    shutil.rmtree(entry)

@@ -1,0 +1,72 @@
+"""Binding by name, which needs no Verilog."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from byoc import rtl
+from byoc.errors import TargetError
+from byoc.rtl.packing import Layout
+from byoc.rtl.ports import Port
+from byoc.rtl.wiring import Wiring
+
+
+def wire(inputs, outputs="", **options):
+    ports = [Port(name, name in inputs.split(), 1) for name in f"{inputs} {outputs}".split()]
+    return Wiring(rtl.Design("designs/loop.sv", **options), ports)
+
+
+@pytest.mark.parametrize(
+    "name", ["rst", "RESET", "rst_i", "i_rst", "sys_rst", "areset", "wb_rst_i", "ap_rst"]
+)
+def test_resets_that_are_active_high(name):
+    assert "reset 0 1\n" in wire(name).description
+
+
+@pytest.mark.parametrize(
+    "name", ["rst_n", "rst_ni", "rstn_i", "ARESETn", "PRESETn", "nRST", "i_rst_n", "rst_b"]
+)
+def test_resets_that_are_active_low(name):
+    assert "reset 0 0\n" in wire(name).description
+
+
+def test_two_clocks_are_not_guessed_between():
+    with pytest.raises(TargetError, match="could be core_clk or bus_clk"):
+        wire("core_clk bus_clk")
+    assert "clock 0\nclock 1\n" in wire("core_clk bus_clk", clock=["core_clk", "bus_clk"]).description
+
+
+def test_a_stream_leaves_the_ports_of_a_longer_prefix_and_of_a_pin():
+    buses = {"a": rtl.Stream(), "a_hi": rtl.Stream(), "mode": rtl.Pin("a_mode")}
+    bound = wire("a_valid a_data a_hi_valid a_hi_x a_mode a_clk", buses=buses).bindings
+    assert (list(bound["a"].data), list(bound["a_hi"].data)) == (["data"], ["x"])
+
+
+def test_streams_that_differ_only_in_direction_need_one_port_named():
+    ports = "valid_i data_i ready_i", "valid_o data_o ready_o"
+    with pytest.raises(TargetError, match="valid of x could be valid_i or valid_o; say which with ports="):
+        wire(*ports, buses={"x": rtl.Stream("")})
+    buses = {"x": rtl.Stream("", ports={"valid": "valid_i"}), "y": rtl.Stream("")}
+    roles = wire(*ports, buses=buses).bindings["y"].roles
+    assert [port.name for port in roles.values()] == ["valid_o", "ready_i", "data_o"]
+
+
+@given(st.data(), st.integers(1, 64), st.integers(1, 9), st.integers(0, 7))
+def test_packing_is_what_python_s_integers_give(data, bits, per_word, spare):
+    values = data.draw(
+        st.lists(st.integers(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1), min_size=1, max_size=20)
+    )
+    width = bits * per_word + spare % bits
+    layout = Layout.of("port", width, np.int64, bits)
+    packed = layout.pack(np.array([values]), whole_words=True)
+    for number, word in enumerate(packed.reshape(-1, layout.word_bytes)):
+        lanes = values[number * per_word :][:per_word]
+        expected = sum(value % 2**bits << bits * lane for lane, value in enumerate(lanes))
+        assert int.from_bytes(word.tobytes(), "little") % 2**width == expected
+    assert layout.unpack(packed, len(values))[0].tolist() == values
+
+
+def test_a_width_that_fits_no_whole_number_of_elements_needs_their_width():
+    with pytest.raises(TargetError, match="36 bits of port are no whole number of int16; give bits="):
+        Layout.of("port", 36, np.int16)
