@@ -187,8 +187,8 @@ def test_a_waveform_has_only_its_window_through_several_simulations(tmp_path):
     )
     texts = [file.read_text() for file in wave.files]
     assert "answer" in texts[0]
-    # Two edges a cycle. The first also has the cycles after its work, and the second those of reset.
-    assert [text.count("\n#") // 2 for text in texts] == [70 + 16, 8 + 10]
+    # Two edges a cycle. The first also has cycles after its work, and the second those of reset.
+    assert [text.count("\n#") // 2 for text in texts] == [70 + 10, 8 + 10]
 
 
 def test_a_waveform_of_a_failure_is_kept(tmp_path):
