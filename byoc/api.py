@@ -35,11 +35,11 @@ def model_path(model: Name) -> Path:
     return path
 
 
-def load(model: Name, **options: Any) -> Graph:
-    """Import a .tflite file, or a model of the zoo by its name."""
+def load(model: Name, *, batch: int | None = None) -> Graph:
+    """Import a .tflite file, or a model of the zoo by its name. `batch` sets a batch size left open."""
     from byoc.tflite import read_model
 
-    return read_model(model_path(model), **{key: each for key, each in options.items() if each is not None})
+    return read_model(model_path(model), batch=batch)
 
 
 def target(name: Name, /, **parameters: Any) -> Target:

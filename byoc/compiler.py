@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from byoc.backend import Kernel, Region, Target
-from byoc.ir import Graph
+from byoc.ir import Graph, verify
 from byoc.ops import interpret, is_builtin
 from byoc.partition import Partition, partition
 from byoc.passes import DEFAULT_PASSES, Pass, apply_passes, fold_constants, remove_dead_code, split_nodes
@@ -12,6 +12,7 @@ from byoc.runtime import Program, Stage
 
 def plan(graph: Graph, targets: Sequence[Target], passes: Iterable[Pass] = DEFAULT_PASSES) -> Partition:
     """Decide what runs where, and build nothing."""
+    verify(graph)
     graph = apply_passes(graph, [*passes, remove_dead_code])
     while True:
         planned = partition(graph, targets)

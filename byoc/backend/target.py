@@ -26,8 +26,8 @@ Inputs are C-contiguous and aligned, and must not be written to. Outputs are new
 Operands = Mapping[str, Array]
 """The arrays of the operands that a pattern captured, by name, constants included."""
 
-Step = Callable[[Operands, Meter], Array]
-"""Runs one match."""
+Step = Callable[[Operands, Meter], Array | tuple[Array, ...]]
+"""Runs one match. It gives a tuple only for an operator with several results."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,12 +99,22 @@ class Target:
         def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
             known = dict(zip(region.inputs, inputs, strict=True))
             for match, step in steps:
-                known[match.output] = self.checked(
-                    match.output, match.layer, step(operands_of(match, known), meter)
-                )
+                known.update(self.results_of(match, step(operands_of(match, known), meter)))
             return [known[value] for value in region.outputs]
 
         return kernel
+
+    def results_of(self, match: Match, returned: object) -> dict[Value, Array]:
+        """A match's values from what a driver returned: an array, or a tuple where it has several."""
+        values = match.root.outputs
+        arrays = returned if isinstance(returned, tuple) and len(returned) == len(values) else (returned,)
+        if len(arrays) != len(values):
+            raise TargetError(
+                f"target {self.name} must give a tuple of {len(values)} arrays for layer {quoted(match.layer)}"
+            )
+        return {
+            value: self.checked(value, match.layer, each) for value, each in zip(values, arrays, strict=True)
+        }
 
     def checked(self, value: Value, layer: str, result: object) -> Array:
         """A kernel's result as a contiguous array, once it is known to have the right type."""

@@ -42,6 +42,7 @@ class Program:
         on_host: Callable[[Graph], "Program"],
     ) -> None:
         self._on_host = on_host
+        self._references: dict[Graph, Program] = {}
         self.graph, self.stages, self.targets, self.host = graph, tuple(stages), tuple(targets), host
         placed = {node: stage.target.name for stage in stages for node in stage.region.nodes}
         self.placement: tuple[LayerProfile, ...] = layer_rows(graph.nodes, placed, reasons)
@@ -135,7 +136,10 @@ class Program:
         return Verification(self.execute(arrays, meter, check), tuple(deviations))
 
     def _run_on_host(self, region: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
-        return self._on_host(region).run(*inputs)
+        reference = self._references.get(region) or self._on_host(region)
+        if any(region is stage.region for stage in self.stages):
+            self._references[region] = reference
+        return reference.run(*inputs)
 
     def benchmark(
         self, /, *inputs: Any, number: int = 1, repeat: int = 3, min_repeat_ms: float = 0, **named: Any

@@ -7,7 +7,7 @@ import numpy as np
 
 from byoc.backend import Match, Meter, Region, Target, operands_of
 from byoc.errors import HardwareError
-from byoc.ir import Array, Value, quoted
+from byoc.ir import Array, Value, quoted, read_only
 from byoc.ops import interpret
 
 FLOAT_TOLERANCE = 1e-4
@@ -73,7 +73,7 @@ class RegionCheck:
         run_on_host: Callable[[Region, Sequence[Array]], Sequence[Array]],
     ) -> None:
         self._target, self._region, self._run_on_host = target, region, run_on_host
-        self._inputs = dict(zip(region.inputs, inputs, strict=True))
+        self._inputs = dict(zip(region.inputs, map(read_only, inputs), strict=True))
         self._own_values: dict[Value, Array] | None = None
         self.deviations: list[Deviation] = []
         if type(target).reference is not Target.reference:
@@ -122,8 +122,9 @@ class RegionCheck:
         own = self._target.reference(match, operands_of(match, known))
         if own is None:
             return dict(zip(match.root.outputs, exact, strict=True))
-        own = self._target.checked(match.output, match.layer, own)
-        distance = abs(own.astype(np.float64) - exact[0])
-        differing, greatest = int(differences(own, exact[0]).sum()), float(distance.max(initial=0))
-        self.deviations.append(Deviation(match.layer, self._target.name, own.size, differing, greatest))
-        return {match.output: own}
+        values = self._target.results_of(match, own)
+        for array, right in zip(values.values(), exact, strict=True):
+            greatest = float(abs(array.astype(np.float64) - right).max(initial=0))
+            differing = int(differences(array, right).sum())
+            self.deviations.append(Deviation(match.layer, self._target.name, array.size, differing, greatest))
+        return values

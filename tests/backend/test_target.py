@@ -103,3 +103,16 @@ def test_a_target_that_breaks_the_contract_is_stopped(step, error, message):
 
     with pytest.raises(error, match=message):
         run_like_interpreter(Network().small_mobilenet(), [Broken()])
+
+
+def test_a_step_gives_a_tuple_for_an_operator_with_several_results():
+    class Statistics(Target):
+        patterns = (Pattern("moments", op(ops.moments, value("x"))),)
+
+        def lower(self, match):
+            return lambda operands, meter: (operands["x"].mean(0), operands["x"].var(0))
+
+    builder = ops.Builder()
+    program = run_like_interpreter(builder.build(*ops.moments(builder.input("x", (5, 3)))), [Statistics()])
+    assert [row.target for row in program.placement] == ["statistics"]
+    program.verify(np.arange(15, dtype="f4").reshape(5, 3))
