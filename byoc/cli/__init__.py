@@ -19,6 +19,7 @@ COMMANDS = (
     "sweep",
     "export",
     "tune",
+    "quantize",
 )
 
 

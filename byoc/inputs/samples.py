@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from byoc.errors import InputError
 from byoc.inputs import photos
@@ -37,6 +38,13 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def pixel_metadata(self) -> dict[str, Any]:
+        """What a graph's metadata gains by recording the scaling that was asked for."""
+        if self.pixels is None:
+            return {}
+        fed = {values[0] for files in self.files for values, path in files.items() if _is_photo(path)}
+        return {"pixels": [asdict(self.pixels) if value in fed else None for value in self.graph.inputs]}
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))

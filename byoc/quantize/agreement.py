@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,10 @@ class Agreement:
         if not self.error_energy or not self.signal_energy:
             return None
         return float(10 * np.log10(self.signal_energy / self.error_energy))
+
+    def to_dict(self) -> dict[str, Any]:
+        shown = ("name", "greatest_error", "signal_to_noise_db", "predictions", "same_top_class")
+        return {name: getattr(self, name) for name in shown}
 
     def add(self, right: Array, got: Array) -> None:
         self.greatest_error = max(self.greatest_error, float(abs(got - right).max(initial=0)))

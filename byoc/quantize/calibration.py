@@ -15,14 +15,17 @@ Range = tuple[float, float]
 Runner = Callable[[Graph], Callable[..., Sequence[Array]]]
 """Makes a function from a graph's inputs to its outputs."""
 
+_AS_GOOD_AS_INFINITE = 1e9
+
 
 def interpreted(graph: Graph) -> Callable[..., Sequence[Array]]:
     return partial(interpret, graph)
 
 
 def array_range(array: Array) -> Range:
-    """A range holds 0, so that padding is exact."""
-    return float(array.min(initial=0)), float(array.max(initial=0))
+    """A range holds 0, so that padding is exact. Stand-ins for infinity, as in masks, saturate."""
+    real = abs(array) < _AS_GOOD_AS_INFINITE
+    return float(array.min(initial=0, where=real)), float(array.max(initial=0, where=real))
 
 
 def joined(first: Range, second: Range) -> Range:
@@ -41,9 +44,9 @@ def calibrate(graph: Graph, samples: Iterable[Sequence[Array]], runner: Runner) 
     ranges: dict[Value, Range] = {}
     for number, arrays in enumerate(samples, 1):
         for value, array in zip((*graph.inputs, *computed), (*arrays, *run(*arrays)), strict=True):
-            seen = array_range(array)
-            if not np.isfinite(seen).all():
-                raise InputError(f"sample {number} makes {quoted(value.name)} infinite or NaN")
+            if np.isnan(array).any():
+                raise InputError(f"sample {number} makes {quoted(value.name)} NaN")
+            seen = array_range(array.astype(float32, copy=False))
             ranges[value] = joined(ranges.get(value, seen), seen)
     if not ranges:
         raise InputError("quantizing needs at least one sample")

@@ -43,9 +43,16 @@ def quantize(
     if io not in IO_TYPES:
         raise InputError(f"inputs and outputs can be {', '.join(IO_TYPES)}, not {io!r}")
     graph = remove_dead_code(fold_constants(graph))
+    if any(value.type.quant for node in graph.nodes for value in node.outputs):
+        raise ModelError("the model is quantized already; give its float32 form")
     if not any(map(_is_convertible, graph.nodes)):
         raise ModelError("the model has no float32 layer to quantize")
     return _Converter(graph, calibrate(graph, samples, runner)).convert(np.dtype(io))
+
+
+def float_layers(graph: Graph) -> list[str]:
+    """The layers that compute on floats, the conversions aside."""
+    return [node.layer for node in graph.nodes if _floats(node.inputs) and node.op is not layers.quantize]
 
 
 def stored_values(real: Array, kind: TensorType) -> Array:
@@ -76,9 +83,7 @@ def _keeps_scale(node: Node) -> bool:
 
 def _share_ranges(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Quantization]:
     """Tensors that an operator needs in one scale get the scale that covers them all."""
-    constants = {
-        value: array_range(value.array[np.isfinite(value.array)]) for value in _floats(graph.constants)
-    }
+    constants = {value: array_range(value.array) for value in _floats(graph.constants)}
     spans, leaders = {**ranges, **constants}, dict[Value, Value]()
 
     def leader(value: Value) -> Value:
@@ -91,8 +96,6 @@ def _share_ranges(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Qu
         if node.op in _FIXED_SCALES:
             fixed[node.output] = _FIXED_SCALES[node.op]
         elif _keeps_scale(node):
-            if node.op is ops.pad and np.isfinite(node.attrs["value"]):
-                spans[node.output] = joined(spans[node.output], array_range(np.array(node.attrs["value"])))
             first, *others = dict.fromkeys(map(leader, _floats((*node.inputs, *node.outputs))))
             for other in others:
                 leaders[other], spans[first] = first, joined(spans[first], spans[other])
