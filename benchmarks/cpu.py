@@ -23,7 +23,7 @@ import byoc
 from benchmarks.timing import litert, model_path, race
 from byoc.cpu import Cpu
 from byoc.cpu.codegen import with_attributes
-from byoc.cpu.dot import Dot, dots
+from byoc.cpu.conv.dot import Dot, dots
 from byoc.cpu.expr import Expr
 from byoc.cpu.machine import Machine, load
 from byoc.cpu.routine import Routine
@@ -162,10 +162,11 @@ def kernels(cpu: str) -> None:
                 totals[key] = totals.get(key, 0) + np.array([nodes[layer].macs, seconds[layer]])
         for (kind, step), (macs, spent) in totals.items():
             if (share := spent / sum(seconds.values())) > 0.03:
-                rate, best = macs / spent, peaks[step]
-                print(
-                    f"| {name} | {kind} | {step} | {share:.0%} | {rate / 1e9:.0f} | {best / 1e9:.0f} | {rate / best:.0%} |"
-                )
+                # Winograd's method multiplies 16 times where the model counts 36.
+                multiplies = macs * (16 / 36 if step.startswith("winograd") else 1)
+                rate, best = multiplies / spent, peaks[step.removeprefix("winograd ")]
+                rates = f"{rate / 1e9:.0f} | {best / 1e9:.0f} | {rate / best:.0%}"
+                print(f"| {name} | {kind} | {step} | {share:.0%} | {rates} |")
 
 
 def compile_times(cpu: str) -> None:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numpy.typing import ArrayLike, DTypeLike
 
 from byoc.cpu import image
-from byoc.cpu.expr import BOOL, INDEX, POINTER, Expr, Index, Operand, call, constant, minimum, where
+from byoc.cpu.expr import BOOL, INDEX, POINTER, Expr, Index, Operand, call, clamp, constant, minimum, where
 from byoc.cpu.machine import Machine
 from byoc.cpu.routine import Routine
 from byoc.cpu.schedule import Schedule, Workload
@@ -22,6 +22,7 @@ STEP = ir.FunctionType(_STATUS, [POINTER, POINTER, POINTER, _WORD, _WORD])
 """status = step(frame, arguments, scratch, first task, last task + 1); `byoc.cpu.image` has the layouts."""
 
 _ENOUGH_TASKS = 32
+_LONG_ROW, _LARGE = 32, 1 << 18  # In vectors, and in elements.
 _LARGEST_SHARED_CONSTANT = 1 << 16
 
 
@@ -174,7 +175,9 @@ class Builder(Routine):
         extents = list(out.shape) or [1]
         extent = extents[axis]
         lanes = power_of_two_in(min(lanes or self.lanes(out.dtype), extent))
-        extents[axis] = -(-extent // lanes)
+        # NumPy aligns arrays to 16 bytes only. Long rows move their stores back, to straddle no cache line.
+        realigns = extent >= _LONG_ROW * lanes > _LONG_ROW and out.strides[axis] == 1 and out.size >= _LARGE
+        extents[axis] = -(-extent // lanes) + realigns
         shared = 1
         while shared < len(extents) and math.prod(extents[:shared]) < _ENOUGH_TASKS:
             shared += 1
@@ -182,7 +185,11 @@ class Builder(Routine):
         shared = max(1, min(shared, axis))
         with self.parallel(extents[:shared]) as outer, self.loops(extents[shared:]) as inner:
             index = [*outer, *inner]
-            index[axis] = ramp(self.block_start(index[axis], lanes, extent), lanes)
+            if realigns:
+                start = index[axis] * lanes - (out.at(*index[:axis]).element_address & (lanes - 1))
+                index[axis] = clamp(start, 0, extent - lanes).ramp(lanes)
+            else:
+                index[axis] = self.block_start(index[axis], lanes, extent).ramp(lanes)
             del index[out.ndim :]
             out[index] = element(*index)
 

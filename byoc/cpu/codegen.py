@@ -9,6 +9,7 @@ from byoc.cpu import image, lowerings  # noqa: F401  (`lowerings` fills the regi
 from byoc.cpu.arena import plan_arena
 from byoc.cpu.builder import Builder
 from byoc.cpu.image import Call, Image
+from byoc.cpu.linear_add import linearize_adds
 from byoc.cpu.machine import Machine
 from byoc.cpu.registry import (
     ALIASES,
@@ -115,7 +116,7 @@ def generate(k: Builder, region: Graph) -> Generated:
     tensors = _Tensors(k)
     given = [tensors[value].buffer for value in region.inputs]
     places = {buffer: (image.WORKSPACE + 1 + index, 0) for index, buffer in enumerate(given)}
-    for chain in fuse(region):
+    for chain in fuse(linearize_adds(region)):
         k.end_step(chain[0].layer)
         _lower(k, chain, tensors)
     for slot, value in enumerate(region.outputs, image.WORKSPACE + 1 + len(given)):

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NoReturn
 
@@ -15,7 +15,7 @@ from byoc.cpu import image, store
 from byoc.cpu.image import Image
 from byoc.cpu.machine import Machine, load
 from byoc.errors import InputError
-from byoc.ir import Array, Graph, Value, quoted
+from byoc.ir import Array, Graph, quoted
 
 # The driver reads addresses out of a tuple of arrays, where PyTuple_GET_ITEM and PyArray_DATA do.
 # Asking each array from Python would cost more than a small region's whole run.
@@ -33,7 +33,6 @@ class Pool(IntEnum):
     MUTEX, CONDITION, END = 16, 32, 48
 
 
-_WORTH_ALIGNING = 1 << 18  # Bytes. NumPy aligns to 16, so that wide stores would straddle cache lines.
 _WORK_PER_THREAD = 40_000  # Instructions. Less is done sooner than another core can be told of it.
 
 
@@ -114,16 +113,9 @@ class _Loaded:
         raise InputError(f"layer {quoted(call.layer)}: {message.replace('{}', str(detail))}")
 
 
-def _allocator(value: Value) -> Callable[[], Array]:
-    shape, dtype, size = value.shape, value.dtype, value.type.nbytes
-    if size < _WORTH_ALIGNING:
-        return functools.partial(np.empty, shape, dtype)
-    return lambda: np.ndarray(shape, dtype, image.aligned_bytes(size))
-
-
 def load_kernel(region: Graph, code: bytes, compiled: Image, threads: int, timed: bool = False) -> Kernel:
     loaded, run = _Loaded(region, compiled, code, threads), _driver()
-    allocators = [_allocator(value) for value in region.outputs]
+    results, empty = [(value.shape, value.dtype) for value in region.outputs], np.empty
     idle: list[Array] = []  # Workspaces. Callers that overlap each get their own.
 
     def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
@@ -131,7 +123,7 @@ def load_kernel(region: Graph, code: bytes, compiled: Image, threads: int, timed
             workspace = idle.pop()
         except IndexError:
             workspace = image.aligned_bytes(loaded.workspace_bytes)
-        outputs = [allocate() for allocate in allocators]
+        outputs = [empty(shape, dtype) for shape, dtype in results]
         arrays = (workspace, *inputs, *outputs)
         status = (
             loaded.run_timed(arrays, meter)

@@ -73,6 +73,13 @@ class Tensor:
         )
 
     @property
+    def element_address(self) -> Expr:
+        """Of its first element, counted in elements."""
+        k = self.builder
+        address = k.code.ptrtoint(self._pointer_to(k.number(self.offset, INDEX)), ZERO.type)
+        return Expr(k.code, address, INDEX, natural=True) // self.dtype.itemsize
+
+    @property
     def is_dense(self) -> bool:
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return not self.size or all(extent == 1 or stride == dense for extent, stride, dense in axes)

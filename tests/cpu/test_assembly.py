@@ -34,7 +34,12 @@ def innermost_loops(cpu, triple, graph):
 def test_inner_loops_use_the_instruction_set_and_do_not_spill(cpu, triple, dtype, instruction, fewest):
     net = Network(dtype)
     graph = net.build(net.conv(net.depthwise(net.conv(net.data(1, 14, 14, 128), 128)), 64, 3))
-    loops = [loop for loop in innermost_loops(cpu, triple, graph) if re.search(instruction, loop)]
+    # Requantization widens its products too, and is known by its shifts.
+    loops = [
+        loop
+        for loop in innermost_loops(cpu, triple, graph)
+        if re.search(instruction, loop) and "sshl" not in loop
+    ]
     assert sum(len(re.findall(instruction, loop)) >= fewest for loop in loops) >= 2
     for loop in loops:
         assert not re.search(r"mm\d.*\(%rsp\)|\(%rsp\).*mm\d|\b[qd]\d+, \[sp", loop), loop

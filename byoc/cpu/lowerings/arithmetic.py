@@ -6,12 +6,14 @@ from collections.abc import Callable, Collection
 
 from byoc import ops
 from byoc.cpu.builder import Builder
-from byoc.cpu.expr import Expr, Operand, maximum, minimum
+from byoc.cpu.expr import INDEX, Expr, Operand, maximum, minimum
 from byoc.cpu.registry import Site, elementwise, lowering
+from byoc.cpu.schedule import ceil_divide, even_part
 from byoc.cpu.tensor import Tensor
 from byoc.ir import Node, float32, float64
 from byoc.ops.rules import limits
 
+_WIDE_BYTES, _PANEL_BYTES, _ROWS_AT_ONCE = 1024, 4096, 4
 _LONGEST_FLOAT32_SUM = 256  # Terms in one lane. Longer sums would drift, and so use float64.
 
 
@@ -70,6 +72,29 @@ def reduce_axes(
             return k.reduce(extents[:-1], row, combine, identity)
 
         k.compute(out, along_rows, lanes=1)
+    elif (
+        math.prod(extents) > _ROWS_AT_ONCE and out.ndim and out.shape[-1] * data.dtype.itemsize > _WIDE_BYTES
+    ):
+        # Down a column of a wide tensor every load is from another page, and nothing is fetched ahead.
+        lanes, panel = k.lanes(data.dtype), even_part(out.shape[-1], _PANEL_BYTES // data.dtype.itemsize)
+        with k.parallel([*out.shape[:-1], ceil_divide(out.shape[-1], panel)]) as (*index, number):
+            left = k.block_start(number, panel, out.shape[-1])
+            # Each vector has totals of its own, since the last may overlap the one before.
+            vectors, dtype = ceil_divide(panel, lanes), term(k.number(0, data.dtype)).dtype
+            totals, own = k.scratch((vectors, lanes), dtype), k.number(0, INDEX).ramp(lanes)
+            k.copy(totals, identity)
+            with k.loops([*extents[:-1], ceil_divide(extents[-1], _ROWS_AT_ONCE), vectors]) as (
+                *outer,
+                rows,
+                at,
+            ):
+                columns = part((*index, (left + k.block_start(at, lanes, panel)).ramp(lanes)))
+                total, top = k.variable(totals[at, own]), rows * _ROWS_AT_ONCE
+                with k.loop(top, minimum(top + _ROWS_AT_ONCE, extents[-1]), never_empty=True) as row:
+                    total.value = combine(total.value, term(view[*columns, *outer, row]))
+                totals[at, own] = total.value
+            with k.loop(vectors) as at:
+                out[*index, (left + k.block_start(at, lanes, panel)).ramp(lanes)] = totals[at, own]
     else:
         k.compute(
             out, lambda *index: k.reduce(extents, lambda *r: term(view[*part(index), *r]), combine, identity)

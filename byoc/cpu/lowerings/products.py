@@ -6,8 +6,9 @@ import numpy as np
 
 from byoc import ops
 from byoc.cpu.builder import Builder
+from byoc.cpu.conv import Convolution, convolve
 from byoc.cpu.expr import Expr
-from byoc.cpu.gemm import Gemm
+from byoc.cpu.lowerings.rearrange import copy_transposed
 from byoc.cpu.registry import lowering
 from byoc.cpu.tensor import Tensor, merge_axes
 from byoc.ir import Node, float32, int32, int64
@@ -24,6 +25,14 @@ def _batches_as_one_axis(k: Builder, matrices: Tensor, batch_shape: tuple[int, .
         k.copy(copied, spread)
         spread = copied
     return spread.reshape(math.prod(batch_shape), *spread.shape[-2:])
+
+
+def _with_dense_rows(k: Builder, matrices: Tensor) -> Tensor:
+    if matrices.strides[-1] == 1:
+        return matrices
+    copied = k.scratch(matrices.shape, matrices.dtype)
+    copy_transposed(k, copied, matrices)
+    return copied
 
 
 def _without_packing(
@@ -67,9 +76,15 @@ def matmul(
     if narrow or (rows.dtype != float32 and columns.dtype.itemsize > 1):
         _without_packing(k, out, rows, columns, zero_points)
         return
+    # Data is read along its rows, and weights are packed across theirs.
+    rows = _with_dense_rows(k, rows)
+    if not packed_early:
+        distinct = columns.part(0, 0, 1) if shared else columns
+        columns = _with_dense_rows(k, distinct.view(lambda a: a.mT)).view(lambda a: a.mT)
     data, weights = rows.view(lambda a: a[:, None]), columns.view(lambda a: a[0, :, None, None])
     by_batch = None if shared else columns.strides[0]
-    Gemm(k, out.reshape(-1, 1, height, width), data, weights, Window((1, 1)), *zero_points, by_batch).emit()
+    out = out.reshape(-1, 1, height, width)
+    convolve(Convolution(k, out, data, weights, Window((1, 1)), *zero_points, by_batch))
 
 
 @lowering(ops.dense, epilogue=True)

@@ -54,6 +54,9 @@ class Dot:
         arithmetic, loads = vectors * (pixels * self.cycles + 0.5 * self.byte_weights), pixels + vectors
         return self.chain * (max(arithmetic, loads / 2, 1 if self.pairs else 4.6) + 0.04 * loads) + 0.4
 
+    def convert(self, data: Expr, offset: int) -> Expr:
+        return data.cast(self.data) - offset if offset else data.cast(self.data)
+
     def spread(self, word: Expr, lanes: int) -> Expr:
         """One word of data for every lane."""
         return word.spread(lanes) if self.depth == 1 else word.bits_as(int32).spread(lanes).bits_as(self.data)
@@ -124,14 +127,3 @@ def dots(machine: Machine, data: np.dtype, constant_weights: bool = True) -> lis
     if machine.emulated:
         return [replace(dot, instruction="", pairs=False) for dot in choices if dot.chain == 1]
     return choices
-
-
-def data_offset(dot: Dot, data: np.dtype, zero_point: int) -> int:
-    """What is taken off the data to make it the step's: the whole zero point, where there is room."""
-    if dot.data.itemsize > 1:
-        return zero_point
-    return int(np.iinfo(data).min) - int(np.iinfo(dot.data).min)
-
-
-def convert(dot: Dot, data: Expr, offset: int) -> Expr:
-    return data.cast(dot.data) - offset if offset else data.cast(dot.data)

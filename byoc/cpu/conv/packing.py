@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from byoc.cpu.dot import Dot
+from byoc.cpu.conv.dot import Dot
 from byoc.ir import Array, int8, int16, int32
 
 _BUDGET = 128  # 255 times this fits 16 bits. It bounds a chain's positive weights, and its negative ones.

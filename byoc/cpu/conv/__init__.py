@@ -1,0 +1,38 @@
+"""Convolutions, dense layers and matrix products: three methods on one set of dot-product steps."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from byoc.cpu.conv.depthwise import Depthwise
+from byoc.cpu.conv.direct import Direct
+from byoc.cpu.conv.problem import Convolution
+from byoc.cpu.conv.winograd import Winograd
+from byoc.cpu.schedule import Schedule, describe, ranked
+
+__all__ = ["Convolution", "convolve", "convolve_depthwise"]
+
+
+class _Method(Protocol):
+    """A way to compute a convolution with one dot-product step."""
+
+    def estimates(self) -> Iterator[tuple[float, Schedule]]:
+        """Cycles for each tile that fits the registers; none if the method does not apply."""
+
+    def emit(self, schedule: Schedule) -> None: ...
+
+
+def _emit_best(conv: Convolution, kind: str, methods: list[_Method]) -> None:
+    estimates = {schedule: (cycles, method) for method in methods for cycles, schedule in method.estimates()}
+    candidates = ranked((cycles, schedule) for schedule, (cycles, _) in estimates.items())
+    schedule = conv.k.schedule(describe(kind, str(conv.data), str(conv.out), conv.window), candidates)
+    estimates[schedule][1].emit(schedule)
+
+
+def convolve(conv: Convolution) -> None:
+    methods: list[_Method] = [method(conv, dot) for method in (Direct, Winograd) for dot in conv.dots]
+    _emit_best(conv, f"conv/{conv.groups}", methods)
+
+
+def convolve_depthwise(conv: Convolution) -> None:
+    """For constant weights and one channel in each group."""
+    _emit_best(conv, "depthwise", [Depthwise(conv, dot) for dot in conv.dots])

@@ -1,0 +1,206 @@
+"""The direct method, which suits every convolution, dense layer and matrix product.
+
+A task is a band of pixels by a block of output channels. The band's data is first staged, which pads it
+and converts it to the dot-product step's type, unless it can be read where it is. Then each tile runs
+through the block's entries (`byoc.cpu.conv.packing`), and stores its sums through the epilogue.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from byoc.cpu.builder import unravel
+from byoc.cpu.conv.dot import Dot
+from byoc.cpu.conv.packing import pack
+from byoc.cpu.conv.problem import Convolution
+from byoc.cpu.conv.tile import BYTES_PER_CYCLE, Tile, band_bytes, load_vectors, store_pixels, tile_shapes
+from byoc.cpu.expr import INDEX, Expr, minimum
+from byoc.cpu.schedule import Schedule, ceil_divide, even_part
+from byoc.cpu.tensor import Tensor
+from byoc.errors import TargetError
+from byoc.ir import Array, int8, int32
+
+_SAMPLED_WEIGHTS = 1 << 13
+_MOST_POINTERS = 8  # A tile that may span rows needs a scalar register for each pixel.
+
+
+class _Blocks(NamedTuple):
+    first: Tensor
+    """Each block's first channel."""
+    initial: Tensor
+    """What its sums start from."""
+    starts: Tensor
+    places: Tensor
+    weights: Tensor
+    """These three as in `packing.Packed`, the last with an axis for the batch."""
+
+
+class Direct:
+    def __init__(self, conv: Convolution, dot: Dot) -> None:
+        self.conv, self.dot, self.k, self.lanes = conv, dot, conv.k, dot.lanes(conv.k.machine)
+        data, window = conv.data, conv.window
+        # A run is a part of the window whose data lies together.
+        self.runs = (window.size[0], 1) if conv.groups == 1 and window.dilation[1] == 1 else window.size
+        self.run_length = math.prod(conv.weights.shape[1:]) // math.prod(self.runs)
+        together = data.at(0, 0).is_dense or (window.size[1] == 1 and data.at(0, 0, 0).is_dense)
+        plain = data.dtype == dot.data and not conv.offset(dot) and not np.any(window.padding)
+        self.in_place = plain and together and self.run_length % dot.depth == 0
+        data_bytes = data.shape[3] * math.prod(window.stride) * dot.data.itemsize
+        self.pixel_bytes = data_bytes + conv.out.shape[3] * conv.out.dtype.itemsize
+
+    def estimates(self) -> Iterator[tuple[float, Schedule]]:
+        conv, dot, (batches, rows, columns, _) = self.conv, self.dot, self.conv.out.shape
+        staged_bytes = 0 if self.in_place else conv.data.size * dot.data.itemsize
+        entries_of = functools.cache(self._entries)
+        for pixels, vectors in tile_shapes(self.k, dot, rows * columns, conv.group_outputs):
+            if rows > 1 and columns % pixels and pixels > _MOST_POINTERS:
+                continue
+            channels = vectors * self.lanes
+            entries, blocks = entries_of(channels), conv.groups * ceil_divide(conv.group_outputs, channels)
+            weight_bytes = blocks * entries * dot.chain * channels * dot.depth * dot.stored.itemsize
+            tile = entries * dot.entry_cycles(pixels, vectors) + pixels * (3 * vectors + 1) + 10
+            tiles = batches * ceil_divide(rows * columns, pixels) * blocks
+            schedule = Schedule(dot.name, pixels, vectors, band_bytes(weight_bytes, self.pixel_bytes))
+            yield tiles * tile + (staged_bytes + weight_bytes) / BYTES_PER_CYCLE, schedule
+
+    def _entries(self, channels: int) -> float:
+        """How many a block has, judged by a sample."""
+        dot, first = self.dot, self.conv.first_channels(channels)
+        words = math.prod(self.runs) * ceil_divide(self.run_length, dot.depth)
+        if dot.stored != int8:
+            return words
+        sample = first[:: ceil_divide(len(first), max(_SAMPLED_WEIGHTS // (channels * words * dot.depth), 4))]
+        weights = self._words(sample, channels)[:, : _SAMPLED_WEIGHTS // channels]
+        entries = len(pack(dot, weights, np.zeros(weights.shape[:2], int32)).places)
+        return entries / len(sample) * words / weights.shape[1]
+
+    def _words(self, first: Array, channels: int) -> Array:
+        centred = self.conv.centred
+        return self.conv.words(centred.reshape(len(centred), -1, self.run_length), self.dot, first, channels)
+
+    def _places(self, first: Array, source: Tensor) -> Array:
+        """[blocks, words]: where each word of data is, from the corner of a pixel's window."""
+        conv = self.conv
+        down, across = (conv.window.dilation[axis] * source.strides[axis + 1] for axis in (0, 1))
+        y, x, word = np.ix_(*map(np.arange, self.runs), np.arange(0, self.run_length, self.dot.depth))
+        places = (y * down + x * across + word).ravel()
+        if abs(places).max() + conv.data.shape[3] >= 2**31:
+            raise TargetError(f"target cpu takes no window that spans 2**31 elements, as {conv.window} does")
+        return (first // conv.group_outputs * conv.weights.shape[3])[:, None] + places
+
+    def _pack_at_run_time(self, first: Array, channels: int) -> Tensor:
+        """[batches, entries, 1, channels]"""
+        k, conv = self.k, self.conv
+        batches = 1 if conv.weights_by_batch is None else conv.out.shape[0]
+        rows, firsts = conv.weights.reshape(conv.weights.shape[0], -1), k.constant(first)
+        rows = replace(
+            rows, shape=(batches, *rows.shape), strides=(conv.weights_by_batch or 0, *rows.strides)
+        )
+        packed = k.scratch((batches, len(first), rows.shape[2], channels), self.dot.weights)
+        with (
+            k.parallel(packed.shape[:2]) as (batch, block),
+            k.loop(packed.shape[2]) as word,
+            k.vectors(channels, 2 * self.lanes) as lane,
+        ):
+            channel = minimum(lane, conv.group_outputs - 1) if channels > conv.group_outputs else lane
+            weight = rows[batch, firsts[block] + channel, word]
+            packed[batch, block, word, lane] = self.dot.convert(weight, conv.weight_zero_point)
+        return packed.reshape(batches, -1, 1, channels)
+
+    def _blocks(self, channels: int, source: Tensor) -> _Blocks:
+        k, conv, first = self.k, self.conv, self.conv.first_channels(channels)
+        places = self._places(first, source)
+        if conv.constant_weights:
+            packed = pack(self.dot, self._words(first, channels), places)
+            weights, places, starts = k.constant(packed.weights[None]), packed.places, packed.starts
+        else:
+            weights, starts = (
+                self._pack_at_run_time(first, channels),
+                np.arange(len(first) + 1) * places.shape[1],
+            )
+            places = places.reshape(-1, 1).astype(int32)
+        initial = conv.by_block(conv.initial_sums(self.dot, conv.offset(self.dot)), first, channels)
+        tables = (k.constant(each) for each in (first, initial, starts, places))
+        return _Blocks._make([*tables, weights.broadcast_to((conv.out.shape[0], *weights.shape[1:]))])
+
+    def _band(self, schedule: Schedule) -> tuple[int, int]:
+        """Its rows and columns of results."""
+        window, (rows, columns) = self.conv.window, self.conv.out.shape[1:3]
+        pixels = max(schedule.band // self.pixel_bytes, 1)
+        if rows == 1 and not any(window.padding[1]):
+            tiles = even_part(ceil_divide(columns, schedule.pixels), pixels // schedule.pixels)
+            return 1, min(tiles * schedule.pixels, columns)
+        # A band stages the rows that it shares with the next again, so it should be taller than they.
+        fewest = ceil_divide(schedule.pixels, columns)
+        about = max(pixels // columns, 2 * window.reach(0) - 2, fewest)
+
+        def cost(height: int) -> float:
+            tiles = ceil_divide(rows, height) * ceil_divide(height * columns, schedule.pixels)
+            return tiles * (1 + 0.02 * abs(height / about - 1))
+
+        return min(range(max(min(about, rows) // 2, fewest), min(2 * about, rows) + 1), key=cost), columns
+
+    def _windows(self, patch: Tensor, band: tuple[int, int], first: Expr, count: int) -> list[Tensor]:
+        """The data of some pixels of a band, each from the corner of its window on."""
+        down, across = (self.conv.window.stride[axis] * patch.strides[axis] for axis in (0, 1))
+        data = replace(patch, shape=(0,), strides=(1,))
+        corners = self.k.constant(
+            np.add.outer(np.arange(band[0]) * down, np.arange(band[1]) * across).ravel()
+        )
+        if band[0] > 1 and band[1] % count:
+            return [data.moved(corners[first + pixel]).anchored() for pixel in range(count)]
+        data = data.moved(corners[first] if band[0] > 1 else first * across).anchored()
+        return [data.moved(pixel * across) for pixel in range(count)]
+
+    def emit(self, schedule: Schedule) -> None:
+        k, conv, window = self.k, self.conv, self.conv.window
+        (batches, rows, columns, _), band, source = conv.out.shape, self._band(schedule), conv.data
+        if not self.in_place:
+            shape = (*((band[n] - 1) * window.stride[n] + window.reach(n) for n in (0, 1)), source.shape[3])
+            # The last word of a run may reach past it, into weights of zero.
+            source = k.scratch([math.prod(shape) + self.dot.depth], self.dot.data, per_thread=True)
+            source = source.reshape(1, *shape)
+        blocks = self._blocks(schedule.vectors * self.lanes, source)
+        bands, count = (batches, ceil_divide(rows, band[0]), ceil_divide(columns, band[1])), blocks.first.size
+        with k.tasks(math.prod(bands) * count) as tasks:
+            staged = k.variable(-1)
+            with tasks as task:
+                number, block = unravel(task, (math.prod(bands), count))
+                batch, down, across = unravel(number, bands)
+                top, left = k.block_start(down, band[0], rows), k.block_start(across, band[1], columns)
+                y, x = top * window.stride[0], left * window.stride[1]
+                patch = replace(source.at(0), offset=source.at(batch, y, x).offset if self.in_place else 0)
+                if not self.in_place:
+                    with k.when(staged.value != number), k.rarely(count), k.loop(patch.shape[0]) as row:
+                        conv.stage_row(self.dot, patch.at(row), batch, y + row, x)
+                    staged.value = number
+                self._run_tiles(schedule, band, patch, blocks, block, batch, top * columns + left)
+
+    def _run_tiles(
+        self,
+        schedule: Schedule,
+        band: tuple[int, int],
+        patch: Tensor,
+        blocks: _Blocks,
+        block: Expr,
+        batch: Expr,
+        first_pixel: Expr,
+    ) -> None:
+        k, conv, dot, size = self.k, self.conv, self.dot, math.prod(band)
+        out = conv.out.reshape(conv.out.shape[0], -1, conv.out.shape[3])
+        channel, entries = blocks.first[block], (blocks.starts[block], blocks.starts[block + 1])
+        with k.loop(ceil_divide(size, schedule.pixels)) as number:
+            first = k.block_start(number, schedule.pixels, size)
+            windows = self._windows(patch, band, first, schedule.pixels)
+            tile = Tile(k, dot, schedule.pixels, load_vectors(blocks.initial.at(block), self.lanes))
+            with k.loop(
+                *entries, usual=blocks.places.shape[0] // blocks.first.size, never_empty=True
+            ) as entry:
+                places = [blocks.places[entry, link].cast(INDEX) for link in range(dot.chain)]
+                tile.add(windows, places, blocks.weights.at(batch, entry))
+            pixels = [(batch, first_pixel + first + n) for n in range(schedule.pixels)]
+            store_pixels(out, pixels, channel, tile.values, min(blocks.initial.shape[1], conv.group_outputs))

@@ -1,0 +1,102 @@
+"""A convolution's operands, and what every method does to them first."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from byoc.cpu.builder import Builder
+from byoc.cpu.conv.dot import Dot, dots
+from byoc.cpu.expr import Expr, Index
+from byoc.cpu.registry import take_bias
+from byoc.cpu.tensor import Tensor, merge_axes
+from byoc.ir import Array, int8, int16, int64
+from byoc.ops import Window
+
+
+@dataclass
+class Convolution:
+    """NHWC data and results, and OHWI weights. The operands may have any strides."""
+
+    k: Builder
+    out: Tensor
+    data: Tensor
+    weights: Tensor
+    window: Window
+    data_zero_point: int = 0
+    weight_zero_point: int = 0
+    weights_by_batch: int | None = None
+    """The stride from one batch's weights to the next one's, where each has its own."""
+
+    def __post_init__(self) -> None:
+        self.groups = self.data.shape[3] // self.weights.shape[3]
+        self.group_outputs = self.weights.shape[0] // self.groups
+        self.out, self._bias = take_bias(self.out)
+        if self.window.size == (1, 1) and not np.any(self.window.padding):
+            rows, columns = self.window.stride
+            self.data, self.window = self.data.view(lambda a: a[:, ::rows, ::columns]), Window((1, 1))
+            if self.data.is_dense and self.weights_by_batch is None:
+                self.data = self.data.reshape(1, 1, -1, self.data.shape[3])
+                self.out = self.out.reshape(1, 1, -1, self.out.shape[3])
+        values = self.weights.values if self.weights_by_batch is None else None
+        if values is not None and values.dtype.kind != "f":
+            values = values.astype(int16) - self.weight_zero_point
+        self._centred = values
+        self.constant_weights = values is not None
+        self.dots = dots(self.k.machine, self.data.dtype, self.constant_weights)
+
+    @property
+    def centred(self) -> Array:
+        """Constant weights, less their zero point."""
+        assert self._centred is not None
+        return self._centred
+
+    def initial_sums(self, dot: Dot, offset: int) -> Array:
+        """The bias, and the part of the data's zero point that taking `offset` off the data leaves."""
+        initial = np.zeros(self.weights.shape[0], dot.sums) if self._bias is None else self._bias
+        if left_in := self.data_zero_point - offset:
+            return (initial - left_in * self.centred.sum((1, 2, 3), dtype=int64)).astype(dot.sums)
+        return initial
+
+    def offset(self, dot: Dot) -> int:
+        """What is taken off the data to make it the step's: the whole zero point, where there is room."""
+        if dot.data.itemsize > 1:
+            return self.data_zero_point
+        return int(np.iinfo(self.data.dtype).min) - int(np.iinfo(dot.data).min)
+
+    def first_channels(self, channels: int) -> Array:
+        """Of each block of so many results. A group's last block moves back to end with the group."""
+        within = np.minimum(np.arange(0, self.group_outputs, channels), max(self.group_outputs - channels, 0))
+        return (np.arange(self.groups)[:, None] * self.group_outputs + within).ravel()
+
+    def by_block(self, per_channel: Array, first: Array, channels: int) -> Array:
+        """[channels of results, ...] as [blocks, channels, ...], with zeros past the end of a group."""
+        blocked = np.zeros((len(first), channels, *per_channel.shape[1:]), per_channel.dtype)
+        width = min(channels, self.group_outputs)
+        blocked[:, :width] = per_channel[first[:, None] + np.arange(width)]
+        return blocked
+
+    def words(self, runs: Array, dot: Dot, first: Array, channels: int) -> Array:
+        """Weights [results, runs, length] as [blocks, words, channels, depth]. A run starts a word."""
+        blocked = self.by_block(runs, first, channels)
+        if filling := -runs.shape[2] % dot.depth:
+            blocked = np.pad(blocked, ((0, 0), (0, 0), (0, 0), (0, filling)))
+        # Moving whole words is several times faster than moving their numbers.
+        words = blocked.reshape(len(first), channels, -1).view(f"u{dot.depth * blocked.itemsize}")
+        return np.ascontiguousarray(words.swapaxes(1, 2))[..., None].view(blocked.dtype)
+
+    def stage_row(self, dot: Dot, row: Tensor, batch: Expr, top: Expr, left: Index) -> None:
+        """Fill [columns, channels] with padded data in the step's type. `left` is 0 if there is padding."""
+        k, data, offset = self.k, self.data, self.offset(dot)
+        (above, _), (before, _) = self.window.padding
+        padding, columns, y = self.data_zero_point - offset, row.shape[0], top - above
+        start, stop = min(before, columns), min(before + data.shape[2], columns)
+        with k.branches((y >= 0) & (y < data.shape[1])) as (inside, outside):
+            with inside:
+                source = replace(data.at(batch, y).moved(left), shape=(stop - start, data.shape[3]))
+                into, source = merge_axes([row.part(0, start, stop), source])
+                k.copy(row.part(0, 0, start), padding)
+                k.compute(into, lambda *index: dot.convert(source[index], offset), k.lanes(int8))
+                k.copy(row.part(0, stop, columns), padding)
+            with outside, k.rarely(math.prod(data.shape[1:3]) + 1):
+                k.copy(row, padding)

@@ -1,0 +1,76 @@
+"""Sums in registers: a few pixels by a few vectors of channels."""
+
+from collections.abc import Iterator, Sequence
+
+from byoc.cpu.builder import Builder
+from byoc.cpu.conv.dot import Dot
+from byoc.cpu.expr import Expr, Index, join
+from byoc.cpu.schedule import ceil_divide
+from byoc.cpu.tensor import Tensor, power_of_two_in
+
+LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
+"""What a band may take of each cache, on most processors."""
+BYTES_PER_CYCLE = 24
+
+_PIXELS_PER_FETCH = 64  # With this many, computing on weights from beyond level 2 outlasts fetching them.
+_MOST_PIXELS = 14
+
+
+def band_bytes(weight_bytes: float, pixel_bytes: int) -> int:
+    if weight_bytes <= LEVEL_2_BYTES:
+        return LEVEL_1_BYTES
+    return min(max(_PIXELS_PER_FETCH * pixel_bytes, LEVEL_1_BYTES), LEVEL_2_BYTES)
+
+
+def tile_shapes(k: Builder, dot: Dot, pixels: int, channels: int) -> Iterator[tuple[int, int]]:
+    """The pixels and vectors of each tile that fits the registers and is no larger than the work."""
+    for vectors in (1, 2, 3, 4, 8) if pixels <= 2 else (1, 2, 3, 4):
+        if (vectors - 1) * dot.lanes(k.machine) < channels:
+            for count in range(1, min(pixels, _MOST_PIXELS) + 1):
+                if dot.registers(count, vectors) <= k.machine.isa.registers:
+                    yield count, vectors
+
+
+class Tile:
+    def __init__(self, k: Builder, dot: Dot, pixels: int, initial: Sequence[Expr]) -> None:
+        """Each pixel starts from the same vectors."""
+        self.dot, self.lanes = dot, initial[0].lanes
+        self.sums = [[k.variable(vector) for vector in initial] for _ in range(pixels)]
+
+    def add(self, data: Sequence[Tensor], places: Sequence[Index], weights: Tensor) -> None:
+        """Multiply the words at some places in each pixel's data by weights [chain, channels * depth]."""
+        dot, size = self.dot, self.lanes * self.dot.depth
+        vectors = [
+            [weights.run((link, first), size).cast(dot.weights) for link in range(dot.chain)]
+            for first in range(0, weights.shape[1], size)
+        ]
+        for pixel, totals in zip(data, self.sums, strict=True):
+            words = [dot.spread(pixel.run([place], dot.depth), self.lanes) for place in places]
+            for total, vector in zip(totals, vectors, strict=True):
+                total.value = dot.step(total.value, list(zip(words, vector, strict=True)))
+
+    @property
+    def values(self) -> list[list[Expr]]:
+        return [[total.value for total in totals] for totals in self.sums]
+
+
+def load_vectors(row: Tensor, lanes: int) -> list[Expr]:
+    return [row.run([first], lanes) for first in range(0, row.size, lanes)]
+
+
+def store_pixels(
+    out: Tensor, pixels: Sequence[Sequence[Expr]], first: Expr, sums: Sequence[Sequence[Expr]], width: int
+) -> None:
+    """Store the first `width` channels of each pixel, as many vectors together as narrow well."""
+    lanes, done = sums[0][0].lanes, 0
+    while done < width:
+        count = power_of_two_in(min(ceil_divide(width - done, lanes), 4))
+        left = min(count * lanes, width - done)
+        # Only powers of two are safe with LLVM, so an odd width takes two stores that overlap.
+        size = power_of_two_in(left)
+        for start in sorted({0, left - size}):
+            channels = (first + done + start).ramp(size)
+            for pixel, vectors in zip(pixels, sums, strict=True):
+                joined = join(vectors[done // lanes :][:count])
+                out[*pixel, channels] = joined.shuffle(range(start, start + size))
+        done += left

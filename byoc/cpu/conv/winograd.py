@@ -1,0 +1,161 @@
+"""Winograd's F(2x2, 3x3): four results of a 3x3 convolution from 16 products instead of 36.
+
+A patch of 4x4 data and a filter each become 16 components, by additions alone. Components of one number
+are multiplied and summed over channels, as in a 1x1 convolution, and the 16 sums add up to the results.
+For integers it is exact: the filters' components are kept four times too large, so that they are whole.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from byoc.cpu.builder import unravel
+from byoc.cpu.conv.dot import Dot
+from byoc.cpu.conv.problem import Convolution
+from byoc.cpu.conv.tile import BYTES_PER_CYCLE, Tile, band_bytes, load_vectors, store_pixels, tile_shapes
+from byoc.cpu.expr import Expr
+from byoc.cpu.image import ALIGNMENT
+from byoc.cpu.schedule import Schedule, ceil_divide, even_part
+from byoc.cpu.tensor import Tensor, dense_strides
+from byoc.ir import float32, int16, int64
+from byoc.ops import Window
+
+_COMPONENTS = 16
+
+
+def _data(a: Any, b: Any, c: Any, d: Any) -> list[Any]:
+    return [a - c, b + c, c - b, b - d]
+
+
+def _doubled_filter(a: Any, b: Any, c: Any) -> list[Any]:
+    return [a + a, a + b + c, a - b + c, c + c]
+
+
+def _results(a: Any, b: Any, c: Any, d: Any) -> list[Any]:
+    return [a + b + c, b - c - d]
+
+
+def _both_ways(transform: Callable[..., list[Any]], rows: Sequence[Sequence[Any]]) -> list[Any]:
+    """Along the rows of a square and then its columns; in row-major order."""
+    columns = [transform(*column) for column in zip(*(transform(*row) for row in rows), strict=True)]
+    return [each for row in zip(*columns, strict=True) for each in row]
+
+
+class Winograd:
+    def __init__(self, conv: Convolution, dot: Dot) -> None:
+        self.conv, self.dot, self.k, self.lanes = conv, dot, conv.k, dot.lanes(conv.k.machine)
+        batches, rows, columns, _ = conv.out.shape
+        self.grid = batches, ceil_divide(rows, 2), ceil_divide(columns, 2)
+        self.patches, self.inputs = math.prod(self.grid), conv.data.shape[3]
+        self.words = ceil_divide(self.inputs, dot.depth)
+        self.patch_bytes = _COMPONENTS * self.inputs * dot.data.itemsize
+
+    def _applies(self) -> bool:
+        conv, dot = self.conv, self.dot
+        if conv.window != Window((3, 3), padding=conv.window.padding) or conv.groups > 1:
+            return False
+        if not conv.constant_weights or dot.stored not in (int16, float32):
+            return False
+        if dot.sums == float32:
+            return bool(np.isfinite(conv.centred).all())
+        return 4 * 255 * abs(conv.centred).sum((1, 2, 3), dtype=int64).max() < 2**31
+
+    def estimates(self) -> Iterator[tuple[float, Schedule]]:
+        conv, dot = self.conv, self.dot
+        if not self._applies():
+            return
+        transforms = self.patches * (50 * ceil_divide(self.inputs * dot.data.itemsize, 4 * self.lanes) + 15)
+        for pixels, vectors in tile_shapes(self.k, dot, self.patches, conv.group_outputs):
+            blocks = ceil_divide(conv.group_outputs, vectors * self.lanes)
+            weight_bytes = blocks * vectors * self.lanes * _COMPONENTS * self.inputs * dot.weights.itemsize
+            component = self.words * dot.entry_cycles(pixels, vectors) + pixels * vectors + 10
+            tile = _COMPONENTS * component + pixels * (26 * vectors + 10)
+            tiles = blocks * ceil_divide(self.patches, pixels)
+            schedule = Schedule(
+                f"winograd {dot.name}", pixels, vectors, band_bytes(weight_bytes, self.patch_bytes)
+            )
+            yield tiles * tile + transforms + weight_bytes / BYTES_PER_CYCLE, schedule
+
+    def _filters(self, channels: int) -> Tensor:
+        """[blocks, components, words, 1, channels * depth]"""
+        conv, dot = self.conv, self.dot
+        filters = conv.centred / np.float64(4) if dot.sums == float32 else conv.centred
+        components = np.stack(_both_ways(_doubled_filter, list(np.moveaxis(filters, (1, 2), (0, 1)))), 1)
+        words = conv.words(components.astype(dot.weights), dot, conv.first_channels(channels), channels)
+        return self.k.constant(words.reshape(len(words), _COMPONENTS, self.words, 1, -1))
+
+    def _planes(self, count: int, size: int, dtype: np.dtype) -> Tensor:
+        """[components, count, size], spaced so that the components fall in different sets of the cache."""
+        spacing = (
+            (ceil_divide(count * size * dtype.itemsize + 4, ALIGNMENT) | 1) * ALIGNMENT // dtype.itemsize
+        )
+        planes = self.k.scratch([_COMPONENTS * spacing], dtype, per_thread=True)
+        return replace(
+            planes, shape=(_COMPONENTS, count, size), strides=(spacing, *dense_strides((count, size)))
+        )
+
+    def emit(self, schedule: Schedule) -> None:
+        k, conv, dot, (batches, rows, columns) = self.k, self.conv, self.dot, self.grid
+        padded = k.scratch((batches, 2 * rows + 2, 2 * columns + 2, self.inputs), dot.data)
+        with k.parallel(padded.shape[:2]) as (batch, row):
+            conv.stage_row(dot, padded.at(batch, row), batch, row, 0)
+
+        channels, pixels = schedule.vectors * self.lanes, schedule.pixels
+        tiles = even_part(ceil_divide(self.patches, pixels), schedule.band // self.patch_bytes // pixels)
+        band, filters = min(tiles * pixels, self.patches), self._filters(channels)
+        data, sums = self._planes(band, self.inputs, dot.data), self._planes(band, channels, dot.sums)
+        extents = ceil_divide(self.patches, band), filters.shape[0]
+        with k.tasks(math.prod(extents)) as tasks:
+            staged = k.variable(-1)
+            with tasks as task:
+                number, block = unravel(task, extents)
+                start = k.block_start(number, band, self.patches)
+                with k.when(staged.value != number), k.rarely(extents[1]), k.loop(band) as patch:
+                    self._transform_data(padded, unravel(start + patch, self.grid), data, patch)
+                staged.value = number
+                with k.loops((_COMPONENTS, tiles)) as (component, across):
+                    first = k.block_start(across, pixels, band)
+                    rest, results = (each.at(component).moved(first).anchored() for each in (data, sums))
+                    self._multiply(schedule, rest, results, filters.at(block, component))
+                with k.loop(band) as patch:
+                    self._store_results(sums, patch, unravel(start + patch, self.grid), block)
+
+    def _transform_data(self, padded: Tensor, place: Sequence[Expr], data: Tensor, patch: Expr) -> None:
+        batch, row, column = place
+        with self.k.vectors(self.inputs, self.k.machine.isa.vector_bytes // data.dtype.itemsize) as channels:
+            square = [
+                [padded[batch, row * 2 + y, column * 2 + x, channels] for x in range(4)] for y in range(4)
+            ]
+            for component, value in enumerate(_both_ways(_data, square)):
+                data[component, patch, channels] = value
+
+    def _multiply(self, schedule: Schedule, data: Tensor, sums: Tensor, filters: Tensor) -> None:
+        k, dot = self.k, self.dot
+        tile = Tile(k, dot, schedule.pixels, [k.number(0, dot.sums).spread(self.lanes)] * schedule.vectors)
+        with k.loop(self.words) as word:
+            tile.add([data.at(n) for n in range(schedule.pixels)], [word * dot.depth], filters.at(word))
+        for pixel, vectors in enumerate(tile.values):
+            for number, vector in enumerate(vectors):
+                sums[pixel, k.number(number * self.lanes, int64).ramp(self.lanes)] = vector
+
+    def _store_results(self, sums: Tensor, patch: Expr, place: Sequence[Expr], block: Expr) -> None:
+        k, conv, channels = self.k, self.conv, sums.shape[2]
+        first = conv.first_channels(channels)
+        biases = k.constant(conv.by_block(conv.initial_sums(self.dot, conv.data_zero_point), first, channels))
+        by_vector = []
+        for number, bias in enumerate(load_vectors(biases.at(block), self.lanes)):
+            loaded = [sums.run((n, patch, number * self.lanes), self.lanes) for n in range(_COMPONENTS)]
+            results = _both_ways(_results, [loaded[at : at + 4] for at in range(0, _COMPONENTS, 4)])
+            by_vector.append([(each if each.dtype == float32 else each >> 2) + bias for each in results])
+        (batch, row, column), (rows, columns) = place, conv.out.shape[1:3]
+        channel, width = k.constant(first)[block], min(channels, conv.group_outputs)
+        for (y, x), vectors in zip(np.ndindex(2, 2), zip(*by_vector, strict=True), strict=True):
+            pixel = batch, row * 2 + y, column * 2 + x
+            if (y and rows % 2) or (x and columns % 2):
+                with k.when((pixel[1] < rows) & (pixel[2] < columns)):
+                    store_pixels(conv.out, [pixel], channel, [vectors], width)
+            else:
+                store_pixels(conv.out, [pixel], channel, [vectors], width)
