@@ -48,7 +48,9 @@ class Depthwise:
                     vectors * (pixels * taps * dot.cycles + 0.3 * loads), 0 if dot.pairs else 4 * taps
                 )
                 tile = conv.window.size[0] * (products + 2) + (3 * vectors + 0.5) * pixels + 5 * vectors + 4
-                row = ceil_divide(columns, pixels) * tile + columns * math.prod(conv.window.stride) * vectors
+                # Each block of channels is one more pass over the same cache lines.
+                staging = columns * math.prod(conv.window.stride) * (vectors + 0.8)
+                row = ceil_divide(columns, pixels) * tile + staging
                 cycles = ceil_divide(channels, vectors * self.lanes) * (row + 20)
                 yield cycles, Schedule(dot.name, pixels, vectors, LEVEL_2_BYTES // 2)
 
