@@ -13,7 +13,7 @@ npu_scratchpad.sv
 npu_weights.sv
 npu_sequencer.sv
 npu_gather.sv
+npu_macs.sv
 npu_requantizer.sv
-npu_lane.sv
 npu_compute.sv
 npu.sv

@@ -330,18 +330,28 @@ module npu
   // An idle cycle of the lanes has at most one cause. The rest fill and drain their pipeline.
 
   logic starved, unused_waits;
+  logic multiplied_q, stall_weights_q, stall_input_q, stall_output_q, stall_command_q;
+
   assign starved = run && awaits_command[COMPUTE];
   assign unused_waits = ^{awaits_load, awaits_store};
+
+  always_ff @(posedge clk_i) begin
+    multiplied_q <= run && multiplying;
+    stall_weights_q <= run && awaits_load[COMPUTE] && loading_weights;
+    stall_input_q <= run && awaits_load[COMPUTE] && !loading_weights;
+    stall_output_q <= run && awaits_store[COMPUTE] && !awaits_load[COMPUTE] || starved && all_dealt;
+    stall_command_q <= !run || starved && !all_dealt;
+  end
 
   npu_counters u_counters (
       .clk_i,
       .rst_ni,
       .timing_i           (timing),
-      .multiplying_i      (multiplying),
-      .stall_weights_i    (awaits_load[COMPUTE] && loading_weights),
-      .stall_input_i      (awaits_load[COMPUTE] && !loading_weights),
-      .stall_output_i     (awaits_store[COMPUTE] && !awaits_load[COMPUTE] || starved && all_dealt),
-      .stall_command_i    (!run || starved && !all_dealt),
+      .multiplying_i      (multiplied_q),
+      .stall_weights_i    (stall_weights_q),
+      .stall_input_i      (stall_input_q),
+      .stall_output_i     (stall_output_q),
+      .stall_command_i    (stall_command_q),
       .beats_read_i       (beats_read),
       .beats_written_i    (beats_written),
       .word_i             (counter_word),

@@ -34,8 +34,8 @@ module npu_compute
     output logic [8*LANES-1:0] result_o
 );
   // Each stage is named after what its registers hold.
-  localparam int WINDOW = 0, ADDRESSES = 1, WORDS = 3, BYTES = 4, OPERANDS = 5, PRODUCTS = 6, SUM = 7;
-  localparam int SCALING = 8, SCALED = 11, RESULT = 12;
+  localparam int WINDOW = 0, ADDRESSES = 1, WORDS = 3, OPERANDS = 5, PRODUCTS = 6, DOTS = 7, SUMS = 8;
+  localparam int SCALED = 12, RESULTS = 13;
   localparam int PARTIAL_BITS = $clog2(PARTIALS);
 
   step_t first_step;
@@ -57,7 +57,7 @@ module npu_compute
       .weight_row_o(weight_row)
   );
 
-  logic [LANES*$bits(macs_t)-1:0] operands;
+  logic [64*LANES-1:0] operands;
 
   npu_gather #(
       .LANES           (LANES),
@@ -76,48 +76,34 @@ module npu_compute
       .operands_o(operands)
   );
 
-  step_t steps_q[ADDRESSES:RESULT];
-  step_t at_words, at_bytes, at_operands, at_products, at_sum, at_scaled, at_result, to_scale;
-  control_t control;
-  logic [2:0] scaling_q;
-  logic unused_bits;
+  step_t steps_q[ADDRESSES:RESULTS];
+  step_t at_words, at_operands, at_products, at_dots, at_sums, at_scaled, at_results, to_scale;
+  logic read_partial, write_partial, scale, unused_bits;
 
   assign at_words = steps_q[WORDS];
-  assign at_bytes = steps_q[BYTES];
   assign at_operands = steps_q[OPERANDS];
   assign at_products = steps_q[PRODUCTS];
-  assign at_sum = steps_q[SUM];
+  assign at_dots = steps_q[DOTS];
+  assign at_sums = steps_q[SUMS];
   assign at_scaled = steps_q[SCALED];
-  assign at_result = steps_q[RESULT];
-  assign unused_bits = ^{at_words, at_bytes, at_operands, at_products, at_result};
+  assign at_results = steps_q[RESULTS];
+  assign unused_bits = ^{at_words, at_operands, at_products, at_dots, at_results};
 
-  // Once both halves of an add are scaled, their sum goes round again in the empty third slot.
-  function automatic step_t again(step_t step);
-    step.addend = 1'b0;
-    return step;
+  assign read_weights_o = at_words.biases || at_words.scales || at_words.multiply;
+  assign multiplying_o = at_operands.multiply;
+  assign read_partial = at_products.first && command_i.resume;
+  assign write_partial = at_sums.last && command_i.suspend;
+  assign scale = at_sums.last && !command_i.suspend;
+  assign result_length_o = at_results.written;
+  assign result_address_o = at_results.destination;
+
+  function automatic step_t total_of(step_t addend);
+    addend.addend = 1'b0;
+    return addend;
   endfunction
 
-  assign to_scale = at_scaled.addend ? again(at_scaled) : at_sum.last && !command_i.suspend ? at_sum : '0;
-
-  assign control.take_weights = at_bytes.shifts || at_bytes.factors || at_bytes.multiply;
-  assign control.take_shifts = at_operands.shifts;
-  assign control.take_factors = at_operands.factors;
-  assign control.multiply = at_operands.multiply;
-  assign control.read_partial = at_operands.first && command_i.resume;
-  assign control.accumulate = at_products.multiply;
-  assign control.restart = at_products.first;
-  assign control.write_partial = at_sum.last && command_i.suspend;
-  assign control.scale_augend = at_sum.augend;
-  assign control.scale_addend = at_sum.addend;
-  assign control.scale_both = at_scaled.addend;
-  assign control.advance = {scaling_q, to_scale.last};
-  assign control.keep_augend = at_scaled.augend;
-  assign control.clamp = at_scaled.last && !at_scaled.augend && !at_scaled.addend;
-
-  assign multiplying_o = control.multiply;
-  assign read_weights_o = at_words.shifts || at_words.factors || at_words.multiply;
-  assign result_length_o = at_result.written;
-  assign result_address_o = at_result.destination;
+  // Only finished sums go on. The total of an add goes round the requantizer a second time.
+  assign to_scale = at_scaled.addend ? total_of(at_scaled) : scale ? at_sums : '0;
 
   logic [2*$clog2(WEIGHT_ROWS)-1:0] weight_rows_q;
   logic [PARTIAL_BITS:0] read_partial_q, write_partial_q;
@@ -125,24 +111,22 @@ module npu_compute
 
   always_ff @(posedge clk_i) begin
     {weight_row_o, weight_rows_q} <= {weight_rows_q, weight_row[$clog2(WEIGHT_ROWS)-1:0]};
-    scaling_q <= control.advance[2:0];
     steps_q[ADDRESSES] <= first_step;
-    for (int stage = ADDRESSES + 1; stage <= RESULT; stage++) steps_q[stage] <= steps_q[stage-1];
-    steps_q[SCALING] <= to_scale;
-    if (!control.clamp) steps_q[RESULT] <= '0;
+    for (int stage = ADDRESSES + 1; stage <= RESULTS; stage++) begin
+      if (!rst_ni) steps_q[stage] <= '0;
+      else if (stage == SUMS + 1) steps_q[stage] <= to_scale;
+      else if (stage == RESULTS) steps_q[stage] <= at_scaled.augend || at_scaled.addend ? '0 : at_scaled;
+      else steps_q[stage] <= steps_q[stage-1];
+    end
 
-    if (control.read_partial) read_partial_q <= read_partial_q + 1'b1;
-    if (control.write_partial) write_partial_q <= write_partial_q + 1'b1;
+    if (read_partial) read_partial_q <= read_partial_q + 1'b1;
+    if (write_partial) write_partial_q <= write_partial_q + 1'b1;
     if (start_i) {read_partial_q, write_partial_q} <= '0;
 
     // The command may change once the last result is clamped.
     if (draining_q != 0) draining_q <= draining_q - 1'b1;
-    if (ended) draining_q <= 5'(SCALED - WINDOW + (command_i.mode == MODE_ADD ? SCALED - SUM : 0));
-
-    if (!rst_ni) begin
-      for (int stage = ADDRESSES; stage <= RESULT; stage++) steps_q[stage] <= '0;
-      draining_q <= '0;
-    end
+    if (ended) draining_q <= 5'(SCALED - WINDOW + (command_i.mode == MODE_ADD ? SCALED - SUMS : 0));
+    if (!rst_ni) draining_q <= '0;
   end
 
   assign done_o = draining_q == 1;
@@ -150,28 +134,50 @@ module npu_compute
   logic outside_weights, outside_output, outside_partials;
 
   assign outside_weights = first_step.multiply && 32'(weight_row) >= WEIGHT_ROWS;
-  assign outside_output = at_result.written != 0 &&
-      32'(at_result.destination) + 32'(at_result.written) > SCRATCHPAD_BYTES;
-  assign outside_partials = control.read_partial && read_partial_q[PARTIAL_BITS] ||
-      control.write_partial && write_partial_q[PARTIAL_BITS];
+  assign outside_output = at_results.written != 0 &&
+      32'(at_results.destination) + 32'(at_results.written) > SCRATCHPAD_BYTES;
+  assign outside_partials = read_partial && read_partial_q[PARTIAL_BITS] ||
+      write_partial && write_partial_q[PARTIAL_BITS];
 
   always_ff @(posedge clk_i) begin
     fault_o <= rst_ni && (empty_command || outside_input || read_conflict_i ||
                           outside_weights || outside_output || outside_partials);
   end
 
-  for (genvar lane = 0; lane < LANES; lane++) begin : g_lane
-    npu_lane #(
-        .PARTIALS(PARTIALS)
-    ) u_lane (
-        .clk_i,
-        .command_i,
-        .control_i      (control),
-        .read_partial_i (read_partial_q[PARTIAL_BITS-1:0]),
-        .write_partial_i(write_partial_q[PARTIAL_BITS-1:0]),
-        .weights_i      (weights_i[64*lane+:64]),
-        .operands_i     (operands[$bits(macs_t)*lane+:$bits(macs_t)]),
-        .result_o       (result_o[8*lane+:8])
-    );
-  end
+  logic [32*LANES-1:0] sums;
+
+  npu_macs #(
+      .LANES   (LANES),
+      .PARTIALS(PARTIALS)
+  ) u_macs (
+      .clk_i,
+      .command_i,
+      .weights_i,
+      .operands_i     (operands),
+      .take_biases_i  (at_operands.biases),
+      .multiply_i     (at_operands.multiply),
+      .reduce_i       (at_products.multiply),
+      .accumulate_i   (at_dots.multiply),
+      .restart_i      (at_dots.first),
+      .addend_i       (at_dots.addend),
+      .read_partial_i (read_partial),
+      .read_index_i   (read_partial_q[PARTIAL_BITS-1:0]),
+      .write_partial_i(write_partial),
+      .write_index_i  (write_partial_q[PARTIAL_BITS-1:0]),
+      .sums_o         (sums)
+  );
+
+  npu_requantizer #(
+      .LANES(LANES)
+  ) u_requantizer (
+      .clk_i,
+      .command_i,
+      .take_scales_i(at_operands.scales),
+      .scales_i     (weights_i),
+      .valid_i      (scale),
+      .augend_i     (at_sums.augend),
+      .addend_i     (at_sums.addend),
+      .sums_i       (sums),
+      .results_o    (result_o)
+  );
 endmodule

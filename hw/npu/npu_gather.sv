@@ -1,5 +1,5 @@
-// Turns a step's window into operands, five cycles later: it reads the scratchpad, takes off the zero
-// point, and puts 0 wherever the window hangs over the edge of the buffer.
+// Turns a step's window into operands, five cycles later. It reads the scratchpad, makes the bytes
+// unsigned, and pads wherever the window hangs over the edge of the buffer.
 module npu_gather
   import npu_isa_pkg::*;
   import npu_pkg::*;
@@ -20,35 +20,27 @@ module npu_gather
     output length_t                           read_length_o,
     input  logic [BAND_ROWS*8*WORD_BYTES-1:0] read_data_i,
 
-    output logic [LANES*$bits(macs_t)-1:0] operands_o
+    output logic [64*LANES-1:0] operands_o
 );
   typedef struct packed {
-    logic valid;
-    logic addend;
-    logic [BAND_ROWS-1:0] rows;  // those inside the buffer
-    length_t start;  // the bytes inside it
+    logic [BAND_ROWS-1:0] kernel_rows;
+    length_t start;  // the bytes that are inside the buffer
     length_t stop;
-  } inside_t;
+  } bounds_t;
 
-  inside_t asked_q, read_q, selected_q, now_q;
-  logic unused_fields;
-  assign unused_fields = ^{command_i, read_data_i, asked_q.rows};
+  bounds_t asked_q, read_q, selected_q, now_q;
+  logic [3*BAND_ROWS-1:0] rows_read_q;
+  logic unused_bits;
+
+  assign unused_bits = ^{command_i, read_data_i};
 
   always_ff @(posedge clk_i) begin
-    asked_q <= '0;
-    if (window_i.rows != '0) begin
-      asked_q <= {
-        1'b1,
-        addend_i,
-        BAND_ROWS'(0),
-        clip(-window_i.column, window_i.length),
-        clip(offset_t'(command_i.input_row_bytes) - window_i.column, window_i.length)
-      };
-      read_length_o <= window_i.length;
-    end
-    read_q <= {asked_q.valid, asked_q.addend, read_o, asked_q.start, asked_q.stop};
-    selected_q <= read_q;
-    now_q <= selected_q;
+    asked_q.kernel_rows <= window_i.rows;
+    asked_q.start <= clip(-window_i.column, window_i.length);
+    asked_q.stop <= clip(offset_t'(command_i.input_row_bytes) - window_i.column, window_i.length);
+    read_length_o <= window_i.length;
+    {now_q, selected_q, read_q} <= {selected_q, read_q, asked_q};
+    rows_read_q <= {rows_read_q[2*BAND_ROWS-1:0], read_o};
   end
 
   logic [BAND_ROWS-1:0] outside;
@@ -72,29 +64,27 @@ module npu_gather
 
   always_ff @(posedge clk_i) fault_o <= outside != '0;
 
-  operand_t zero_point;
-  logic [BAND_ROWS-1:0] rows;
+  logic [BAND_ROWS-1:0] in_kernel, in_buffer;
 
-  assign rows = now_q.rows;
-  assign zero_point = now_q.addend ? command_i.addend_zero_point : command_i.input_zero_point;
+  assign in_kernel = now_q.kernel_rows;
+  assign in_buffer = rows_read_q[2*BAND_ROWS+:BAND_ROWS];
 
-  function automatic int operand(int row, int index);
-    logic [7:0] stored;
-    stored = read_data_i[8*(WORD_BYTES*row+index)+:8];
-    if (!rows[row] || length_t'(index) < now_q.start || length_t'(index) >= now_q.stop) return 0;
-    return int'(operand_t'({command_i.signed_input && stored[7], stored} - zero_point));
+  function automatic logic [7:0] operand(int row, int index);
+    logic is_data;
+    is_data = in_buffer[row] && length_t'(index) >= now_q.start && length_t'(index) < now_q.stop;
+    operand = in_kernel[row] ? command_i.padding : '0;
+    if (is_data) operand = read_data_i[8*(WORD_BYTES*row+index)+:8] ^ {command_i.signed_input, 7'd0};
   endfunction
 
   always_ff @(posedge clk_i) begin
-    if (now_q.valid && command_i.mode == MODE_DOT) begin : broadcast
-      macs_t shared;
-      for (int mac = 0; mac < MACS_PER_LANE; mac++) shared[32*mac+:32] = operand(0, mac);
-      for (int lane = 0; lane < LANES; lane++) operands_o[256*lane+:256] <= shared;
-    end else if (now_q.valid) begin
+    if (in_kernel != '0 && command_i.mode == MODE_DOT) begin : broadcast
+      logic [63:0] shared;
+      for (int mac = 0; mac < MACS_PER_LANE; mac++) shared[8*mac+:8] = operand(0, mac);
+      operands_o <= {LANES{shared}};
+    end else if (in_kernel != '0) begin
       for (int lane = 0; lane < LANES; lane++) begin
-        operands_o[256*lane+:256] <= {
-          64'd0, command_i.hold ? operands_o[256*lane+:96] : 96'd0, operand(2, lane), operand(1, lane), operand(0, lane)
-        };
+        operands_o[64*lane+:32] <= {8'd0, operand(2, lane), operand(1, lane), operand(0, lane)};
+        operands_o[64*lane+32+:32] <= command_i.hold ? operands_o[64*lane+:32] : '0;
       end
     end
   end

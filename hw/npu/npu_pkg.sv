@@ -8,11 +8,6 @@ package npu_pkg;
   typedef logic signed [OFFSET_BITS-1:0] offset_t;
   // From 0 to the number of lanes.
   typedef logic [6:0] length_t;
-  // A byte less its zero point.
-  typedef logic signed [8:0] operand_t;
-  // A number for each MAC of a lane, sign-extended to 32 bits. Synthesis drops the copies of the sign,
-  // and a simulator computes on whole words without masking them.
-  typedef logic [32*MACS_PER_LANE-1:0] macs_t;
 
   // How many commands each engine has been given, or has finished.
   typedef struct packed {
@@ -42,8 +37,8 @@ package npu_pkg;
 
   // What the lanes do with one slot of their pipeline.
   typedef struct packed {
-    logic shifts;  // its weight row is the first of a header
-    logic factors;  // its weight row is the second
+    logic biases;  // its weight row is the first of a header
+    logic scales;  // its weight row is the second
     logic multiply;
     logic first;  // of an output's steps
     logic last;
@@ -60,24 +55,6 @@ package npu_pkg;
     length_t length;
     logic [BAND_ROWS-1:0] rows;  // which rows of the band the kernel has
   } window_t;
-
-  // What all lanes do in one cycle, from the first stage of their pipeline to the last.
-  typedef struct packed {
-    logic take_weights;
-    logic take_shifts;
-    logic take_factors;
-    logic multiply;
-    logic read_partial;
-    logic accumulate;
-    logic restart;
-    logic write_partial;
-    logic scale_augend;
-    logic scale_addend;
-    logic scale_both;
-    logic [3:0] advance;
-    logic keep_augend;
-    logic clamp;
-  } control_t;
 
   function automatic length_t clip(offset_t value, length_t limit);
     if (value < 0) return '0;

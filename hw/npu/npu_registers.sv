@@ -45,8 +45,8 @@ module npu_registers
   logic busy_q, acknowledged_q;
   logic [2:0] fault_q;
 
-  function automatic logic [31:0] merged(logic [31:0] old, logic [31:0] data, logic [3:0] enables);
-    for (int i = 0; i < 4; i++) merged[8*i+:8] = enables[i] ? data[8*i+:8] : old[8*i+:8];
+  function automatic logic [31:0] merged(logic [31:0] old);
+    for (int i = 0; i < 4; i++) merged[8*i+:8] = write_strobes_q[i] ? write_data_q[8*i+:8] : old[8*i+:8];
   endfunction
 
   assign s_axil_awready = !has_address_q;
@@ -79,8 +79,8 @@ module npu_registers
         case (write_address_q)
           REGISTER_START: {run_o, busy_q, irq_o, fault_q} <= {3'b110, FAULT_NONE};
           REGISTER_ACKNOWLEDGE: {irq_o, acknowledged_q} <= 2'b01;
-          REGISTER_STREAM_ADDRESS: stream_address_o <= merged(stream_address_o, write_data_q, write_strobes_q);
-          REGISTER_STREAM_BYTES: stream_bytes_o <= merged(stream_bytes_o, write_data_q, write_strobes_q);
+          REGISTER_STREAM_ADDRESS: stream_address_o <= merged(stream_address_o);
+          REGISTER_STREAM_BYTES: stream_bytes_o <= merged(stream_bytes_o);
           default: s_axil_bresp <= SLVERR;
         endcase
       end

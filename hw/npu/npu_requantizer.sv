@@ -1,49 +1,108 @@
-// TFLite's scaling of a 32-bit sum, in four stages around one multiplier.
+// TFLite's scaling and clamping of every lane's sum, in five stages around one multiplier a lane.
 module npu_requantizer
   import npu_isa_pkg::*;
-(
+#(
+    parameter int LANES = 4
+) (
     input logic clk_i,
 
-    input  logic        [ 3:0] advance_i,  // bit n: stage n takes a value in this cycle
-    input  logic        [31:0] value_i,
-    input  scale_t             scale_i,
-    output logic signed [31:0] scaled_o    // saturated
+    input compute_t command_i,
+
+    input logic                take_scales_i,
+    input logic [64*LANES-1:0] scales_i,
+
+    // The first two sums of an add are scaled as the command says. Then their total goes round again
+    // in the slot after the next add's second sum, which must be empty.
+    input logic                valid_i,
+    input logic                augend_i,
+    input logic                addend_i,
+    input logic [32*LANES-1:0] sums_i,
+
+    output logic [8*LANES-1:0] results_o  // five cycles after a sum, or nine after an add's second
 );
-  logic signed [31:0] value_q;
-  logic [30:0] multiplier_q;
-  logic round_once_q;
-  logic [5:0] value_shift_q, product_shift_q, rounded_shift_q;
-  logic signed [63:0] product_q, rounding_q, rounded_q;
+  localparam int SHIFT = 0, MULTIPLY = 1, ROUND = 2, SCALE = 3;
+
+  // Bit n says what the registers of stage n hold.
+  logic [SCALE:SHIFT] valid_q, augend_q, addend_q;
+  logic again, unused_bits;
+
+  assign again = addend_q[SCALE];
+  assign unused_bits = ^{command_i, scales_i};
+
+  always_ff @(posedge clk_i) begin
+    valid_q  <= {valid_q[ROUND:SHIFT], valid_i || again};
+    augend_q <= {augend_q[ROUND:SHIFT], augend_i};
+    addend_q <= {addend_q[ROUND:SHIFT], addend_i};
+  end
 
   // What to add before the one shift. Rounding at bit 31 first moves the tie by 2**30, away from zero.
-  function automatic logic signed [63:0] rounding(logic negative, logic once, logic [5:0] shift);
-    logic signed [63:0] half;
+  function automatic longint rounding(logic negative, logic once, logic [5:0] shift);
+    longint half;
     half = 64'd1 << shift >> 1;
     if (once) return half - 64'(negative);
     if (shift <= 31) return half;
-    return negative ? half - 64'sd1073741824 : half + 64'sd1073741824;
+    return negative ? half - 64'd1073741824 : half + 64'd1073741824;
   endfunction
 
-  function automatic logic signed [31:0] saturated(logic signed [63:0] wide);
+  function automatic int saturated(longint wide);
     return wide[63:31] == {33{wide[63]}} ? wide[31:0] : {wide[63], {31{!wide[63]}}};
   endfunction
 
+  function automatic logic [7:0] clamped(int value);
+    if (value < int'(command_i.minimum)) value = int'(command_i.minimum);
+    else if (value > int'(command_i.maximum)) value = int'(command_i.maximum);
+    return value[7:0] + command_i.output_zero_point;
+  endfunction
+
+  logic [64*LANES-1:0] scales_q, products_q, roundings_q, rounded_q;
+  logic [32*LANES-1:0] values_q, factors_q, scaled_q, augends_q;
+  logic [8*LANES-1:0] value_shifts_q, product_shifts_q, rounded_shifts_q;
+
   always_ff @(posedge clk_i) begin
-    if (advance_i[3]) scaled_o <= saturated(rounded_q >>> rounded_shift_q);
-    if (advance_i[2]) begin
-      rounded_q <= product_q + rounding_q;
-      rounded_shift_q <= product_shift_q;
+    if (valid_q[SCALE] && !augend_q[SCALE] && !again) begin
+      for (int lane = 0; lane < LANES; lane++) results_o[8*lane+:8] <= clamped(scaled_q[32*lane+:32]);
     end
-    if (advance_i[1]) begin
-      product_q <= 64'(value_q) * 64'(signed'({1'b0, multiplier_q}));
-      rounding_q <= rounding(value_q[31], round_once_q, value_shift_q);
-      product_shift_q <= value_shift_q;
+
+    if (valid_q[ROUND]) begin
+      for (int lane = 0; lane < LANES; lane++) begin
+        scaled_q[32*lane+:32] <= saturated(signed'(rounded_q[64*lane+:64]) >>> rounded_shifts_q[8*lane+:8]);
+      end
     end
-    if (advance_i[0]) begin
-      value_q <= value_i << scale_i.left_shift;
-      multiplier_q <= scale_i.multiplier;
-      value_shift_q <= scale_i.right_shift;
-      round_once_q <= scale_i.round_once;
+
+    if (valid_q[MULTIPLY]) begin
+      for (int lane = 0; lane < LANES; lane++) begin
+        rounded_q[64*lane+:64] <= products_q[64*lane+:64] + roundings_q[64*lane+:64];
+      end
+      rounded_shifts_q <= product_shifts_q;
     end
+
+    if (valid_q[SHIFT]) begin
+      for (int lane = 0; lane < LANES; lane++) begin : multiply
+        int value;
+        logic [31:0] factor;  // round_once, then the multiplier
+        value  = values_q[32*lane+:32];
+        factor = factors_q[32*lane+:32];
+        products_q[64*lane+:64]  <= longint'(value) * longint'(factor[30:0]);
+        roundings_q[64*lane+:64] <= rounding(value < 0, factor[31], value_shifts_q[8*lane+:6]);
+      end
+      product_shifts_q <= value_shifts_q;
+    end
+
+    if (valid_i || again) begin
+      for (int lane = 0; lane < LANES; lane++) begin : shift
+        int value;
+        scale_t scale;
+        value = again ? augends_q[32*lane+:32] + scaled_q[32*lane+:32] : sums_i[32*lane+:32];
+        scale = scales_q[64*lane+:$bits(scale_t)];
+        if (augend_i) scale = command_i.input_scale;
+        if (addend_i) scale = command_i.addend_scale;
+        values_q[32*lane+:32] <= value << scale.left_shift;
+        factors_q[32*lane+:32] <= {scale.round_once, scale.multiplier};
+        value_shifts_q[8*lane+:8] <= 8'(scale.right_shift);
+      end
+    end
+
+    if (augend_q[SCALE]) augends_q <= scaled_q;
+    if (take_scales_i) scales_q <= scales_i;
   end
 endmodule

@@ -123,7 +123,7 @@ module npu_scratchpad
   logic write_q;
   count_t write_address_q;
   logic [WORD_BITS-1:0] write_data_q;
-  logic [2*WORD_BYTES-1:0] write_enables_q;
+  logic [WORD_BYTES-1:0] first_enables_q, second_enables_q;
 
   assign load_ready_o = result_length_i == 0;
 
@@ -144,7 +144,7 @@ module npu_scratchpad
       end
       write_address_q <= address;
       write_data_q <= WORD_BITS'({2{data}} << 8 * address[BYTE_BITS-1:0] >> WORD_BITS);
-      write_enables_q <= (2 * WORD_BYTES)'(enables) << address[BYTE_BITS-1:0];
+      {second_enables_q, first_enables_q} <= (2 * WORD_BYTES)'(enables) << address[BYTE_BITS-1:0];
     end
   end
 
@@ -167,7 +167,7 @@ module npu_scratchpad
     ) u_ram (
         .clk_i,
         .write_i        (write_q && (starts_here || ends_here)),
-        .write_enables_i(starts_here ? write_enables_q[0+:WORD_BYTES] : write_enables_q[WORD_BYTES+:WORD_BYTES]),
+        .write_enables_i(starts_here ? first_enables_q : second_enables_q),
         .write_index_i  (write_index),
         .write_data_i   (write_data_q),
         .read_i         (read_banks[bank]),

@@ -18,7 +18,7 @@ module npu_sequencer
     output window_t window_o,
     output count_t  weight_row_o
 );
-  localparam logic [2:0] IDLE = 3'd0, PAUSE = 3'd1, SHIFTS = 3'd2, FACTORS = 3'd3, STEPS = 3'd4;
+  localparam logic [2:0] IDLE = 3'd0, PAUSE = 3'd1, BIASES = 3'd2, SCALES = 3'd3, STEPS = 3'd4;
 
   logic [2:0] state_q;
   logic dot, adding, unused_fields;
@@ -50,7 +50,7 @@ module npu_sequencer
     case (state_q)
       IDLE:
       if (start_i) begin
-        state_q <= SHIFTS;
+        state_q <= BIASES;
         channels_q <= command_i.channels;
         group_q <= '0;
         group_column_q <= command_i.first_column;
@@ -61,13 +61,13 @@ module npu_sequencer
           {state_q, fault_o} <= {IDLE, 1'b1};
         end
       end
-      // Pads a header to three slots, so that an add keeps its rhythm.
-      PAUSE: state_q <= SHIFTS;
-      SHIFTS: begin
-        state_q <= FACTORS;
+      // Lets the last group finish with its biases and scales. Three slots also keep an add's rhythm.
+      PAUSE: state_q <= BIASES;
+      BIASES: begin
+        state_q <= SCALES;
         weight_row_q <= weight_row_q + 1'b1;
       end
-      FACTORS: begin
+      SCALES: begin
         state_q <= STEPS;
         weight_row_q <= weight_row_q + 1'b1;
         group_weights_q <= weight_row_q + 1'b1;
@@ -82,7 +82,9 @@ module npu_sequencer
       end
       default: begin
         first_q <= ends_output;
-        if (!command_i.uniform) weight_row_q <= ends_output && !ends_group ? group_weights_q : weight_row_q + 1'b1;
+        if (!command_i.uniform) begin
+          weight_row_q <= ends_output && !ends_group ? group_weights_q : weight_row_q + 1'b1;
+        end
         run_bytes_q   <= ends_run ? command_i.run_bytes : run_bytes_q - count_t'(MACS_PER_LANE);
         step_column_q <= ends_run ? '0 : step_column_q + offset_t'(MACS_PER_LANE);
         if (ends_run) begin
@@ -107,7 +109,7 @@ module npu_sequencer
           output_row_q <= output_row_q + command_i.output_pitch;
         end
         if (ends_group) begin
-          state_q <= ends_command ? IDLE : adding ? PAUSE : SHIFTS;
+          state_q <= ends_command ? IDLE : PAUSE;
           channels_q <= channels_q - count_t'(LANES);
           group_q <= group_q + count_t'(LANES);
           if (!dot) group_column_q <= group_column_q + offset_t'(LANES);
@@ -131,8 +133,8 @@ module npu_sequencer
     ended_o <= stepping && ends_command;
     weight_row_o <= weight_row_q;
     step_o <= '0;
-    step_o.shifts <= rst_ni && state_q == SHIFTS;
-    step_o.factors <= rst_ni && state_q == FACTORS;
+    step_o.biases <= rst_ni && state_q == BIASES;
+    step_o.scales <= rst_ni && state_q == SCALES;
     window_o.rows <= '0;
     if (stepping && (!adding || augend || addend)) begin
       step_o.multiply <= 1'b1;

@@ -14,13 +14,16 @@ module npu_weights
 
     input  logic                             read_i,
     input  logic [         $clog2(ROWS)-1:0] read_row_i,
-    output logic [LANES*MACS_PER_LANE*8-1:0] read_data_o  // a cycle later
+    output logic [LANES*MACS_PER_LANE*8-1:0] read_data_o  // two cycles later
 );
   localparam int COLUMNS = LANES * MACS_PER_LANE / BEAT_BYTES;
   localparam int COLUMN_BITS = $clog2(COLUMNS);
 
+  logic [LANES*MACS_PER_LANE*8-1:0] row;
   logic unused_address;
+
   assign unused_address = ^write_address_i;
+  always_ff @(posedge clk_i) read_data_o <= row;
 
   for (genvar column = 0; column < COLUMNS; column++) begin : g_column
     npu_ram #(
@@ -34,7 +37,7 @@ module npu_weights
         .write_data_i,
         .read_i,
         .read_index_i   (read_row_i),
-        .read_data_o    (read_data_o[BEAT_BITS*column+:BEAT_BITS])
+        .read_data_o    (row[BEAT_BITS*column+:BEAT_BITS])
     );
   end
 endmodule

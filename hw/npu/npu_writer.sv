@@ -104,8 +104,9 @@ module npu_writer
     if (keep != '0) for (int i = 0; i < BEAT_BYTES; i++) strobed[8*i+:8] = keep[i] ? bytes[8*i+:8] : '0;
   endfunction
 
-  logic [BEAT_BITS-1:0] data;
-  assign data = strobed(ready_q.report ? report_i[BEAT_BITS*ready_q.last+:BEAT_BITS] : read_data_i, ready_q.strobes);
+  logic [BEAT_BITS-1:0] report_half, data;
+  assign report_half = ready_q.last ? report_i[BEAT_BITS+:BEAT_BITS] : report_i[0+:BEAT_BITS];
+  assign data = strobed(ready_q.report ? report_half : read_data_i, ready_q.strobes);
 
   npu_fifo #(
       .WIDTH(1 + BEAT_BYTES + BEAT_BITS),

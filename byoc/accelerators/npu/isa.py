@@ -110,7 +110,7 @@ def offset(meaning: str) -> Any:
 
 
 def byte(meaning: str) -> Any:
-    """Holds an int8 or a uint8."""
+    """Holds the difference of two bytes."""
     return bits(9, meaning, signed=True)
 
 
@@ -239,11 +239,11 @@ class Compute(Command):
 
     mode: Mode = bits(2, "what the lanes do")
     banded: bool = flag("a lanewise step reads three kernel rows, which must lie in different banks")
-    hold: bool = flag("MACs 3 to 5 take what the last step read; each row's first column is dropped")
+    hold: bool = flag("MACs 4 to 6 take what the last step read; each row's first column is dropped")
     uniform: bool = flag("one header and one row of weights serve all groups and steps")
-    resume: bool = flag("start from the partial sums")
+    resume: bool = flag("start from the partial sums instead of the biases")
     suspend: bool = flag("keep partial sums and write no output")
-    signed_input: bool = flag("the input is int8, not uint8")
+    signed_input: bool = flag("the input is int8, and gets 128 added to make it unsigned")
 
     channels: int = count("output bytes at each column, taken in groups of one per lane")
     rows: int = count("output rows")
@@ -261,7 +261,7 @@ class Compute(Command):
     column_step: int = offset("between windows, across")
     kernel_row_step: int = offset("between rows of a window")
     kernel_column_step: int = offset("between runs of a window")
-    input_zero_point: int = byte("taken from each input byte; padding then counts as 0")
+    padding: int = bits(8, "the unsigned byte that stands for padding")
 
     weights: int = count("first row in the weight memory")
     weight_zero_point: int = bits(8, "taken from each weight, which is unsigned")
@@ -270,13 +270,13 @@ class Compute(Command):
     output_pitch: int = count("between output rows")
     output_step: int = count("between output columns")
     output_row_bytes: int = count("nothing is written past this offset in a row")
-    output_zero_point: int = byte("added after scaling")
-    minimum: int = byte("the least result")
-    maximum: int = byte("the greatest result")
+    minimum: int = byte("the least that a scaled sum may be")
+    maximum: int = byte("the greatest")
+    output_zero_point: int = bits(8, "added last, modulo 256")
 
     addend: int = offset("add: stands for `source` in the second step")
     addend_pitch: int = count("add: between the addend's rows")
-    addend_zero_point: int = byte("add: taken from each of its bytes")
+    addend_bias: int = byte("add: stands for the bias in the second step")
     input_scale: Scale = bits(Scale.width(), "add: scales the input")
     addend_scale: Scale = bits(Scale.width(), "add: scales the addend")
 

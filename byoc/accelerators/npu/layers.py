@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from byoc import ops
 from byoc.accelerators.npu.boxes import Box, Size, ceil_div
 from byoc.accelerators.npu.isa import Mode, Scale
-from byoc.backend import Match, Region, Window, span
+from byoc.backend import Match, Region, Window, fold_bias, span
 from byoc.ir import Array, Shape, Value, int8
 
 POINT = Window((1, 1))
@@ -53,8 +54,38 @@ class Layer:
     biases: Array = field(default_factory=lambda: np.zeros(1, np.int32))
     scales: tuple[Scale, ...] | None = (reciprocal(1),)
     """Like the biases, one for all channels or one each. None divides by the pixels in the window."""
-    settings: dict[str, Any] = field(default_factory=dict)
-    """The fields that all its compute commands share."""
+    input_scales: tuple[Scale, ...] = ()
+    """Of an add."""
+    zero_points: tuple[int, ...] = (0,)
+    """Of the inputs."""
+    weight_zero_point: int = 0
+    output_zero_point: int = 0
+    bounds: tuple[int, int] = (0, 255)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The fields that all its compute commands share."""
+        is_signed = self.inputs[0].storage.dtype == int8
+        settings: dict[str, Any] = {
+            "mode": self.mode,
+            "signed_input": is_signed,
+            "padding": self.zero_points[0] + 128 * is_signed,
+            "weight_zero_point": self.weight_zero_point,
+            "minimum": self.bounds[0] - self.output_zero_point,
+            "maximum": self.bounds[1] - self.output_zero_point,
+            "output_zero_point": self.output_zero_point % 256,
+        }
+        if self.mode is Mode.ADD:
+            settings["addend_bias"] = -self.zero_points[1] - 128 * is_signed
+            settings["input_scale"], settings["addend_scale"] = self.input_scales
+        return settings
+
+    @cached_property
+    def folded_biases(self) -> Array:
+        """The MACs take inputs with their zero point still in."""
+        # A window of ones weighs as much as one weight of its area.
+        weights = np.array([[math.prod(self.window.size)]]) if self.weights is None else self.weights
+        return fold_bias(weights, self.biases, self.settings["padding"], self.weight_zero_point)
 
     @property
     def is_grouped(self) -> bool:
@@ -120,22 +151,18 @@ def _layer(match: Match, aliases: dict[Value, Value]) -> Layer:
         match.layer,
         tuple(View.of(aliases.get(operand, operand), shape) for operand in operands),
         View.of(match.output, match.output.shape),
-        settings={"signed_input": operands[0].dtype == int8, "minimum": limits.min, "maximum": limits.max},
+        bounds=(limits.min, limits.max),
     )
     for node in match.nodes:
         layer = _REFINEMENTS[node.op](layer, match, **node.attrs)
     return layer
 
 
-def _set(layer: Layer, **settings: Any) -> Layer:
-    return replace(layer, settings=layer.settings | settings)
-
-
 def _products(layer: Layer, match: Match, data_zero_point: int, weight_zero_point: int, **_: Any) -> Layer:
     node, weights = match.nodes[0], match["weights"].array
     if weights.dtype == int8:
         weights, weight_zero_point = weights.view(np.uint8) ^ 0x80, weight_zero_point + 128
-    layer = _set(layer, input_zero_point=data_zero_point, weight_zero_point=weight_zero_point)
+    layer = replace(layer, zero_points=(data_zero_point,), weight_zero_point=weight_zero_point)
     if node.op is ops.dense:
         return replace(layer, mode=Mode.DOT, weights=weights[:, None, None])
     if node.op is ops.depthwise_conv2d:
@@ -156,39 +183,36 @@ def _requantize(
     if len(scales) > 1 and layer.weights is None:
         layer = replace(layer, weights=np.ones((len(scales), 1, 1, 1), np.uint8))
     layer = replace(layer, scales=scales, biases=layer.biases - np.int32(input_zero_point))
-    return _set(layer, output_zero_point=zero_point, minimum=attrs["minimum"], maximum=attrs["maximum"])
+    return replace(layer, output_zero_point=zero_point, bounds=(attrs["minimum"], attrs["maximum"]))
 
 
 def _add(layer: Layer, _: Match, zero_points: Any, multipliers: Any, shifts: Any, left_shift: int) -> Layer:
-    first, second = (scale(*factor, "twice", left_shift) for factor in zip(multipliers, shifts, strict=True))
-    layer = _set(layer, input_zero_point=zero_points[0], addend_zero_point=zero_points[1])
-    return _set(replace(layer, mode=Mode.ADD), input_scale=first, addend_scale=second)
+    factors = zip(multipliers, shifts, strict=True)
+    scales = tuple(scale(multiplier, shift, "twice", left_shift) for multiplier, shift in factors)
+    return replace(layer, mode=Mode.ADD, zero_points=zero_points, input_scales=scales)
 
 
 def _sum(layer: Layer, match: Match, axes: tuple[int, ...], zero_point: int, **_: Any) -> Layer:
+    """The last of the axes becomes the width. Any others become the height, as in a global pool."""
     shape, first, last = match["data"].shape, min(axes), max(axes)
     outer, inner = math.prod(shape[:first]), math.prod(shape[last + 1 :])
-    if len(axes) == 1:
-        before, after, size = (outer, shape[last], inner), (outer, 1, inner), (1, shape[last])
-    else:
-        size = math.prod(shape[first:last]), shape[last]
-        before, after = (outer, *size, inner), (outer, 1, 1, inner)  # type: ignore[assignment]
-    inputs, output = (View.of(layer.inputs[0].storage, before),), View.of(match.output, after)
-    return _set(
-        replace(layer, inputs=inputs, output=output, window=Window(size)), input_zero_point=zero_point
-    )
+    size = math.prod(shape[first:last]), shape[last]
+    batch, rows = (1, outer) if first == last else (outer, 1)
+    data = View(layer.inputs[0].storage, batch, (rows * size[0], size[1], inner))
+    output = View(match.output, batch, (rows, 1, inner))
+    return replace(layer, inputs=(data,), output=output, window=Window(size), zero_points=(zero_point,))
 
 
 def _max_pool(layer: Layer, match: Match, **_: Any) -> Layer:
     # Counted from the least value, padding is 0 and never wins.
     least = np.iinfo(match.output.dtype).min
     layer = replace(layer, mode=Mode.MAX, window=Window.of(match.nodes[0]))
-    return _set(layer, input_zero_point=least, output_zero_point=least)
+    return replace(layer, zero_points=(least,), output_zero_point=least)
 
 
 def _pad(layer: Layer, _: Match, widths: Any, value: int) -> Layer:
     layer = replace(layer, window=Window((1, 1), padding=widths[1:3]))
-    return _set(layer, input_zero_point=int(value), output_zero_point=int(value))
+    return replace(layer, zero_points=(int(value),), output_zero_point=int(value))
 
 
 _REFINEMENTS: dict[Any, Any] = {
@@ -201,7 +225,7 @@ _REFINEMENTS: dict[Any, Any] = {
     ops.reduce_sum: _sum,
     ops.max_pool: _max_pool,
     ops.average_pool: lambda layer, match, **_: replace(layer, window=Window.of(match.nodes[0]), scales=None),
-    ops.clamp: lambda layer, _, **bounds: _set(layer, **bounds),
+    ops.clamp: lambda layer, _, minimum, maximum: replace(layer, bounds=(minimum, maximum)),
     ops.pad: _pad,
     ops.reshape: lambda layer, *_, **__: layer,
 }

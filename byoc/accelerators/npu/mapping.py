@@ -116,7 +116,7 @@ class Mapping:
         rows, columns, channels = outputs
         steps = rows * (ceil_div(columns, self.fold) + self.hold) * self.steps(self.kernel_size)
         commands = ceil_div(self.fold * channels, self.command_channels)
-        return self.groups(channels) * (HEADER_ROWS + steps) + commands * COMMAND_CYCLES
+        return self.groups(channels) * (1 + HEADER_ROWS + steps) + commands * COMMAND_CYCLES
 
     def parts(self, outputs: Box) -> Iterator[tuple[Box, int]]:
         """Cut outputs where an average's divisor changes. Other layers have one part and no divisor."""
@@ -143,9 +143,9 @@ class Mapping:
         layer, lanes = self.layer, self.config.lanes
         channels = np.zeros(lanes, int) if self.uniform else np.array(piece) % layer.output.size[2]
         scales = layer.scales or (reciprocal(divisor),)
-        words = np.array([int(scales[channel % len(scales)]) for channel in channels.tolist()], np.uint64)
-        biases = layer.biases[channels % len(layer.biases)].astype(np.uint32)
-        header = np.stack([words >> 31, (words & 0x7FFFFFFF) << 32 | biases], axis=1).astype("<u8")
+        biases = layer.folded_biases[channels % len(layer.folded_biases)].astype(np.uint32)
+        factors = [int(scales[channel % len(scales)]) for channel in channels.tolist()]
+        header = np.array([biases.tolist(), factors], "<u8").T.copy()
         if layer.weights is None:
             steps = np.ones((lanes, MACS_PER_LANE), np.uint8)
         elif layer.mode is Mode.DOT:
@@ -156,7 +156,7 @@ class Mapping:
         return pack_weights(rows, lanes, MACS_PER_LANE).tobytes()
 
     def _blank(self, *shape: int) -> Array:
-        return np.full(shape, self.layer.settings.get("weight_zero_point", 0), np.uint8)
+        return np.full(shape, self.layer.weight_zero_point, np.uint8)
 
     def _dot_steps(self, weights: Array, piece: range, kernel: Box) -> Array:
         layer = self.layer
@@ -175,7 +175,8 @@ class Mapping:
         else:
             spread = taps[piece.start : piece.stop, :, :, kernel.slices[2]]
         runs = spread.reshape(len(piece), -1, self.runs(kernel.size)[1])
-        return np.pad(runs, ((0, 0), (0, 0), (0, -runs.shape[2] % MACS_PER_LANE)))
+        tail = (0, 0), (0, 0), (0, -runs.shape[2] % MACS_PER_LANE)
+        return np.pad(runs, tail, constant_values=layer.weight_zero_point)
 
     @property
     def _held_tap(self) -> int:
@@ -190,7 +191,7 @@ class Mapping:
         if self.hold:
             held = steps[:, :, self._held_tap, :BAND_ROWS]
             steps = np.delete(steps, self._held_tap, axis=2)
-            steps[:, :, 0, BAND_ROWS : 2 * BAND_ROWS] = held
+            steps[:, :, 0, MACS_PER_LANE // 2 :][..., :BAND_ROWS] = held
         return steps
 
     def command(
@@ -210,7 +211,6 @@ class Mapping:
         first_byte = result.column_offset(outputs.columns.start, piece.start)
         columns = ceil_div(len(outputs.columns), self.fold) + self.hold
         command = Compute(
-            mode=layer.mode,
             banded=self.banded,
             hold=self.hold,
             uniform=self.uniform,

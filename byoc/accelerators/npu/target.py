@@ -63,6 +63,8 @@ class Npu(rtl.RtlTarget):
             top="npu",
             parameters=self.config.parameters,
             buses={"registers": rtl.AxiLite("s_axil"), "irq": rtl.Pin("irq_o"), "memory": memory},
+            # The C++ compiler vectorizes the MACs only when their loop is unrolled.
+            flags=["--unroll-count", "128"],
             watchdog=watchdog,
         )
 

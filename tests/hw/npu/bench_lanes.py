@@ -1,4 +1,4 @@
-"""npu_sequencer, npu_gather, npu_requantizer, npu_lane and npu_compute, all with four lanes."""
+"""npu_sequencer, npu_gather, npu_macs, npu_requantizer and npu_compute, all with four lanes."""
 
 import itertools
 import random
@@ -9,7 +9,7 @@ from unit import Unit, chance, pack, signed, test, unpack
 
 from byoc.accelerators.npu.isa import Compute, Mode
 from byoc.accelerators.npu.layers import scale
-from byoc.ops.fixed_point import scale_once, scale_twice
+from byoc.ops.quantized import ROUNDINGS
 
 LANES = 4
 
@@ -34,10 +34,12 @@ async def sequencer_walks_its_loops_without_a_gap(dut):
         await unit.tick(command=c, start=1)
         for group, channel in enumerate(range(0, c.channels, LANES)):
             header = c.weights + group * (2 + len(taps))
+            if group:
+                await unit.tick()
             for row in range(2):
                 await unit.tick(start=0)
                 step = unpack("step_t", unit.step)
-                assert (step.shifts, step.factors, step.multiply, unit.weight_row) == (
+                assert (step.biases, step.scales, step.multiply, unit.weight_row) == (
                     1 - row,
                     row,
                     0,
@@ -62,86 +64,86 @@ async def sequencer_walks_its_loops_without_a_gap(dut):
 
 
 @test
-async def gather_centres_bytes_and_pads_with_zeros(dut):
+async def gather_makes_bytes_unsigned_and_pads_them(dut):
     unit, memory = await Unit.reset(dut), random.randbytes(4096)
     for mode, is_signed in itertools.product([Mode.DOT, Mode.LANEWISE], [False, True]):
-        zero_point = random.randrange(256) - 128 * is_signed
-        buffer = np.frombuffer(memory, "int8" if is_signed else "uint8")[200:][:160].reshape(4, 40)[:, :11]
-        padded = np.pad(buffer.astype(int) - zero_point, 20)
-        command = Compute(mode=mode, signed_input=is_signed, input_zero_point=zero_point, source=200)
+        command = Compute(mode=mode, signed_input=is_signed, padding=random.randrange(256), source=200)
         command.input_bytes, command.input_row_bytes, command.kernel_row_step = 160, 11, 40
+        buffer = np.frombuffer(memory, np.int8 if is_signed else np.uint8)[200:360].reshape(4, 40)[:, :11]
+        padded = np.pad(buffer.astype(int) + 128 * is_signed, 20, constant_values=command.padding)
         await unit.set(command=command)
         reads, expected = deque([0] * 4), deque([None] * 4)
         for turn in range(104):
-            y, x = random.randint(-3, 4), random.randint(-9, 12)
+            y, x, operands = random.randint(-3, 4), random.randint(-9, 12), np.zeros((LANES, 8), np.uint8)
             rows, length = (1, random.randint(1, 8)) if mode is Mode.DOT else (random.randint(1, 3), LANES)
-            patch, operands = padded[20 + y :][:rows, 20 + x :][:, :length], np.zeros((LANES, 8), int)
-            operands[:, : length if mode is Mode.DOT else rows] = patch if mode is Mode.DOT else patch.T
-            expected.append(operands)
-            window = pack(
-                "window_t", row=40 * y, column=x, length=length, rows=((1 << rows) - 1) * (turn < 100)
-            )
+            patch = padded[20 + y :][:rows, 20 + x :][:, :length]
+            if mode is Mode.DOT:
+                operands[:, :length], operands[:, length:] = patch, command.padding
+            else:
+                operands[:, :rows] = patch.T
+            expected.append(operands.tobytes())
+            window = pack("window_t", row=40 * y, column=x, length=length, rows=(2**rows - 1) * (turn < 100))
             await unit.tick(window=window, read_data=reads.popleft())
-            addresses = [
-                int(dut.read_addresses_o.value[20 * i + 19 : 20 * i]) if unit.read >> i & 1 else 0
-                for i in range(3)
-            ]
-            reads.append(b"".join(memory[address:][:16] for address in addresses))
-            if (operands := expected.popleft()) is not None:
-                assert unit.low_bytes("operands", 32 * LANES) == operands.astype("<i4").tobytes()
+            reads.append(b"".join(memory[address:][:16] for address in read_addresses(unit)))
+            if right := expected.popleft():
+                assert unit.low_bytes("operands", 8 * LANES) == right
+
+
+def read_addresses(unit):
+    port = unit.dut.read_addresses_o.value
+    return [int(port[20 * row + 19 : 20 * row]) if unit.read >> row & 1 else 0 for row in range(3)]
 
 
 @test
-async def requantizer_rounds_as_tflite_does(dut):
-    unit, expected = await Unit.reset(dut), deque([None] * 3)
-    for _ in range(2000):
-        value = random.choice([-(2**31), 2**31 - 1, signed(random.getrandbits(32)) >> random.randrange(32)])
-        # A multiplier of one half makes ties.
-        multiplier = random.choice([0, 2**30, 2**30, 2**31 - 1, random.getrandbits(31)])
-        shift, rounding = (
-            random.choice([random.randint(-31, 30), random.randint(-3, 1)]),
-            random.choice(["once", "twice"]),
-        )
-        if chance(0.4):
-            value = random.randint(-40, 40)
-        exact = (scale_once if rounding == "once" else scale_twice)(np.int64(value), multiplier, shift)
-        expected.append(int(np.clip(exact, -(2**31), 2**31 - 1)))
-        await unit.tick(advance=15, value=value, scale=scale(multiplier, shift, rounding))
-        if (right := expected.popleft()) is not None:
-            assert signed(unit.scaled) == right
-
-
-def header(bias, multiplier, shift):
-    factor = int(scale(multiplier, shift, "twice"))
-    return [factor >> 31, (factor % 2**31) << 32 | bias % 2**32]
-
-
-@test
-async def lane_sums_across_commands_then_scales_and_clamps(dut):
+async def macs_sum_from_a_bias_and_resume_from_partial_sums(dut):
     unit, rng = await Unit.reset(dut), np.random.default_rng(1)
 
-    async def do(*controls, **inputs):
-        for control in controls:
-            await unit.tick(control=pack("control_t", **control), **inputs)
+    async def pulse(*names):
+        await unit.tick(**dict.fromkeys(names, 1))
+        await unit.set(**dict.fromkeys(names, 0))
 
-    for turn in range(40):
-        weights, operands = rng.integers(0, 256, (2, 8), np.uint8), rng.integers(-255, 256, (2, 8), np.int32)
-        zero_point, bias, multiplier = map(
-            int, (rng.integers(256), rng.integers(-9999, 9999), rng.integers(2**31))
+    sums = rng.integers(-(2**31), 2**31, (16, LANES)).astype(np.int32)
+    for resume, index in itertools.product([False, True], range(16)):
+        zero_point = random.choice([0, 255, random.randrange(256)])
+        await unit.set(
+            command=Compute(weight_zero_point=zero_point, resume=resume), read_index=index, write_index=index
         )
-        command = Compute(weight_zero_point=zero_point, output_zero_point=-3, minimum=-100, maximum=90)
-        for row, taken in zip(header(bias, multiplier, -9), ("take_shifts", "take_factors"), strict=True):
-            await do({"take_weights": 1}, {taken: 1}, weights=row)
-        for part in range(2):
-            command.resume = part == 1
-            await unit.set(
-                command=command, weights=weights[part].tobytes(), operands=operands[part].tobytes()
-            )
-            await do({"take_weights": 1}, {"multiply": 1, "read_partial": 1}, read_partial=turn)
-            await do({"accumulate": 1, "restart": 1}, {"write_partial": 1}, write_partial=turn)
-        await do(*({"advance": 1 << stage} for stage in range(4)), {"clamp": 1})
-        total = bias + np.sum(operands * (weights.astype(int) - zero_point))
-        assert signed(unit.result, 8) == np.clip(scale_twice(total, multiplier, -9) - 3, -100, 90)
+        await unit.set(weights=rng.bytes(32) if resume else sums[index].astype("<i8").tobytes())
+        await pulse("take_biases", "read_partial")
+        for step in range(2):
+            weights, operands = rng.integers(0, 256, (2, LANES, 8), np.uint8)
+            sums[index] += (operands * (weights.astype(np.int32) - zero_point)).sum(axis=1, dtype=np.int32)
+            await unit.set(weights=weights.tobytes(), operands=operands.tobytes(), restart=step == 0)
+            for stage in "multiply", "reduce", "accumulate":
+                await pulse(stage)
+        await pulse("write_partial")
+        assert unit.low_bytes("sums", 4 * LANES) == sums[index].tobytes()
+
+
+def random_scaling():
+    """A sum, a multiplier, a shift and a rounding: extremes, ties, and results that fit a byte."""
+    bits = random.randrange(32)
+    value = random.choice([-(2**31), 2**31 - 1, *[random.randrange(-(2**bits), 2**bits)] * 6])
+    multiplier = random.choice([0, 2**31 - 1, 2**30, 2**30, random.getrandbits(31), random.getrandbits(31)])
+    shift = random.randint(-31, 30) if chance(0.2) else random.randint(1, 8) - bits
+    if chance(0.3) and shift < 0:
+        value = signed((2 * random.randint(-50, 50) + 1 << -shift) + random.randint(-1, 1))
+    return value, multiplier, shift, random.choice(["once", "twice"])
+
+
+@test
+async def requantizer_rounds_and_clamps_as_tflite_does(dut):
+    unit = await Unit.reset(dut, command=Compute(minimum=-120, maximum=125, output_zero_point=125))
+    expected, sums = deque([None] * 5), 0
+    for turn in range(600):
+        cases = [random_scaling() for _ in range(LANES)]
+        scales = np.array([int(scale(*case[1:])) for case in cases], "<u8")
+        await unit.tick(take_scales=1, scales=scales.tobytes(), valid=turn > 0, sums=sums)
+        sums = np.array([case[0] for case in cases], "<i4").tobytes()
+        exact = [ROUNDINGS[rounding](np.int64(value), *factor) for value, *factor, rounding in cases]
+        expected.append(bytes((np.clip(exact, -120, 125) + 125).tolist()))
+        if right := expected.popleft():
+            assert unit.low_bytes("results", LANES) == right
 
 
 @test
@@ -150,26 +152,21 @@ async def compute_multiplies_matrices_at_one_step_a_cycle(dut):
     data, weights = rng.integers(0, 256, (5, 16), np.uint8), rng.integers(0, 256, (8, 16), np.uint8)
     rows = []
     for group in weights.reshape(2, LANES, 2, 8):
-        rows += [row.to_bytes(8, "little") * LANES for row in header(50, 2**30, -8)]
+        rows += [row.to_bytes(8, "little") * LANES for row in (50, int(scale(2**30, -9, "twice")))]
         rows += [group[:, step].tobytes() for step in range(2)]
-    command = Compute(
-        channels=7, rows=1, columns=5, kernel_rows=1, kernel_columns=1, run_bytes=16, maximum=255
-    )
+    command = Compute(channels=7, rows=1, columns=5, kernel_rows=1, kernel_columns=1, run_bytes=16)
     command.input_bytes = command.input_row_bytes = 80
     command.column_step, command.output_step, command.output_row_bytes = 16, 7, 35
-    command.input_zero_point, command.weight_zero_point, command.output_zero_point = 120, 130, 128
+    command.weight_zero_point, command.minimum, command.maximum = 130, -128, 127
     await unit.tick(command=command, start=1)
-    reads, results, busy, done = deque([0] * 3), bytearray(35), [], []
+    reads, weight_rows, results, busy, done = deque([0] * 3), deque([0] * 2), bytearray(35), "", 0
     for _ in range(45):
-        reads.append(data.tobytes()[int(dut.read_addresses_o.value[19:0]) :][:16] if unit.read else 0)
-        row = rows[unit.weight_row] if unit.read_weights else 0
-        await unit.tick(start=0, read_data=reads.popleft())
-        await unit.set(weights=row)
+        reads.append(data.tobytes()[read_addresses(unit)[0] :][:16])
+        weight_rows.append(rows[unit.weight_row] if unit.read_weights else 0)
+        await unit.tick(start=0, read_data=reads.popleft(), weights=weight_rows.popleft())
         if length := unit.result_length:
             results[unit.result_address : unit.result_address + length] = unit.low_bytes("result", length)
-        busy.append(unit.multiplying)
-        done.append(unit.done)
-    sums = (data.astype(int) - 120) @ (weights[:7].astype(int) - 130).T + 50
-    assert list(results) == np.clip(scale_twice(sums, 2**30, -8) + 128, 0, 255).ravel().tolist()
-    assert "".join(map(str, busy)).strip("0") == "1" * 10 + "00" + "1" * 10
-    assert (sum(done), unit.fault) == (1, 0)
+        busy, done = busy + str(unit.multiplying), done + unit.done
+    sums = data @ (weights[:7].astype(int) - 130).T + 50
+    assert results == np.clip(ROUNDINGS["twice"](sums, 2**30, -9), -128, 127).astype(np.int8).tobytes()
+    assert (busy.strip("0"), done, unit.fault) == ("1" * 10 + "000" + "1" * 10, 1, 0)

@@ -65,6 +65,7 @@ async def weights_go_in_as_beats_and_come_out_as_rows(dut):
         await weights.tick(write=1, write_address=address, write_data=data[address : address + 16])
     for row in range(21):
         await weights.tick(write=0, read=1, read_row=row)
+        await weights.tick(read=0)
         assert weights.low_bytes("read_data", 64) == data[64 * row : 64 * row + 64]
 
 

@@ -27,7 +27,7 @@ UNITS = {
     "sequencer": ("lanes", {}),
     "gather": ("lanes", {}),
     "requantizer": ("lanes", {}),
-    "lane": ("lanes", {}),
+    "macs": ("lanes", {}),
     "compute": ("lanes", {}),
 }
 
