@@ -1,7 +1,7 @@
 """The functions that `import byoc` gives."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,11 +35,16 @@ def model_path(model: Name) -> Path:
     return path
 
 
-def load(model: Name, *, batch: int | None = None) -> Graph:
-    """Import a .tflite file, or a model of the zoo by its name. `batch` sets a batch size left open."""
+def load(
+    model: Name, *, batch: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Graph:
+    """Import a .tflite file, or a model of the zoo by its name.
+
+    Where the file leaves them open, `batch` sets the batch size, and `shapes` whole input shapes by name.
+    """
     from byoc.tflite import read_model
 
-    return read_model(model_path(model), batch=batch)
+    return read_model(model_path(model), batch=batch, shapes=shapes)
 
 
 def target(name: Name, /, **parameters: Any) -> Target:

@@ -110,7 +110,7 @@ class Target:
         arrays = returned if isinstance(returned, tuple) and len(returned) == len(values) else (returned,)
         if len(arrays) != len(values):
             raise TargetError(
-                f"target {self.name} must give a tuple of {len(values)} arrays for layer {quoted(match.layer)}"
+                f"target {self.name} must give {len(values)} arrays for layer {quoted(match.layer)}"
             )
         return {
             value: self.checked(value, match.layer, each) for value, each in zip(values, arrays, strict=True)

@@ -24,6 +24,7 @@ float16 = np.dtype(np.float16)
 float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
 DTYPES = (bool_, int8, uint8, int16, int32, int64, float16, float32, float64)
+_NAMES = {dtype: dtype.name for dtype in DTYPES}  # NumPy is slow to name a type.
 
 
 def read_only(array: Array) -> Array:
@@ -133,4 +134,4 @@ class TensorType:
         return self.dtype == other.dtype and self.shape == other.shape
 
     def __str__(self) -> str:
-        return f"{self.dtype} {list(self.shape)}"
+        return f"{_NAMES[self.dtype]} {list(self.shape)}"
