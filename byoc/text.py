@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 ABSENT = "-"
+_LONGEST_JOINED_NAME = 64
 
 
 def printable(text: object) -> str:
@@ -11,6 +12,12 @@ def printable(text: object) -> str:
     if whole.isprintable():
         return whole
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in whole)
+
+
+def short_name(layer: str) -> str:
+    """Converters join the names of all that they fused with ";". The first says enough."""
+    first, joined, _ = layer.partition(";")
+    return f"{first};..." if joined and len(layer) > _LONGEST_JOINED_NAME else layer
 
 
 def count(number: float | None) -> str:

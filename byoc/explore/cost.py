@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from byoc.runtime import HOST, LayerProfile
+from byoc.runtime import LayerProfile
 from byoc.text import percent
 
 COMPUTE, UNFILLED, OTHER = "compute", "unfilled", "other"
 STALL = "stall_"
-_NOTABLE = 0.005
+NOTABLE = 0.005
+"""The least share of the cycles that is worth a word."""
 _BUSY_BUS = 0.8
 _SAVED_UP = 1.02
 
@@ -54,12 +55,9 @@ class Cost:
         cls, counters: Mapping[str, Any], macs: Mapping[str, int], targets: Sequence[Accelerator]
     ) -> "Cost":
         """`macs` is by the name of the target that ran them."""
-        peaks = {each.name: each.peak_macs_per_cycle or 0 for each in targets}
-        work = [(amount, peaks.get(name, 0)) for name, amount in macs.items() if amount and name != HOST]
-        ideal = (
-            sum(amount / peak for amount, peak in work) if work and all(peak for _, peak in work) else None
-        )
         used = [each for each in targets if each.name in macs]
+        floors = [macs[each.name] / peak for each in used if (peak := each.peak_macs_per_cycle)]
+        ideal = sum(floors) if used and len(floors) == len(used) else None
         limit = bandwidth(used[0]) if len(used) == 1 else None
         # More traffic than a limit allows means that it holds for one port among several.
         holds = limit and (traffic(counters) or 0) <= _SAVED_UP * limit * counters.get("cycles", 0)
@@ -85,7 +83,7 @@ class Cost:
     @property
     def utilization(self) -> float | None:
         """The share of all MAC slots that did useful work."""
-        return self.ideal_cycles / self.cycles if self.ideal_cycles and self.cycles else None
+        return self.ideal_cycles / self.cycles if self.ideal_cycles is not None and self.cycles else None
 
     @property
     def bus_load(self) -> float | None:
@@ -97,7 +95,7 @@ class Cost:
         """Cycles by cause. They add up to all cycles, unless a target's counters overlap."""
         parts = {}
         if (compute := self.counters.get("compute_cycles")) is not None:
-            parts[COMPUTE] = min(compute, math.ceil(self.ideal_cycles or compute))
+            parts[COMPUTE] = compute if self.ideal_cycles is None else min(compute, math.ceil(self.ideal_cycles))
             parts[UNFILLED] = compute - parts[COMPUTE]
         parts |= {name: amount for name, amount in self.counters.items() if name.startswith(STALL)}
         parts[OTHER] = self.cycles - sum(parts.values())
@@ -106,14 +104,16 @@ class Cost:
 
 def part_names(costs: Iterable[Cost]) -> list[str]:
     """The causes that occur, in the order in which charts stack them."""
-    found = dict.fromkeys(name for cost in costs for name in cost.parts)
-    return sorted(found, key=lambda name: (name == OTHER, name.startswith(STALL), name))
+    listed = list(costs)
+    stalls = dict.fromkeys(name for cost in listed for name in cost.counters if name.startswith(STALL))
+    found = {name for cost in listed for name in cost.parts}
+    return [name for name in (COMPUTE, UNFILLED, *stalls, OTHER) if name in found]
 
 
 def part_label(name: str, meanings: Mapping[str, str]) -> str:
     fixed = {
         COMPUTE: "compute",
-        UNFILLED: "compute with empty MAC slots",
+        UNFILLED: "empty MAC slots",
         OTHER: "time with no counted cause",
     }
     meaning = meanings.get(name, "").removeprefix("cycles spent ")
@@ -126,7 +126,7 @@ def _cause(name: str, meanings: Mapping[str, str]) -> str:
 
 def largest_loss(cost: Cost) -> str | None:
     """The cause, useful compute aside, with the most cycles, if it has enough to matter."""
-    least = _NOTABLE * cost.cycles
+    least = NOTABLE * cost.cycles
     losses = {name: amount for name, amount in cost.parts.items() if name != COMPUTE and amount >= least}
     return max(losses, key=losses.__getitem__, default=None)
 
@@ -138,7 +138,7 @@ def bottleneck(cost: Cost, meanings: Mapping[str, str]) -> str:
     def share(name: str) -> str:
         return percent(parts.get(name, 0) / cost.cycles)
 
-    if loss is None or 2 * parts.get(COMPUTE, 0) >= cost.cycles:
+    if loss is None or parts.get(COMPUTE, 0) >= parts[loss]:
         rest = f"; the largest loss is {_cause(loss, meanings)}, at {share(loss)}" if loss else ""
         return f"the bottleneck is compute, at {share(COMPUTE)} of {whole}{rest}."
     against = f", against {share(COMPUTE)} for compute" if "compute_cycles" in cost.counters else ""
@@ -164,7 +164,7 @@ def growing_loss(before: Cost, after: Cost, meanings: Mapping[str, str]) -> str 
     )
     growth = {name: share - old.get(name, 0) for name, share in new.items() if name != COMPUTE}
     name = max(growth, key=growth.__getitem__, default=None)
-    if name is None or growth[name] < _NOTABLE:
+    if name is None or growth[name] < NOTABLE:
         return None
     shares = f"from {percent(old.get(name, 0))} to {percent(new[name])}"
-    return f"{_cause(name, meanings)} grows {shares} of the cycles"
+    return f"the share of {_cause(name, meanings)} grows {shares}"

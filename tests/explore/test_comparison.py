@@ -74,7 +74,7 @@ def test_findings_say_why_twice_the_lanes_is_not_twice_as_fast():
         "At lanes=16 the bottleneck is the weights stall (stall_weights), at 54.5% of the 55 cycles, "
         "against 45.5% for compute.",
         "From lanes=4 to 16 the cycles fall 2.00x, where 4.00x would be ideal: "
-        "the weights stall (stall_weights) grows from 9.1% to 54.5% of the cycles.",
+        "the share of the weights stall (stall_weights) grows from 9.1% to 54.5%.",
     ]
 
 
@@ -89,7 +89,7 @@ def test_findings_say_why_twice_the_lanes_is_not_twice_as_fast():
             "the bottleneck is compute, at 90.0% of the 100 cycles; "
             "the largest loss is waiting for a (stall_a), at 7.0%.",
         ),
-        ({"compute_cycles": 100}, 20, None, "the bottleneck is compute with empty MAC slots, at 80.0%"),
+        ({"compute_cycles": 100}, 20, None, "the bottleneck is empty MAC slots, at 80.0%"),
         (
             {"compute_cycles": 10, "stall_a": 60, "stall_b": 30},
             None,

@@ -101,7 +101,7 @@ def test_the_page_of_a_sweep(browser, project):
         assert "<b onclick=x>$\\frac$" in page.inner_text(".kicker")
         assert column(page, "points", "cycles") == [f"{each.cycles:,}" if each.ok else "-" for each in found]
         assert column(page, "points", "placement") == ["B", "A", "B", "A", "-", "-"]
-        assert NAMES[1].replace('"', '\\"') in page.inner_text("details")
+        assert NAMES[1] in page.inner_text("details")
         assert "13 lanes need another bandwidth" in page.inner_text("#failures")
 
         chart = page.locator("svg[aria-label^='Cycles by lanes']")

@@ -45,10 +45,8 @@ _STYLE = {
     "ytick.color": MUTED,
     "legend.frameon": False,
     "legend.fontsize": 9,
-    "figure.titlesize": 11.5,
-    "figure.titleweight": "bold",
 }
-HALF, WIDE = (6.0, 4.3), (12.2, 4.0)
+HALF, WIDE = (6.0, 4.5), (12.2, 4.2)
 """Sizes in inches, at which text is as large in both."""
 
 
@@ -67,12 +65,19 @@ class Chart:
     """For its files."""
     title: str
     size: tuple[float, float] = HALF
+    subtitle: str = ""
     caption: str = ""
+    """For the page, beside it."""
     _tooltips: dict[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.figure = Figure(self.size, layout="constrained")
-        self.figure.suptitle(shortened(self.title, round(self.size[0] * 11)), x=0.01, ha="left")
+        width, height = self.size
+        self.figure = Figure(self.size)
+        headroom = 0.5 if self.subtitle else 0.32
+        self.figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - headroom / height))
+        title, subtitle = shortened(self.title, round(width * 12)), shortened(self.subtitle, round(width * 19))
+        self.figure.text(0.05 / width, 1 - 0.2 / height, title, size=11.5, weight="bold")
+        self.figure.text(0.05 / width, 1 - 0.39 / height, subtitle, size=8, color=MUTED)
 
     def tooltips(self, artist: Artist, texts: Sequence[str]) -> None:
         """One for each marker or polygon of the artist."""
@@ -130,7 +135,7 @@ def shortened(text: object, length: int) -> str:
 def si(number: float, _: Any = None) -> str:
     """2500000 as 2.5M."""
     power = min(max(int(math.log10(abs(number)) // 3), 0), 4) if number else 0
-    return f"{number / 1000**power:.4g}{['', 'k', 'M', 'G', 'T'][power]}"
+    return f"{float(f'{number / 1000**power:.3g}'):g}{['', 'k', 'M', 'G', 'T'][power]}"
 
 
 def scale_axis(axes: Axes, axis: Axis, values: Sequence[float], *, log: bool) -> None:

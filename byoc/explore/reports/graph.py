@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from byoc.ir import Node
 from byoc.runtime import HOST, Program
 
-ROW_HEIGHT = 26
+ROW_HEIGHT = 28
 _RAIL_GAP, _MARGIN, _MOST_RAILS = 9, 8, 12
 
 

@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from byoc.explore.comparison import Placement, grouped
-from byoc.explore.reports.figures import Chart, shortened
+from byoc.explore.reports.figures import HALF, Chart, shortened
 from byoc.explore.reports.palette import MUTED
 from byoc.explore.results import Point, SweepResults
+from byoc.explore.summary import assumed
 from byoc.explore.synthesis import RESOURCES
 from byoc.text import percent, settings
 
@@ -46,8 +47,11 @@ class Marks:
         self.points = [point for each in self.placements for point in each.timed]
         self.baseline = self.comparison.baseline_of(model)
 
-    def title(self, subject: str) -> str:
-        return f"{subject}: {self.model} on {' + '.join(each.name for each in self.points[0].targets)}"
+    def chart(self, name: str, subject: str, size: tuple[float, float] = HALF) -> Chart:
+        """It names what was assumed, since a chart goes onto a slide without its page."""
+        accelerators = " + ".join(each.name for each in self.points[0].targets)
+        assumptions = assumed(self.points)
+        return Chart(name, f"{subject}: {self.model} on {accelerators}", size, assumptions and f"Assumed: {assumptions}")
 
     def style(self, placement: Placement, colour: str) -> dict[str, Any]:
         """All placements but the first are hollow, so that none passes for it."""

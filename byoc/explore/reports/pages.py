@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from byoc.explore.summary import duration, is_number
 from byoc.files import replacing
-from byoc.text import count, percent, printable
+from byoc.text import count, percent, printable, short_name
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -28,7 +28,7 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         finalize=lambda shown: shown if isinstance(shown, Markup) else printable(shown),
     )
-    environment.filters |= {"grouped": count, "percent": percent, "duration": duration}
+    environment.filters |= {"grouped": count, "percent": percent, "duration": duration, "short_name": short_name}
     environment.tests["figure"] = is_number
     script = resources.files(__package__).joinpath("templates", "page.js").read_text("utf-8")
     # The page's policy lets this one script run, and fetches nothing.

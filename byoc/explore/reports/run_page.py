@@ -1,6 +1,7 @@
 """The report of one run."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib.metadata import version
@@ -8,14 +9,13 @@ from typing import Any
 
 from byoc.backend import COUNTERS
 from byoc.explore.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
-from byoc.explore.cost import Cost, bottleneck, largest_loss, part_label, part_names
+from byoc.explore.cost import UNFILLED, Cost, bottleneck, largest_loss, part_label, part_names
 from byoc.explore.reports.graph import draw_graph
 from byoc.explore.reports.pages import write_page
 from byoc.explore.reports.palette import part_colours, target_colours
 from byoc.explore.summary import Column, capitalized, left_to_cpu, no_cycles
-from byoc.ir import quoted
 from byoc.runtime import LayerProfile, Profile, Program
-from byoc.text import count, percent
+from byoc.text import count, percent, short_name
 
 
 def write_report(
@@ -53,10 +53,11 @@ def write_report(
         profile=profile,
         cost=cost,
         verified=verified,
-        findings=_findings(profile, cost, meanings),
+        findings=_findings(profile, cost, meanings, numbers),
         clock_mhz=clock_mhz,
         latency=milliseconds(cost.cycles, clock_mhz),
         parts=[(part_label(name, meanings), colours[name], cost.parts[name]) for name in part_names([cost])],
+        unfilled=UNFILLED in cost.parts,
         layer_chart=layer_chart,
         rooflines=rooflines,
         graph=draw_graph(program, numbers),
@@ -66,16 +67,21 @@ def write_report(
     )
 
 
-def _findings(profile: Profile, cost: Cost, meanings: Mapping[str, str]) -> list[str]:
+def _findings(profile: Profile, cost: Cost, meanings: Mapping[str, str], numbers: Mapping[str, int]) -> list[str]:
     if not cost.cycles:
         return [capitalized(no_cycles(profile.layers))]
+
+    def named(row: LayerProfile) -> str:
+        return f"{numbers[row.name]} ({short_name(row.name)})"
+
     sentences = [capitalized(bottleneck(cost, meanings))]
-    slowest = max(profile.layers, key=lambda row: row.cycles or 0)
-    share = percent(slowest.counters["cycles"] / cost.cycles)
-    sentences.append(f"The slowest layer is {quoted(slowest.name)}, with {share} of the cycles.")
+    slowest = worst = max(profile.layers, key=lambda row: row.cycles or 0)
     if loss := largest_loss(cost):
         worst = max(profile.layers, key=lambda row: Cost.of_layer(row, profile.targets).parts.get(loss, 0))
-        sentences.append(f"Layer {quoted(worst.name)} loses the most to {part_label(loss, meanings)}.")
+        sentences.append(f"Layer {named(worst)} has the largest part of that loss.")
+    subject = "It is also" if loss and worst is slowest else f"Layer {named(slowest)} is"
+    share = percent(slowest.counters["cycles"] / cost.cycles)
+    sentences.append(f"{subject} the slowest, with {share} of the cycles.")
     return sentences + left_to_cpu(profile.offloaded_share)
 
 
@@ -92,8 +98,8 @@ def _layer_table(profile: Profile, numbers: Mapping[str, int]) -> list[Column]:
     slots = column("MAC slots used", lambda row: Cost.of_layer(row, profile.targets).utilization, percent)
     return [
         column("#", lambda row: numbers[row.name]),
-        column("layer", lambda row: row.name),
-        column("operators", lambda row: row.op),
+        column("layer", lambda row: row.name, short_name),
+        column("operators", lambda row: row.op, lambda text: re.sub(r"\+.*", "+...", text)),
         column("target", lambda row: row.target),
         column("MACs", lambda row: row.macs, count),
         counter("cycles"),

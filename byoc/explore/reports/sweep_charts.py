@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from byoc.explore.comparison import grouped
 from byoc.explore.cost import part_names
-from byoc.explore.reports.figures import HALF, WIDE, Chart, scale_axis, shortened
+from byoc.explore.reports.figures import HALF, WIDE, Chart, scale_axis, shortened, si
 from byoc.explore.reports.marks import MOST_LABELLED, Legend, Marks, Position, cycles, label_points, tooltip
 from byoc.explore.reports.palette import FAINT, INK, MUTED, SERIES, part_colours
 from byoc.explore.reports.stacks import stack
@@ -55,9 +55,11 @@ class _Scale:
         return cls({value: at for at, value in enumerate(dict.fromkeys(values))}, numeric=False)
 
     def apply(self, axes: Axes) -> None:
-        axes.margins(x=0.1)
+        axes.margins(x=0.15)
         if self.numeric and _spans_widely(list(self.places)):
-            scale_axis(axes, axes.xaxis, list(self.places), log=True)
+            low, high = min(self.places), max(self.places)
+            room_for_labels = high * (high / low) ** 0.08
+            scale_axis(axes, axes.xaxis, [low, room_for_labels], log=True)
         if len(self.places) <= _MOST_TICKS or not self.numeric:
             axes.set_xticks(list(self.places.values()), [shortened(value, 20) for value in self.places])
 
@@ -73,7 +75,7 @@ def _scale_cycles(axes: Axes, heights: Sequence[float]) -> None:
 
 def cycles_against(marks: Marks, name: str) -> Chart:
     """A line for each combination of the other parameters."""
-    chart = Chart(f"cycles-by-{name}", marks.title(f"Cycles by {name}"))
+    chart = marks.chart(f"cycles-by-{name}", f"Cycles by {name}")
     axes = chart.figure.subplots()
     earlier = [point for point in marks.baseline if point.setting(name) is not None]
     scale = _Scale.of([point.setting(name) for point in (*marks.points, *earlier)])
@@ -83,6 +85,10 @@ def cycles_against(marks: Marks, name: str) -> Chart:
 
     def rest(point: Point) -> str:
         return settings({each: point.parameters[each] for each in marks.comparison.varying if each != name})
+
+    def label(point: Point) -> str:
+        share = percent(point.offloaded_share)
+        return f"{si(cycles(point))} ({share})" if len(series) == 1 else share
 
     def join(line: Sequence[Point], **style: Any) -> None:
         if scale.numeric:
@@ -99,7 +105,7 @@ def cycles_against(marks: Marks, name: str) -> Chart:
     for group in grouped(sorted(earlier, key=x), lambda point: point.placement).values():
         for line in marks.comparison.lines_along(name, group):
             join(line, color=FAINT, lw=1.2 if few else 0.4, zorder=1)
-    label_points(axes, marks.points, x, lambda point: percent(point.offloaded_share))
+    label_points(axes, marks.points, x, label)
 
     named = series if few and len(series) > 1 else []
     legend: Legend = [(Line2D([], [], color=colours[text]), text) for text in named]
@@ -130,7 +136,7 @@ def _ideal(line: Sequence[Point], x: Position) -> tuple[tuple[float, float], ...
 
 def causes(marks: Marks, main_line: Sequence[Point]) -> Chart:
     """A bar for each point or, where there are many, for some along the main line."""
-    chart = Chart("causes", marks.title("Where the cycles go"))
+    chart = marks.chart("causes", "Where the cycles go")
     axes = chart.figure.subplots()
     points, names = marks.points, marks.comparison.varying
     if len(points) > _MOST_BARS or len(names) > 2:
@@ -159,7 +165,7 @@ def area_against_cycles(marks: Marks) -> Chart:
     points, earlier = ([each for each in group if each.area] for group in (marks.points, marks.baseline))
     areas = [point.area or {} for point in (*points, *earlier)]
     resources = [name for name in RESOURCES if len({area[name] for area in areas}) > 1] or ["luts"]
-    chart = Chart("area", marks.title("Area against cycles"), WIDE if len(resources) > 1 else HALF)
+    chart = marks.chart("area", "Area against cycles", WIDE if len(resources) > 1 else HALF)
     panels = chart.figure.subplots(1, len(resources), sharey=True, squeeze=False)[0]
     for axes, resource in zip(panels, resources, strict=True):
         baseline_key = _area_panel(marks, chart, axes, resource, points, earlier)

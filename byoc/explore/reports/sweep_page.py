@@ -7,12 +7,13 @@ from typing import Any
 
 from byoc.errors import InputError
 from byoc.explore import summary
-from byoc.explore.cost import Cost, largest_loss, part_label
+from byoc.explore.cost import NOTABLE, Cost, largest_loss, part_label
 from byoc.explore.reports.pages import render, write_page
 from byoc.explore.results import SweepResults
 from byoc.explore.summary import Column, times
 from byoc.files import replacing
-from byoc.text import count
+from byoc.runtime import LayerProfile
+from byoc.text import count, short_name
 
 _WORST_LAYERS = 6
 
@@ -31,10 +32,7 @@ def _words(results: SweepResults, model: str) -> dict[str, Any]:
     return {
         "model": model,
         "findings": summary.findings(results, model),
-        "changes": [
-            (heading, [*map(summary.describe_difference, layers)])
-            for heading, layers in summary.placement_changes(results, model)
-        ],
+        "changes": summary.placement_changes(results, model),
     }
 
 
@@ -52,7 +50,7 @@ def write_sweep_report(results: SweepResults, folder: Path) -> None:
                 files.write(stem, svg=svg.encode(), png=chart.png())
                 charts.append({"svg": svg, "wide": chart.size[0] > 2 * chart.size[1]})
             sections.append(
-                {**_words(results, model.name), "charts": charts, **_scaling(results, model.name)}
+                {**_words(results, model.name), "charts": charts, "laggards": _laggards(results, model.name)}
             )
     files.remove_stale()
     targets = next((point.targets for point in results if point.targets), ())
@@ -76,34 +74,37 @@ def write_sweep_report(results: SweepResults, folder: Path) -> None:
     )
 
 
-def _scaling(results: SweepResults, model: str) -> dict[str, Any]:
+def _laggards(results: SweepResults, model: str) -> list[Column]:
     """The layers that fall furthest short of the ideal gain: why more hardware did not pay in full."""
     trend = summary.scaling(results, model)
-    if trend is None or trend.ideal is None:
-        return {"laggards": None}
-    ideal, before = trend.ideal, {(row.name, row.target): row.cycles for row in trend.slowest.layers}
-    pairs = [
-        (row, old)
-        for row in trend.fastest.layers
-        if row.cycles and (old := before.get((row.name, row.target)))
-    ]
-    short = {row.name: round(row.counters["cycles"] - old / ideal) for row, old in pairs}
-    pairs = sorted((pair for pair in pairs if short[pair[0].name] > 0), key=lambda pair: -short[pair[0].name])
-    del pairs[_WORST_LAYERS:]
-    losses = [largest_loss(Cost.of_layer(row, trend.fastest.targets)) for row, _ in pairs]
-    low, high = (
-        f"{trend.parameter}={each.parameters[trend.parameter]}" for each in (trend.slowest, trend.fastest)
-    )
+    if trend is None or (ideal := trend.ideal) is None:
+        return []
+    before = {(row.name, row.target): row.cycles or 0 for row in trend.slowest.layers}
+
+    def old(row: LayerProfile) -> int:
+        return before[row.name, row.target]
+
+    def excess(row: LayerProfile) -> int:
+        return round((row.cycles or 0) - old(row) / ideal)
+
+    def loss(row: LayerProfile) -> str | None:
+        name = largest_loss(Cost.of_layer(row, trend.fastest.targets))
+        return name and part_label(name, results.counter_meanings)
+
+    least = NOTABLE * trend.fastest.counters["cycles"]
+    rows = sorted((row for row in trend.fastest.layers if excess(row) >= least), key=excess, reverse=True)
+    del rows[_WORST_LAYERS:]
+    low, high = (f"{trend.parameter}={each.parameters[trend.parameter]}" for each in (trend.slowest, trend.fastest))
     columns = [
-        Column("layer", [row.name for row, _ in pairs]),
-        Column("operators", [row.op for row, _ in pairs]),
-        Column(f"cycles at {low}", [old for _, old in pairs], count),
-        Column(f"at {high}", [row.cycles for row, _ in pairs], count),
-        Column("speed-up", [old / row.counters["cycles"] for row, old in pairs], times),
-        Column(f"cycles over {times(ideal)}", [short[row.name] for row, _ in pairs], count),
-        Column("largest loss", [loss and part_label(loss, results.counter_meanings) for loss in losses]),
+        Column("layer", [row.name for row in rows], short_name),
+        Column("operator", [row.op.partition("+")[0] for row in rows]),
+        Column(f"cycles at {low}", [*map(old, rows)], count),
+        Column(f"cycles at {high}", [row.cycles for row in rows], count),
+        Column("speed-up", [old(row) / row.counters["cycles"] for row in rows], times),
+        Column(f"cycles lost against {times(ideal)}", [*map(excess, rows)], count),
+        Column(f"largest loss at {high}", [*map(loss, rows)]),
     ]
-    return {"laggards": columns if pairs else None}
+    return columns if rows else []
 
 
 class _ChartFolder:

@@ -10,6 +10,13 @@ from byoc.explore.sweeps.tasks import Outcome, Task
 from byoc.explore.sweeps.worker import Worker
 from byoc.explore.sweeps.workload import Workload
 
+_LONGEST_STATUS = 30
+
+
+def _ending(status: str) -> str:
+    """Several share a line, and a status changes at its end."""
+    return status if len(status) <= _LONGEST_STATUS else f"...{status[-_LONGEST_STATUS:].rpartition(', ')[2]}"
+
 
 def run_locally(
     workload: Workload, tasks: Sequence[Task], jobs: int, on_status: Callable[[str], None]
@@ -43,7 +50,7 @@ def run_locally(
             if isinstance(event, BaseException):
                 raise event
             if isinstance(event, str):
-                running[task] = f"{task.label}: {event}"
+                running[task] = f"{task.label}: {_ending(event)}"
                 on_status("; ".join(running.values()))
             else:
                 running.pop(task, None)

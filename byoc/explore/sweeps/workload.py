@@ -135,7 +135,9 @@ def _one_sample(graph: Graph, inputs: Any, pixels: str | None) -> tuple[str, lis
     if len(samples) > 1:
         raise InputError(f"a sweep runs every point on one sample, and {len(samples)} were given")
     sample = samples[0]
-    return sample.title, list(sample.arrays), (*samples.notes, *sample.notes)
+    # Reports are passed around, and need not say where the user keeps their files.
+    title = ", ".join(path.name for path in samples.files[0].values()) or sample.title
+    return title, list(sample.arrays), (*samples.notes, *sample.notes)
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,7 @@ class PackedTarget:
     """A target's class. One from the user's own file is loaded from it, so that the file can move."""
 
     file: str | None
+    module: str
     name: str
     pickled: bytes = b""
 
@@ -152,8 +155,8 @@ class PackedTarget:
         file = module.get("__file__")
         stands_alone = kind.__module__ != "__main__" and not module.get("__package__")
         if file and is_users(file) and stands_alone and kind.__name__ == kind.__qualname__ in module:
-            return cls(file, kind.__name__)
-        return cls(None, kind.__name__, _pickled(kind, f"target {kind.name}"))
+            return cls(file, kind.__module__, kind.__name__)
+        return cls(None, kind.__module__, kind.__name__, _pickled(kind, f"target {kind.name}"))
 
     @property
     def key(self) -> str:

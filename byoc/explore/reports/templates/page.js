@@ -27,8 +27,9 @@ for (const heading of document.querySelectorAll("[data-sortable] th")) {
   heading.addEventListener("keydown", (event) => event.key === "Enter" && sortBy(heading));
 }
 
+const latency = document.getElementById("latency");
 document.getElementById("clock")?.addEventListener("input", ({ target }) => {
-  const latency = document.getElementById("latency");
+  if (!latency) return;
   const ms = latency.dataset.cycles / target.valueAsNumber / 1000;
   const shown = ms >= 1000 ? Math.round(ms).toLocaleString("en") : ms.toPrecision(3);
   latency.textContent = ms > 0 && Number.isFinite(ms) ? shown : "-";
