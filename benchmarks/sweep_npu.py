@@ -21,7 +21,9 @@ TARGET_SECONDS = {"empty": 180, "warm": 30}
 
 def main() -> None:
     model = model_path("mobilenet_v1_1.0_224_quant")
-    peer = race({"litert": litert(model, seeded_inputs(byoc.load(model)), reference=True)}, rounds=3)["litert"]
+    peer = race({"litert": litert(model, seeded_inputs(byoc.load(model)), reference=True)}, rounds=3)[
+        "litert"
+    ]
     rtl.tool("verilator")
     with tempfile.TemporaryDirectory() as folder:
         if (tools := cache.root() / "tools").exists():
@@ -31,7 +33,9 @@ def main() -> None:
         command += ["--out", sys.argv[1] if len(sys.argv) > 1 else Path(folder) / "out"]
         for state, target in TARGET_SECONDS.items():
             start = time.perf_counter()
-            ran = subprocess.run(command, env={**os.environ, "BYOC_CACHE_DIR": folder}, capture_output=True, text=True)
+            ran = subprocess.run(
+                command, env={**os.environ, "BYOC_CACHE_DIR": folder}, capture_output=True, text=True
+            )
             seconds = time.perf_counter() - start
             if ran.returncode:
                 sys.exit(ran.stderr)

@@ -70,7 +70,9 @@ def main() -> None:
     assert len(results) == resumed.reused == POINTS
 
     swept, saved, reused, looped = np.diff(times) * 1000 / POINTS
-    print(f"ms a point: plain loop {looped:.2f}, sweep {swept:.2f}, --out {saved:.2f}, stored point {reused:.2f}")
+    print(
+        f"ms a point: plain loop {looped:.2f}, sweep {swept:.2f}, --out {saved:.2f}, stored point {reused:.2f}"
+    )
     print(f"the sweep's own, with --out: {swept + saved - looped:.2f} ms a point (target: under 20)")
     for done, (own, workers) in memory.items():
         print(f"after {done:4} points: {own:6.1f} MB in the client, {workers:6.1f} MB in its worker")

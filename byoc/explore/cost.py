@@ -95,7 +95,9 @@ class Cost:
         """Cycles by cause. They add up to all cycles, unless a target's counters overlap."""
         parts = {}
         if (compute := self.counters.get("compute_cycles")) is not None:
-            parts[COMPUTE] = compute if self.ideal_cycles is None else min(compute, math.ceil(self.ideal_cycles))
+            parts[COMPUTE] = (
+                compute if self.ideal_cycles is None else min(compute, math.ceil(self.ideal_cycles))
+            )
             parts[UNFILLED] = compute - parts[COMPUTE]
         parts |= {name: amount for name, amount in self.counters.items() if name.startswith(STALL)}
         parts[OTHER] = self.cycles - sum(parts.values())

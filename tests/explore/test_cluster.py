@@ -10,11 +10,15 @@ from contextlib import ExitStack
 import pytest
 from distributed import Client, LocalCluster
 
+import byoc
+from byoc import cache, rtl
 from byoc.errors import InputError
 from byoc.explore import sweep
 from byoc.explore.sweeps import cluster
-from tests.support.sweeps import is_running, profile_of, small_model, wait_until
+from tests.support.sweeps import is_running, profile_of, small_model, wait_until, write_adder
 from tests.support.toy_target import Toy
+
+TOOLS = cache.root() / "tools"
 
 # Without `host`, Dask would look for an outside address to listen on.
 _WORKER = """
@@ -38,6 +42,7 @@ def two_workers(tmp_path):
         for number in range(2):
             home = tmp_path / f"worker {number}"
             home.mkdir()
+            (home / "tools").symlink_to(TOOLS)
             environment = {**os.environ, "BYOC_CACHE_DIR": str(home), "PYTHONPATH": os.pathsep.join(sys.path)}
             command = [sys.executable, "-c", _WORKER, scheduler.scheduler_address]
             workers.append(stack.enter_context(subprocess.Popen(command, cwd=home, env=environment)))
@@ -97,6 +102,18 @@ class Tabled(Toy):
     assert not list(tmp_path.glob("worker */**/secret.txt"))
     wait_until(lambda: not any(is_running(pid) for _, pid, _ in project.runs()))
     assert sweep(project.model, project.target, grid).reused == 6
+
+
+@pytest.mark.system
+def test_workers_build_the_users_verilog_from_their_own_copy(two_workers, tmp_path):
+    rtl.tool("verilator")
+    target = write_adder(tmp_path / "my adder")
+    found = sweep(small_model(), target, {"lanes": [1, 2]}, cluster=two_workers[0], fresh=True)
+    assert [point.counters for point in found] == [
+        profile_of(small_model(), byoc.target(target, lanes=lanes)).counters for lanes in (1, 2)
+    ]
+    assert list(tmp_path.glob("worker */workloads/**/my adder/rtl/mark.svh"))
+    assert len(list(tmp_path.glob("worker */builds/*/model.so"))) == 2
 
 
 def test_a_scheduler_that_is_not_there_is_named(project, monkeypatch):

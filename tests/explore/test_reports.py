@@ -34,7 +34,11 @@ def test_lines_join_one_placement_and_stand_beside_the_ideal():
         chart = next(model_charts(found, "net"))
     assert lines_of(chart, "-") == [[[2, 800], [4, 500]], [[1, 10]]]
     assert lines_of(chart, "--") == [[[2, 800], [4, 400]]]
-    assert [text.get_text() for text in chart.figure.axes[0].texts] == ["800 (100%)", "500 (100%)", "10 (75.0%)"]
+    assert [text.get_text() for text in chart.figure.axes[0].texts] == [
+        "800 (100%)",
+        "500 (100%)",
+        "10 (75.0%)",
+    ]
 
 
 def test_the_ideal_of_a_target_with_a_peak_is_every_slot_used():

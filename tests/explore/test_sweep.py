@@ -224,6 +224,18 @@ def test_a_class_from_a_notebook_with_arrays_among_its_parameters(project):
         assert [point.cycles for point in found] == [2 * middle, 4 * middle]
 
 
+def test_a_parameter_of_a_class_from_the_targets_own_file(project):
+    extra = "import enum\nMode = enum.Enum('Mode', 'A B')\nclass Moded(Toy):\n"
+    extra += "    mode: Mode = parameter(Mode.A, choices=list(Mode))\n"
+    project.target.write_text(project.target.read_text() + extra)
+    target = byoc.target(project.target)
+    found = sweep(project.model, target, {"mode": type(target.mode)}, jobs=1)
+    assert [(point.parameters["mode"], point.reason) for point in found] == [
+        ("Mode.A", None),
+        ("Mode.B", None),
+    ]
+
+
 def test_a_script_needs_no_main_guard_and_its_own_class_resumes(project):
     script = project.folder / "study.py"
     script.write_text(

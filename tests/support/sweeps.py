@@ -10,6 +10,7 @@ import pytest
 
 import byoc
 from byoc.explore.results import ModelInfo, Point, SweepResults, TargetInfo, measured
+from byoc.files import shipped
 from byoc.tflite import write_model
 from tests.support import Network, random_inputs, toy_target
 
@@ -60,6 +61,30 @@ def project(tmp_path, tmp_path_factory, monkeypatch):
     shutil.copy(toy_target.__file__, folder / "target.py")
     write_model(small_model(), folder / "net.tflite")
     return Project(folder, folder / "net.tflite", folder / "target.py", tmp_path / "log")
+
+
+_ADDER = """
+from byoc import rtl
+from byoc.accelerators.vadd import Vadd
+
+class Adder(Vadd):
+    bandwidth: float = 1000
+
+    def design(self):
+        buses = {**super().design().buses, "a": rtl.Stream(bytes_per_cycle=self.bandwidth)}
+        return rtl.Design("rtl/vadd.sv", parameters={"LANES": self.lanes}, buses=buses)
+"""
+
+
+def write_adder(folder):
+    """A user's copy of vadd, with an include file and a parameter that the Verilog does not see."""
+    (folder / "rtl").mkdir(parents=True)
+    (folder / "rtl" / "mark.svh").write_text("// first\n")
+    (folder / "rtl" / "vadd.sv").write_text(
+        '`include "mark.svh"\n' + shipped("hw", "vadd", "vadd.sv").read_text()
+    )
+    (folder / "target.py").write_text(_ADDER)
+    return folder / "target.py"
 
 
 def wait_until(condition, seconds=120):

@@ -75,7 +75,10 @@ class Chart:
         self.figure = Figure(self.size)
         headroom = 0.5 if self.subtitle else 0.32
         self.figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - headroom / height))
-        title, subtitle = shortened(self.title, round(width * 12)), shortened(self.subtitle, round(width * 19))
+        title, subtitle = (
+            shortened(self.title, round(width * 12)),
+            shortened(self.subtitle, round(width * 19)),
+        )
         self.figure.text(0.05 / width, 1 - 0.2 / height, title, size=11.5, weight="bold")
         self.figure.text(0.05 / width, 1 - 0.39 / height, subtitle, size=8, color=MUTED)
 

@@ -51,7 +51,12 @@ class Marks:
         """It names what was assumed, since a chart goes onto a slide without its page."""
         accelerators = " + ".join(each.name for each in self.points[0].targets)
         assumptions = assumed(self.points)
-        return Chart(name, f"{subject}: {self.model} on {accelerators}", size, assumptions and f"Assumed: {assumptions}")
+        return Chart(
+            name,
+            f"{subject}: {self.model} on {accelerators}",
+            size,
+            assumptions and f"Assumed: {assumptions}",
+        )
 
     def style(self, placement: Placement, colour: str) -> dict[str, Any]:
         """All placements but the first are hollow, so that none passes for it."""

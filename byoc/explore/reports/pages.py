@@ -28,7 +28,12 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         finalize=lambda shown: shown if isinstance(shown, Markup) else printable(shown),
     )
-    environment.filters |= {"grouped": count, "percent": percent, "duration": duration, "short_name": short_name}
+    environment.filters |= {
+        "grouped": count,
+        "percent": percent,
+        "duration": duration,
+        "short_name": short_name,
+    }
     environment.tests["figure"] = is_number
     script = resources.files(__package__).joinpath("templates", "page.js").read_text("utf-8")
     # The page's policy lets this one script run, and fetches nothing.

@@ -67,7 +67,9 @@ def write_report(
     )
 
 
-def _findings(profile: Profile, cost: Cost, meanings: Mapping[str, str], numbers: Mapping[str, int]) -> list[str]:
+def _findings(
+    profile: Profile, cost: Cost, meanings: Mapping[str, str], numbers: Mapping[str, int]
+) -> list[str]:
     if not cost.cycles:
         return [capitalized(no_cycles(profile.layers))]
 

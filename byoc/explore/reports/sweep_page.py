@@ -94,7 +94,9 @@ def _laggards(results: SweepResults, model: str) -> list[Column]:
     least = NOTABLE * trend.fastest.counters["cycles"]
     rows = sorted((row for row in trend.fastest.layers if excess(row) >= least), key=excess, reverse=True)
     del rows[_WORST_LAYERS:]
-    low, high = (f"{trend.parameter}={each.parameters[trend.parameter]}" for each in (trend.slowest, trend.fastest))
+    low, high = (
+        f"{trend.parameter}={each.parameters[trend.parameter]}" for each in (trend.slowest, trend.fastest)
+    )
     columns = [
         Column("layer", [row.name for row in rows], short_name),
         Column("operator", [row.op.partition("+")[0] for row in rows]),

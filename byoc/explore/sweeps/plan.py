@@ -9,7 +9,7 @@ from byoc.backend import Target
 from byoc.errors import TargetError
 from byoc.explore.results import TargetInfo
 from byoc.explore.sweeps.grid import Configuration, Grid, plain
-from byoc.explore.sweeps.tasks import Outcome, Task, failure, hardware_of
+from byoc.explore.sweeps.tasks import Outcome, Task, create_targets, failure, hardware_of
 from byoc.explore.sweeps.workload import Workload, digest_of_object
 from byoc.runtime import HOST
 from byoc.text import settings
@@ -35,10 +35,7 @@ def plan_points(grid: Grid, workload: Workload, *, verify: bool, area: bool) -> 
     first_error: Exception | None = None
     for configuration in grid:
         try:
-            targets = [
-                kind.create(**parameters)
-                for kind, parameters in zip(grid.classes, configuration.parameters, strict=True)
-            ]
+            targets = create_targets(grid.classes, configuration.parameters)
             described = _describe(targets)
         except Exception as error:
             first_error, refusal = first_error or error, failure(error)

@@ -1,10 +1,12 @@
 """The units of work, and what a worker process does with them. Outcomes are plain JSON data."""
 
+import functools
 import os
+import pickle
+import sys
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,15 @@ def failure(error: BaseException) -> Outcome:
     return {"status": status, "reason": reason}
 
 
+def create_targets(classes: Sequence[type[Target]], parameters: Sequence[Mapping[str, Any]]) -> list[Target]:
+    """For one point. Each keeps its design, which takes longer to make than a small point to run."""
+    targets = [kind.create(**given) for kind, given in zip(classes, parameters, strict=True)]
+    for target in targets:
+        if isinstance(target, rtl.RtlTarget):
+            vars(target)["design"] = functools.cache(target.design)
+    return targets
+
+
 def hardware_of(targets: Iterable[Target]) -> tuple[str | None, ...]:
     return tuple(
         each.design().fingerprint() if isinstance(each, rtl.RtlTarget) else None
@@ -64,31 +75,31 @@ class Runner:
         self._reads = sources.Reads()
         self._classes: list[type[Target]] = []
         self._root = Path("/")
-        self._model = lru_cache(maxsize=2)(self._prepare_model)
+        self._model = functools.lru_cache(maxsize=2)(self._prepare_model)
 
-    def run(self, task: Task, on_progress: Callable[[str], None]) -> Outcome:
+    def run(self, pickled_task: bytes, on_progress: Callable[[str], None]) -> Outcome:
         try:
             with self._reads.watching():
-                targets = self._targets(task)
-                if task.model is None:
-                    outcome = _area(targets, on_progress)
-                else:
-                    outcome = _measure(*self._model(task.model), targets, task.verify, on_progress)
-                if hardware_of(targets) != task.hardware:
-                    raise ToolError("the worker's RTL is not what the sweep began with; run the sweep again")
+                if not self._classes:
+                    self._set_up()
+                # Only now, since a parameter may be of a class from the target's own file.
+                outcome = self._do(pickle.loads(pickled_task), on_progress)
             self._note_modules()
             # All that was read since the process began, as a target may read a file once and keep it.
             return {"status": "ok", **outcome, "files": self._reads.digests()}
         except (Exception, SystemExit) as error:
             return failure(error)
 
-    def _targets(self, task: Task) -> list[Target]:
-        if not self._classes:
-            self._set_up()
-        return [
-            kind.create(**{name: self._here(value) for name, value in parameters.items()})
-            for kind, parameters in zip(self._classes, task.parameters, strict=True)
-        ]
+    def _do(self, task: Task, on_progress: Callable[[str], None]) -> Outcome:
+        parameters = [{name: self._here(value) for name, value in each.items()} for each in task.parameters]
+        targets = create_targets(self._classes, parameters)
+        if task.model is None:
+            outcome = _area(targets, on_progress)
+        else:
+            outcome = _measure(*self._model(task.model), targets, task.verify, on_progress)
+        if hardware_of(targets) != task.hardware:
+            raise ToolError("the RTL differs from what the sweep began with; run the sweep again")
+        return outcome
 
     def _set_up(self) -> None:
         workload = self._workload
@@ -101,6 +112,9 @@ class Runner:
         self._classes = [
             each.load(moved(self._root, each.file) if each.file else None) for each in workload.targets
         ]
+        for packed, kind in zip(workload.targets, self._classes, strict=True):
+            if packed.file:
+                sys.modules[packed.module] = sys.modules[kind.__module__]
         self._note_modules()
 
     def _here(self, value: Any) -> Any:

@@ -110,6 +110,6 @@ def serve(descriptor: int) -> None:
     with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
         runner = Runner(connection.recv())
         while connection.poll(_IDLE_SECONDS):
-            outcome = runner.run(connection.recv(), connection.send)
+            outcome = runner.run(connection.recv_bytes(), connection.send)
             sys.stdout.flush()
             connection.send(outcome)
