@@ -44,9 +44,7 @@ def sweep(
     baseline: Annotated[
         Path | None, typer.Option(metavar="DIR", help="An earlier sweep's --out, to compare with.")
     ] = None,
-    clock: Annotated[
-        float | None, typer.Option(metavar="MHZ", help="Also show latency at this clock.")
-    ] = None,
+    clock: options.Clock = None,
     jobs: Annotated[
         int | None, typer.Option("--jobs", "-j", min=1, help="Points at a time. By default, one a core.")
     ] = None,
@@ -56,9 +54,7 @@ def sweep(
     fresh: Annotated[bool, typer.Option("--fresh", help="Run stored points again.")] = False,
     verify: options.Verify = True,
     batch: options.Batch = None,
-    pixels: Annotated[
-        str | None, typer.Option(help="The real values that a photo's pixels become, as for run.")
-    ] = None,
+    pixels: options.Pixels = None,
     as_json: options.Json = False,
 ) -> None:
     """Run models over a grid of a target's parameters, and compare the cycles."""
@@ -143,8 +139,9 @@ def _grid(texts: Sequence[str]) -> dict[str, list[str]]:
 
 def _print(results: "SweepResults") -> None:
     from byoc.explore import summary
+    from byoc.explore.table import sweep_table
 
-    columns = summary.sweep_table(results)
+    columns = sweep_table(results)
     rows = list(zip(*(each.cells for each in columns), strict=True))
     print_table(
         [each.heading for each in columns], rows, {at for at, each in enumerate(columns) if each.numeric}

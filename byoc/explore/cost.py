@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from byoc.runtime import LayerProfile
 from byoc.text import percent
 
-COMPUTE, UNFILLED, OTHER = "compute", "unfilled", "other"
+COMPUTE, UNFILLED, OTHER = "compute", "empty_mac_slots", "other"
 STALL = "stall_"
 NOTABLE = 0.005
 """The least share of the cycles that is worth a word."""

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from byoc import cache
+from byoc.explore.cost import Cost
 from byoc.runtime import HOST, LayerProfile
 
 if TYPE_CHECKING:
@@ -83,6 +84,10 @@ class Point:
     @property
     def offloaded_share(self) -> float | None:
         return (self.offloaded_macs or 0) / self.macs if self.macs else None
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.of(self.counters, self.macs_by_target, self.targets)
 
     @property
     def layers(self) -> tuple[LayerProfile, ...]:

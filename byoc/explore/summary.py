@@ -1,58 +1,21 @@
-"""A sweep as a table and a few sentences, for the terminal, the notebook and the page alike."""
+"""A sweep in a few sentences, for the terminal, the notebook and the page alike."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from byoc.explore.clock import milliseconds
 from byoc.explore.comparison import Difference, differences
-from byoc.explore.cost import Cost, bottleneck, growing_loss, traffic
+from byoc.explore.cost import bottleneck, growing_loss
 from byoc.explore.results import Point, SweepResults
 from byoc.explore.spreadsheets import assumptions, has_area
-from byoc.explore.synthesis import RESOURCES
+from byoc.explore.table import is_number, times
 from byoc.ir import quoted
 from byoc.runtime import LayerProfile
-from byoc.text import ABSENT, count, percent, settings
-
-
-@dataclass(frozen=True)
-class Column:
-    heading: str
-    values: Sequence[Any]
-    show: Callable[[Any], str] = str
-
-    @property
-    def cells(self) -> list[str]:
-        return [ABSENT if value is None else self.show(value) for value in self.values]
-
-    @property
-    def numeric(self) -> bool:
-        return all(value is None or is_number(value) for value in self.values)
-
-    @property
-    def empty(self) -> bool:
-        return all(value is None for value in self.values)
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:.2f}x"
-
-
-def duration(ms: float) -> str:
-    return f"{ms:,.0f}" if ms >= 1000 else f"{ms:#.3g}".rstrip(".")
+from byoc.text import percent, settings
 
 
 def capitalized(sentence: str) -> str:
     return sentence[:1].upper() + sentence[1:]
-
-
-def cost_of(point: Point) -> Cost:
-    return Cost.of(point.counters, point.macs_by_target, point.targets)
 
 
 def label(results: SweepResults, point: Point) -> str:
@@ -60,59 +23,6 @@ def label(results: SweepResults, point: Point) -> str:
     return settings(
         {name: point.parameters[name] for name in results.comparison.varying or results.parameters}
     )
-
-
-def verdict(point: Point) -> str:
-    if not point.ok:
-        return point.status
-    if len(point.macs_by_target) == 1 and not any(
-        each.name in point.macs_by_target for each in point.targets
-    ):
-        return "nothing offloaded"
-    return "not verified" if not point.verified else "own reference" if point.inexact_layers else "equals CPU"
-
-
-def sweep_table(results: SweepResults) -> list[Column]:
-    comparison, clock = results.comparison, results.clock_mhz
-
-    def column(heading: str, value: Callable[[Point], Any], show: Callable[[Any], str] = str) -> Column:
-        return Column(heading, [value(point) for point in results], show)
-
-    def counter(name: str) -> Column:
-        return column(name.replace("_", " "), lambda point: point.counters.get(name), count)
-
-    def resource(name: str) -> Column:
-        return column(RESOURCES[name], lambda point: point.area and point.area[name], count)
-
-    def latency(point: Point) -> float | None:
-        return milliseconds(point.cycles, clock) if point.cycles and clock else None
-
-    def front(point: Point) -> str:
-        if point not in comparison.on_front:
-            return "no" if point.area else ABSENT
-        return f"within {letters[point]}" if comparison.mixed else "yes"
-
-    letters = {point: each.letter for point, each in comparison.placement_of.items()}
-    columns = [column("model", lambda point: point.model)] if len(results.models) > 1 else []
-    columns += [Column(name, [point.parameters[name] for point in results]) for name in results.parameters]
-    columns += [column("placement", letters.get)] if comparison.mixed else []
-    columns += [
-        column("MACs offloaded", lambda point: point.offloaded_share, percent),
-        counter("compute_cycles"),
-        counter("cycles"),
-    ]
-    optional = [
-        column("speed-up", comparison.speedups.get if comparison.varying else lambda point: None, times),
-        column("MAC slots used", lambda point: cost_of(point).utilization, percent),
-        column("accelerator ms", latency, duration),
-    ]
-    columns += [each for each in optional if not each.empty]
-    columns += [column("bytes moved", lambda point: traffic(point.counters), count), counter("host_bytes")]
-    if results.baseline is not None:
-        columns.append(column("over baseline", comparison.gain_over_baseline, times))
-    if has_area(results):
-        columns += [*map(resource, RESOURCES), column("Pareto", front)]
-    return [*columns, column("result", verdict)]
 
 
 @dataclass(frozen=True)
@@ -131,7 +41,7 @@ class Scaling:
     @property
     def ideal(self) -> float | None:
         """The gain in peak MACs or, for a target that declares none, in the parameter itself."""
-        before, after = (cost_of(point).ideal_cycles for point in (self.slowest, self.fastest))
+        before, after = (point.cost.ideal_cycles for point in (self.slowest, self.fastest))
         if before and after:
             return before / after if before > after else None
         low, high = (point.parameters[self.parameter] for point in (self.slowest, self.fastest))
@@ -171,13 +81,13 @@ def findings(results: SweepResults, model: str) -> list[str]:
     if fastest is None:
         return [capitalized(no_cycles(placements[0].points[0].layers)) if placements else "No point ran."]
     meanings, where = results.counter_meanings, label(results, fastest)
-    sentence = bottleneck(cost_of(fastest), meanings)
+    sentence = bottleneck(fastest.cost, meanings)
     sentences = [f"At {where} {sentence}" if where else capitalized(sentence)]
     if trend := scaling(results, model):
         name = trend.parameter
         ends = f"From {name}={trend.slowest.parameters[name]} to {fastest.parameters[name]}"
         ideal = f", where {times(trend.ideal)} would be ideal" if trend.ideal else ""
-        loss = growing_loss(cost_of(trend.slowest), cost_of(fastest), meanings)
+        loss = growing_loss(trend.slowest.cost, fastest.cost, meanings)
         sentences.append(
             f"{ends} the cycles fall {times(trend.gain)}{ideal}{f': {loss}' if loss else ''}."
             if trend.gain > 1

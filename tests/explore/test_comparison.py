@@ -4,11 +4,12 @@ from hypothesis import strategies as st
 
 from byoc.explore import summary
 from byoc.explore.cost import Cost, bottleneck
+from byoc.explore.table import sweep_table
 from tests.support.sweeps import point, results
 
 
 def cells(found, heading):
-    return next(each.cells for each in summary.sweep_table(found) if each.heading == heading)
+    return next(each.cells for each in sweep_table(found) if each.heading == heading)
 
 
 def test_a_point_that_offloads_less_is_never_ranked_with_the_others():

@@ -66,6 +66,12 @@ def test_the_folder_holds_tables_hashes_a_report_and_charts(project):
     assert (out / "report.html").read_text().count("<svg") == 3
 
 
+def test_a_sweep_in_which_no_point_ran_still_has_a_report(project):
+    found = sweep(project.model, Toy(fault="hang"), out="out")
+    assert "<h1>No point ran.</h1>" in (project.folder / "out" / "report.html").read_text()
+    assert load_sweep("out")[0].reason == found[0].reason and "after 100 cycles" in found._repr_html_()
+
+
 def test_the_first_format_opens_whole():
     found = load_sweep(FORMAT_1)
     saved = json.loads(FORMAT_1.read_text())

@@ -78,7 +78,7 @@ def test_points_are_reused_until_what_they_depend_on_changes(project, monkeypatc
 
     assert (reused(), reused(), reused([1, 2])) == (0, 1, 1)
     # From here on only the look-up matters, so nothing need run.
-    monkeypatch.setattr(sweeps._Tally, "collect", lambda *_: 1 / 0)
+    monkeypatch.setattr(sweeps.Tally, "collect", lambda *_: 1 / 0)
 
     def is_stored(**options):
         try:
@@ -268,6 +268,7 @@ def test_a_script_needs_no_main_guard_and_its_own_class_resumes(project):
         ({"area": True}, "target toy has no RTL"),
         ({"clock_mhz": 0}, "the clock is in MHz"),
         ({"clock_mhz": float("nan")}, "the clock is in MHz"),
+        ({"cluster": ""}, "address is empty"),
         ({"jobs": 0}, "at least 1 job"),
         ({"baseline": "nowhere"}, "cannot read the sweep"),
         ({"out": "net.tflite"}, "it is a file"),

@@ -13,7 +13,8 @@ from byoc.explore.cost import UNFILLED, Cost, bottleneck, largest_loss, part_lab
 from byoc.explore.reports.graph import draw_graph
 from byoc.explore.reports.pages import write_page
 from byoc.explore.reports.palette import part_colours, target_colours
-from byoc.explore.summary import Column, capitalized, left_to_cpu, no_cycles
+from byoc.explore.summary import capitalized, left_to_cpu, no_cycles
+from byoc.explore.table import Column
 from byoc.runtime import LayerProfile, Profile, Program
 from byoc.text import count, percent, short_name
 

@@ -15,8 +15,9 @@ from byoc.explore.reports.marks import MOST_LABELLED, Legend, Marks, Position, c
 from byoc.explore.reports.palette import FAINT, INK, MUTED, SERIES, part_colours
 from byoc.explore.reports.stacks import stack
 from byoc.explore.results import Point, SweepResults
-from byoc.explore.summary import cost_of, is_number, scaling
+from byoc.explore.summary import scaling
 from byoc.explore.synthesis import RESOURCES
+from byoc.explore.table import is_number
 from byoc.text import percent, settings
 
 _MOST_BARS = 10
@@ -115,7 +116,7 @@ def cycles_against(marks: Marks, name: str) -> Chart:
     for ideal in ideals:
         axes.plot(*zip(*ideal, strict=True), lw=1 if len(ideals) <= len(SERIES) else 0.3, **_IDEAL)
     if ideals:
-        meaning = "every MAC slot used" if cost_of(marks.points[0]).ideal_cycles else f"as 1/{name}"
+        meaning = "every MAC slot used" if marks.points[0].cost.ideal_cycles else f"as 1/{name}"
         legend.append((Line2D([], [], lw=1, **_IDEAL), f"ideal: {meaning}"))
 
     scale.apply(axes)
@@ -127,7 +128,7 @@ def cycles_against(marks: Marks, name: str) -> Chart:
 
 def _ideal(line: Sequence[Point], x: Position) -> tuple[tuple[float, float], ...]:
     """From the target's peak if it has one, else inverse to a parameter of which more is faster."""
-    floors = [(x(point), floor) for point in line if (floor := cost_of(point).ideal_cycles)]
+    floors = [(x(point), floor) for point in line if (floor := point.cost.ideal_cycles)]
     first, last = line[0], line[-1]
     if floors or x(first) <= 0 or cycles(last) >= cycles(first):
         return tuple(floors)
@@ -150,8 +151,8 @@ def causes(marks: Marks, main_line: Sequence[Point]) -> Chart:
         values = [shortened(point.parameters[name], 12) for name in shown]
         return "\n".join([*values, letter + percent(point.offloaded_share)])
 
-    bars = [(at, tooltip(point), cost_of(point)) for at, point in enumerate(points)]
-    colours = part_colours(part_names(map(cost_of, marks.results)))
+    bars = [(at, tooltip(point), point.cost) for at, point in enumerate(points)]
+    colours = part_colours(part_names(point.cost for point in marks.results))
     tallest = stack(chart, axes, bars, colours, marks.results.counter_meanings, as_shares=True)
     axes.set_xticks(range(len(points)), map(tick, points), size=9.5 if len(points) <= 6 else 7.5)
     axes.yaxis.set_major_formatter(PercentFormatter(1))

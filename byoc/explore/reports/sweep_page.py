@@ -10,7 +10,7 @@ from byoc.explore import summary
 from byoc.explore.cost import NOTABLE, Cost, largest_loss, part_label
 from byoc.explore.reports.pages import render, write_page
 from byoc.explore.results import SweepResults
-from byoc.explore.summary import Column, times
+from byoc.explore.table import Column, sweep_table, times
 from byoc.files import replacing
 from byoc.runtime import LayerProfile
 from byoc.text import count, short_name
@@ -21,7 +21,7 @@ _WORST_LAYERS = 6
 def notebook_table(results: SweepResults) -> str:
     return render(
         "notebook.html",
-        table=summary.sweep_table(results),
+        table=sweep_table(results),
         sections=[_words(results, model.name) for model in results.models],
         caveats=summary.caveats(results),
         failures=summary.failures(results),
@@ -67,7 +67,7 @@ def write_sweep_report(results: SweepResults, folder: Path) -> None:
             if name not in swept
         },
         sections=sections,
-        table=summary.sweep_table(results),
+        table=sweep_table(results),
         caveats=summary.caveats(results),
         failures=summary.failures(results),
         verified=sum(point.verified for point in results),

@@ -72,16 +72,18 @@ def _events(program: Program, profile: Profile, clock_mhz: float) -> Iterator[Ev
             **shape,
         )
         if cost.cycles:
-            yield from (event("C", name, {"value": level.get(name, 0)}, ts=start) for name in tracks)
+            yield from (
+                event("C", name, {unit: level.get((name, unit), 0)}, ts=start) for name, unit in tracks
+            )
         now += cost.cycles
-    yield from (event("C", name, {"value": 0}, ts=microseconds(now)) for name in tracks)
+    yield from (event("C", name, {unit: 0}, ts=microseconds(now)) for name, unit in tracks)
 
 
-def _levels(cost: Cost) -> dict[str, float]:
-    """A layer's averages."""
+def _levels(cost: Cost) -> dict[tuple[str, str], float]:
+    """A layer's averages, by name and unit."""
     if not cost.cycles:
         return {}
-    levels = {f"{name} (% of cycles)": 100 * amount / cost.cycles for name, amount in cost.parts.items()}
+    levels = {(name, "%"): 100 * amount / cost.cycles for name, amount in cost.parts.items()}
     if (moved := traffic(cost.counters)) is not None:
-        levels["bytes a cycle"] = moved / cost.cycles
+        levels["traffic", "bytes a cycle"] = moved / cost.cycles
     return {name: round(level, 3) for name, level in levels.items()}

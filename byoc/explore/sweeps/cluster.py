@@ -100,6 +100,8 @@ def _connect(cluster: Any, stack: ExitStack) -> Any:
         raise ToolError('a cluster needs Dask: pip install "dask[distributed]"') from error
     if isinstance(cluster, Client):
         return cluster
+    if not str(cluster).strip():
+        raise InputError("the cluster's address is empty; give one such as tcp://scheduler:8786")
     try:
         client = Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError) as error:

@@ -115,7 +115,7 @@ def _pack_model(name: str, model: Model, inputs: Any, batch: int | None, pixels:
         sha256 = hashlib.sha256(_pickled(graph, f"the model {quoted(name)}")).hexdigest()
     elif _is_file(model):
         path = api.model_path(model)
-        graph = dataclasses.replace(api.load(path, **({"batch": batch} if batch else {})))
+        graph = dataclasses.replace(api.load(path, batch=batch))
         sha256 = str(file_digest(path))
     else:
         raise ModelError(f"a model is a path, a zoo name or a graph, not {type(model).__name__}")
