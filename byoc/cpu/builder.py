@@ -31,7 +31,8 @@ class Step:
     """One generated function, and the buffers that it runs on."""
 
     layer: str
-    module: ir.Module
+    source: str = ""
+    """The function, called `step`."""
     buffers: dict[Buffer, None] = field(default_factory=dict)
     messages: list[str] = field(default_factory=list)
     tasks: int = 1
@@ -64,19 +65,24 @@ class Builder(Routine):
         self.schedules = schedules or {}
         self.workloads: dict[str, Workload] = {}
         self.steps: list[Step] = []
+        self.declarations: dict[str, str] = {}
         self._constants: dict[bytes, Buffer] = {}
         self._in_parallel = False
         self._begin("")
 
     def _begin(self, layer: str) -> None:
-        self._step = Step(layer, ir.Module())
+        self._step = Step(layer)
         self._pointers: dict[Buffer, ir.Value] = {}
-        self.open(ir.Function(self._step.module, STEP, "step"))
+        self.open(ir.Function(ir.Module(), STEP, "step"))
 
     def end_step(self, next_layer: str | None = None) -> None:
         if self.work:
             self._step.work = self.work
             self.close(_STATUS(0))
+            # Text is all that is kept: the collector would walk llvmlite's objects again and again.
+            self._step.source = str(self.function)
+            for declared in self.function.module.functions[1:]:
+                self.declarations.setdefault(declared.name, str(declared))
             self.steps.append(self._step)
             self._begin(self._step.layer)
         if next_layer is not None:

@@ -137,12 +137,9 @@ def generate(k: Builder, region: Graph) -> Generated:
     places.update({buffer: (image.WORKSPACE, frame_bytes + offset) for buffer, offset in offsets.items()})
 
     names: dict[str, str] = {}  # By their text, so that equal steps share a function.
-    declarations: dict[str, str] = {}
     calls = []
     for step in k.steps:
-        function, *declared = step.module.functions
-        declarations.update({each.name: str(each) for each in declared if each.name not in declarations})
-        name = names.setdefault(str(function), f"step{len(names)}")
+        name = names.setdefault(step.source, f"step{len(names)}")
         arguments = [word for buffer in step.buffers for word in places[buffer]]
         calls.append(Call(name, arguments, step.tasks, step.work, step.layer, step.messages))
     functions = [
@@ -150,7 +147,7 @@ def generate(k: Builder, region: Graph) -> Generated:
     ]
     scratch_bytes = max((step.scratch_bytes for step in k.steps), default=0)
     return Generated(
-        "\n".join([*functions, *declarations.values(), "!0 = !{}\n"]),
+        "\n".join([*functions, *k.declarations.values(), "!0 = !{}\n"]),
         Image(calls, constants, frame_bytes + arena_bytes, scratch_bytes),
         k.workloads,
     )

@@ -48,7 +48,9 @@ def even_part(total: int, about: int) -> int:
 
 def ranked(estimates: Iterable[tuple[float, Schedule]]) -> list[Schedule]:
     """The likeliest schedule, and then those that tuning might find better."""
-    best, *others = (schedule for _, schedule in sorted(estimates))
+    # Each pixel of a tile is more code, so near ties go to the tile that compiles sooner.
+    weighted = sorted((cycles * (1 + 0.003 * each.pixels), each) for cycles, each in estimates)
+    best, *others = (schedule for _, schedule in weighted)
     other_dots = {each.dot: each for each in reversed(others) if each.dot != best.dot}
     bands = [best._replace(band=int(best.band * factor)) for factor in (0.25, 4, 16)]
     return list(dict.fromkeys([best, *others[:3], *other_dots.values(), *bands, *others[3:]]))

@@ -110,32 +110,29 @@ class Depthwise:
         """Write the words that hold some data. The others hold padding from the start."""
         k, dot, pitch, before = self.k, self.dot, self.pitch, self.conv.window.padding[1][0]
         depth, (width, total), (count, channels) = dot.depth, row.shape, words.shape
-        word, everywhere = k.variable(k.number(0, int32).spread(channels)), k.number(0, INDEX).ramp(channels)
+        carried = k.variable(k.number(0, int32).spread(channels))
 
         def column(x: Index) -> Expr:
             if isinstance(x, int) and not 0 <= x < width:
                 return k.number(self.conv.data_zero_point, row.dtype).spread(channels)
             return row.pick((x, first), [lane % total for lane in range(channels)])
 
-        def widened(pixel: Expr) -> Expr:
-            return (pixel if depth == 2 else dot.convert(pixel, self.offset).bits_as(uint8)).cast(int32)
-
-        def shift_in(old: Expr, new: Expr) -> Expr:
-            if depth == 4:
-                return old << 8 | new
-            halves = range(2 * channels)  # A blend drops the sign of `new` in the same instruction.
-            order = (half + len(halves) * (half % 2) for half in halves)
-            return new.bits_as(int16).shuffle(order, (old << 16).bits_as(int16)).bits_as(int32)
-
         def write(number: Index, fresh: int) -> None:
             """Of a word's columns, all but the last `fresh` are the end of the word before."""
             columns = [column(number * pitch + (n - before)) for n in range(depth - fresh, depth)]
-            if depth == 1:
-                words[number, everywhere] = columns[0]
-                return
-            parts = [word.value] * (fresh < depth) + [widened(each) for each in columns]
-            word.value = functools.reduce(shift_in, parts)
-            words[number, everywhere] = word.value
+            if depth == 4:
+                widened = [dot.convert(each, self.offset).bits_as(uint8).cast(int32) for each in columns]
+                word = functools.reduce(lambda old, new: old << 8 | new, widened)
+                carried.value = word = word if fresh == depth else carried.value << 8 * fresh | word
+            elif depth == 2:
+                old, new = [carried.value, *(each.cast(int32) for each in columns)][-2:]
+                carried.value = new
+                # A blend of halves drops the sign of `new` in the same instruction.
+                order = (half + 2 * channels * (half % 2) for half in range(2 * channels))
+                word = new.bits_as(int16).shuffle(order, (old << 16).bits_as(int16)).bits_as(int32)
+            else:
+                (word,) = columns
+            words[number, k.number(0, INDEX).ramp(channels)] = word
 
         start, stop = (
             max(ceil_divide(before - depth + 1, pitch), 0),

@@ -26,7 +26,7 @@ def tile_shapes(k: Builder, dot: Dot, pixels: int, channels: int) -> Iterator[tu
     """The pixels and vectors of each tile that fits the registers and is no larger than the work."""
     for vectors in (1, 2, 3, 4, 8) if pixels <= 2 else (1, 2, 3, 4):
         if (vectors - 1) * dot.lanes(k.machine) < channels:
-            for count in range(1, min(pixels, _MOST_PIXELS) + 1):
+            for count in range(1 if pixels < 8 else 3, min(pixels, _MOST_PIXELS) + 1):
                 if dot.registers(count, vectors) <= k.machine.isa.registers:
                     yield count, vectors
 
