@@ -129,7 +129,7 @@ def peak(machine: Machine, dot: Dot) -> float:
         unknown(total.value)
     routine.close(ir.IntType(32)(0))
     source = with_attributes("\n".join(map(str, routine.function.module.functions)), machine)
-    library = load(machine.object_code(source), ["peak"])
+    library = load(machine.object_code(source), "peak")
     seconds = race({"peak": ctypes.CFUNCTYPE(ctypes.c_int)(library["peak"])}, batch_seconds=0.01)["peak"]
     return steps * len(sums) * dot.chain * operand / seconds
 

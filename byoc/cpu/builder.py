@@ -51,10 +51,6 @@ def unravel(position: Expr, extents: Sequence[int]) -> list[Expr]:
     return indices
 
 
-def ramp(first: Expr, lanes: int) -> Expr:
-    return first.ramp(lanes)
-
-
 class Builder(Routine):
     """Turns a region's nodes into steps. Tensors outlive a step; expressions and variables do not."""
 
@@ -161,7 +157,7 @@ class Builder(Routine):
         """Cover `range(extent)` with ramps. The last may overlap the one before, so never accumulate here."""
         lanes = power_of_two_in(min(lanes, extent))
         with self.loop(-(-extent // lanes)) as block:
-            yield ramp(self.block_start(block, lanes, extent), lanes)
+            yield self.block_start(block, lanes, extent).ramp(lanes)
 
     @staticmethod
     def block_start(block: Expr, size: int, extent: int) -> Expr:
@@ -218,9 +214,9 @@ class Builder(Routine):
         """Combine `term(i)` over `range(extent)` into a scalar, on vectors and so in any order."""
         lanes = power_of_two_in(min(lanes or self.machine.isa.vector_bytes, extent))
         whole, left_over = divmod(extent, lanes)
-        total = self.reduce([whole], lambda block: term(ramp(block * lanes, lanes)), combine, identity)
+        total = self.reduce([whole], lambda block: term((block * lanes).ramp(lanes)), combine, identity)
         if left_over:
-            last = ramp(self.number(extent - lanes, INDEX), lanes)
+            last = self.number(extent - lanes, INDEX).ramp(lanes)
             total = combine(total, where(last >= whole * lanes, term(last), identity))
         return total.fold(combine)
 

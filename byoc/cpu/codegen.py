@@ -78,6 +78,24 @@ class _Tensors(dict[Value, Tensor]):
         return self[value]
 
 
+def _map(
+    k: Builder, chain: Sequence[Node], out: Tensor, read: Sequence[Tensor], operands: Mapping[Value, Tensor]
+) -> None:
+    """One loop for some elementwise nodes, which broadcast the tensors in `read`."""
+    merged = merge_axes([out, *(tensor.broadcast_to(out.shape) for tensor in read)])[0]
+    # Where only constants tell a few channels apart, as in scaling a photo, vectors span pixels.
+    wraps = (
+        merged.ndim > 1
+        and merged.shape[-1] == out.shape[-1] < k.lanes(np.uint8)
+        and all(
+            each.size in (1, out.size) or (each.values is not None and each.size == each.shape[-1])
+            for each in read
+        )
+    )
+    view = out.flat if wraps else merged
+    k.compute(view, lambda *index: Site(k, out.shape, view.shape, index, wraps).evaluate(chain, operands, {}))
+
+
 def _lower(k: Builder, chain: Sequence[Node], tensors: _Tensors) -> None:
     head, last = chain[0], chain[-1]
     if not supports(head.op):
@@ -94,10 +112,7 @@ def _lower(k: Builder, chain: Sequence[Node], tensors: _Tensors) -> None:
     out = outputs[0]
     if head.op in ELEMENTWISE:
         read = [operands[value] for node in chain for value in broadcast_operands(node) if value not in inner]
-        merged = merge_axes([out, *(tensor.broadcast_to(out.shape) for tensor in read)])[0]
-        k.compute(
-            merged, lambda *index: Site(k, out.shape, merged.shape, index).evaluate(chain, operands, {})
-        )
+        _map(k, chain, out, read, operands)
         return
     if len(chain) > 1:
         outputs = [Epilogue(**vars(out), source=head.output, chain=chain[1:], tensors=operands)]

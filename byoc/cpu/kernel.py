@@ -52,7 +52,7 @@ def _driver() -> Any:
         return machine.object_code(driver.source(machine)), Image([], image.aligned_bytes(0), 0, 0)
 
     code, _ = store.cached(make, repr((machine, TUPLE_ITEMS, ARRAY_DATA)))
-    library = _immortal(load(code, ["byoc_run"]))
+    library = _immortal(load(code, "byoc_run"))
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(library["byoc_run"])
 
 
@@ -76,7 +76,7 @@ class _Loaded:
     def __init__(self, region: Graph, compiled: Image, code: bytes, threads: int) -> None:
         calls = compiled.calls
         self.image = compiled
-        self._library = load(code, {call.function for call in calls}) if calls else {}
+        self._library = load(code, *{call.function for call in calls}) if calls else {}
         self._arguments = [np.array(call.arguments, np.int64) for call in calls]
         parts = [max(1, min(threads, call.tasks, call.work // _WORK_PER_THREAD)) for call in calls]
         scratch = compiled.shared_bytes, compiled.scratch_bytes

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -162,7 +161,8 @@ def _jit() -> Any:
 _libraries = itertools.count()
 
 
-def load(object_code: bytes, symbols: Iterable[str]) -> Any:
+@functools.lru_cache(64)  # LLVM keeps a few kilobytes of each library for good.
+def load(object_code: bytes, *symbols: str) -> Any:
     """Link code into this process. The result maps symbols to addresses, and unloads it when dropped."""
     library = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
     for symbol in symbols:

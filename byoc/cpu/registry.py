@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from byoc import ops
@@ -66,11 +67,24 @@ class Site:
     view: tuple[int, ...]
     """The result's shape with some axes merged, which is what `index` counts in."""
     index: Sequence[Any]
+    wraps: bool = False
+    """Whether a vector runs on from a pixel's last channel to the next pixel's first."""
+
+    @property
+    def channel(self) -> Any:
+        """Indexes an array from `by_channel`."""
+        last = self.index[-1]
+        return (last.first % self.shape[-1]).ramp(last.lanes) if self.wraps else last
+
+    def by_channel(self, values: Array) -> Array:
+        return np.resize(values, values.size + self.index[-1].lanes) if self.wraps else values.ravel()
 
     def read(self, tensor: Tensor) -> Expr:
         """The elements of a tensor that broadcasts as one of the node's operands does."""
 
         def load() -> Expr:
+            if self.wraps and tensor.size == self.shape[-1] and tensor.values is not None:
+                return self.k.constant(self.by_channel(tensor.values))[self.channel]
             return tensor.broadcast_to(self.shape).reshape(*self.view)[self.index]
 
         return self.per_channel(tensor, load) if set(tensor.shape[:-1]) <= {1} else load()

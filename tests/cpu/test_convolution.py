@@ -4,10 +4,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from byoc import ops
+from byoc.cpu import Cpu
 from byoc.cpu.machine import INSTRUCTION_SETS
+from byoc.cpu.records import Record, append_records, machine_name
 from byoc.errors import GraphError
-from tests.cpu.support import check
-from tests.support import Network, random_array
+from byoc.passes import apply_passes
+from tests.cpu.support import AnyCpu, check
+from tests.support import Network, random_array, run_like_interpreter
 
 DTYPES = st.sampled_from(["uint8", "int8", "uint8", "int8", "int16", "float32"])
 CPUS = st.sampled_from(["native", "native", *INSTRUCTION_SETS])
@@ -129,3 +132,25 @@ def test_matrix_products(dtype, batches, sizes, transposed, constant):
     right = right if constant else builder.input("right", shapes[1], dtype)
     product = ops.matmul(left, right, transpose_left=transposed[0], transpose_right=transposed[1])
     check(builder.build(ops.add(product, builder.input("more", product.shape, dtype))), passes=())
+
+
+@pytest.mark.parametrize("cpu", ["native", "portable"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "float32"])
+@pytest.mark.parametrize(("shape", "padding"), [((2, 7, 9, 33), "same"), ((1, 12, 10, 48), ((0, 3), (2, 0)))])
+def test_every_step_and_method_gives_the_same_sums(tmp_path, cpu, dtype, shape, padding):
+    net = Network(dtype)
+    graph = net.build(net.conv(net.data(*shape), 21, 3, padding=padding))
+    machine = AnyCpu(cpu=cpu).machine
+    ((name, workload),) = Cpu().generate(apply_passes(graph), machine, {}).workloads.items()
+    best_of_each = {each.dot: each for each in reversed(workload.candidates)}
+    assert any(dot.startswith("winograd") for dot in best_of_each)
+    for number, schedule in enumerate(best_of_each.values()):
+        append_records(path := tmp_path / str(number), [Record(machine_name(machine), name, schedule, 1)])
+        run_like_interpreter(graph, AnyCpu(cpu=cpu, records=path, checked_memory=True))
+
+
+def test_winograd_is_not_used_where_four_times_a_sum_would_overflow():
+    builder = ops.Builder()
+    data = builder.input("data", (1, 6, 6, 1024), "uint8")
+    graph = builder.build(ops.conv2d(data, np.full((16, 3, 3, 1024), 255, np.uint8)))
+    check(graph, [np.full(data.shape, 255, np.uint8)])

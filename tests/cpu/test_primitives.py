@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from byoc import ops
+from byoc.cpu.linear_add import linearize_adds
 from byoc.ops import layers
 from byoc.ops.rules import limits
 from tests.cpu.support import check
@@ -62,8 +63,8 @@ def test_requantize_on_ties_and_extremes(source, dtype, channels, shifts, seed):
 
 
 @pytest.mark.parametrize("ties", [False, True])
-@pytest.mark.parametrize("dtype", QUANTIZED)
-def test_quantized_add(dtype, ties):
+def test_int16_adds(ties):
+    dtype = "int16"
     net = Network(dtype, ties=ties)
     left = net.data(300, 1)
     right = net.input("right", (1, 300), dtype, net.quant(left.quant.scale / 5))
@@ -125,3 +126,42 @@ def test_nan_passes_through_clamps_and_pools():
     builder = ops.Builder()
     image = builder.input("data", data.shape)
     check(builder.build(ops.clamp(image, minimum=0, maximum=6), ops.max_pool(image, size=2)), [data])
+
+
+@pytest.mark.parametrize("channels", [2, 3, 7])
+def test_constants_for_a_few_channels(channels):
+    builder = ops.Builder()
+    steps = np.arange(channels, dtype=np.float32)
+    check(
+        builder.build((builder.input("photo", (1, 9, 11, channels)) - steps) * (steps + 1).reshape(1, 1, -1))
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_byte_adds_on_every_pair_of_operands(dtype, seed):
+    net = Network(dtype, seed, ties=seed == 5)
+    left = net.data(256, 1)
+    right = net.input("right", (1, 256), dtype, net.quant(left.quant.scale / (1 + seed)))
+    every = np.arange(256).astype(dtype)
+    program = check(
+        net.build(net.add(left, right, activation=["none", "relu"][seed % 2])), [every[:, None], every[None]]
+    )
+    if seed == 0:
+        assert [node.op.name for node in linearize_adds(program.graph).nodes] == ["linear_add"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axes"),
+    [("float32", (301, 1100), 0), ("int8", (2, 7, 3, 1031), (0, 1)), ("int32", (3, 5, 9, 300), (0, 2))],
+)
+def test_sums_down_wide_columns(dtype, shape, axes):
+    builder = ops.Builder()
+    data = builder.input("data", shape, dtype)
+    check(builder.build(*(ops.reduce_sum(data, axes=axes, keepdims=keep) for keep in (False, True))))
+
+
+def test_long_rows_are_stored_at_any_alignment():
+    builder = ops.Builder()
+    data = builder.input("data", (257, 1027))
+    check(builder.build(data + builder.input("row", (1027,)), -data))

@@ -59,7 +59,7 @@ def pack(dot: Dot, weights: Array, places: Array) -> Packed:
         np.arange(blocks).repeat(words),
     )
     # A float's zero still passes on a NaN.
-    needed: Any = weights.any((1, 2)) | (weights.dtype.kind == "f")
+    needed: Any = np.ones(len(weights), bool) if weights.dtype.kind == "f" else weights.any((1, 2))
     needed[::words] |= ~needed.reshape(blocks, words).any(1)
     passes = []
     while needed.any():

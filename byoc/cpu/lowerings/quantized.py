@@ -27,7 +27,8 @@ def _even_and_odd(at: Site, per_channel: Array, lanes: int) -> list[Expr]:
     values = per_channel.astype(int64).ravel()
     if values.size == 1:
         return [at.k.constant(values)[0].spread(lanes // 2)] * 2
-    evens, channel = values[::2], at.index[-1].first
+    values = at.by_channel(values)
+    evens, channel = values[::2], at.channel.first
     table = at.k.constant(np.concatenate([evens, values[1::2]]))
     return [table.run([(each & 1) * len(evens) + (each >> 1)], lanes // 2) for each in (channel, channel + 1)]
 
@@ -89,9 +90,7 @@ def requantize(at: Site, node: Node, data: Expr, multiplier: Expr, shift: Expr) 
     if attrs["input_zero_point"]:
         centred -= attrs["input_zero_point"]
     if multipliers.is_constant and shifts.is_constant and data.dtype != int64 and abs(zero_point) < 2**16:
-        in_pairs = data.lanes % 2 == 0 and (
-            multipliers.type.size == 1 or getattr(at.index[-1], "step", 0) == 1
-        )
+        in_pairs = data.lanes % 2 == 0 and (multipliers.type.size == 1 or getattr(at.channel, "step", 0) == 1)
         if in_pairs and _live_shifts(node).max() < 0:
             return saturate(_scale_down(at, node, centred), *narrowing)
         rescales_bytes = data.dtype.itemsize == 1 and attrs["rounding"] == "twice" and not shifts.shape

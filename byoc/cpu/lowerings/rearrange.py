@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from byoc import ops
-from byoc.cpu.builder import Builder, power_of_two_in, ramp
+from byoc.cpu.builder import Builder, power_of_two_in
 from byoc.cpu.expr import INDEX, Expr
 from byoc.cpu.registry import lowering
 from byoc.cpu.tensor import Tensor, merge_axes
@@ -61,7 +61,7 @@ def _dilate_row(k: Builder, out: Tensor, data: Tensor, step: int, value: Expr) -
     else:
         with k.vectors(data.size - 1, k.lanes(data.dtype) // 2) as at:
             picks = (at.lanes if lane % step else lane // step for lane in range(at.lanes * step))
-            out[ramp(at.first * step, at.lanes * step)] = data[at].shuffle(picks, value.spread(at.lanes))
+            out[(at.first * step).ramp(at.lanes * step)] = data[at].shuffle(picks, value.spread(at.lanes))
         out[out.size - 1] = data[data.size - 1]
 
 
@@ -99,9 +99,9 @@ def copy_transposed(k: Builder, destination: Tensor, source: Tensor) -> None:
     ):
         top = k.block_start(block_row, tile * blocks[0], height) + row * tile
         left = k.block_start(block_column, tile * blocks[1], width) + column * tile
-        columns = [merged[*index, ramp(top, tile), left + at] for at in range(tile)]
+        columns = [merged[*index, top.ramp(tile), left + at] for at in range(tile)]
         for at, vector in enumerate(_transposed(columns)):
-            into[*index, top + at, ramp(left, tile)] = vector
+            into[*index, top + at, left.ramp(tile)] = vector
 
 
 @lowering(ops.transpose)

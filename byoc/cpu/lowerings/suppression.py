@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from byoc import ops
-from byoc.cpu.builder import Builder, ramp
+from byoc.cpu.builder import Builder
 from byoc.cpu.expr import INDEX, Expr, maximum, minimum
 from byoc.cpu.registry import lowering
 from byoc.cpu.tensor import Tensor
@@ -54,7 +54,7 @@ def suppress_in_order(
                 box = [boxes[image, index, side] for side in range(4)]
                 seen, rivals = k.variable(0, INDEX), k.variable(0, int32)
                 with k.while_(lambda: (seen.value < kept.value) & (rivals.value == 0)):
-                    at = ramp(seen.value, lanes)
+                    at = seen.value.ramp(lanes)
                     beats = _overlaps(
                         box, [kept_boxes[side, at] for side in range(4)], float(attrs["iou_threshold"])
                     )
