@@ -32,8 +32,6 @@ def export(
     import byoc
     from byoc import cpu as backend
 
-    program = byoc.compile(
-        byoc.load(model, **({"batch": batch} if batch else {})), backend.Cpu(records=records)
-    )
+    program = byoc.compile(byoc.load(model, batch=batch), backend.Cpu(records=records))
     header = backend.export(program, out, name=name, cpu=cpu, triple=triple, linker=linker)
     say(f"Wrote {out} and {header}.")

@@ -24,7 +24,7 @@ def tune(
     from byoc import cpu
 
     targets = options.make_targets(target, parameter)
-    program = byoc.compile(byoc.load(model, **({"batch": batch} if batch else {})), targets)
+    program = byoc.compile(byoc.load(model, batch=batch), targets)
     with progress() as show:
         results = cpu.tune(program, records, trials, show)
     rows = [
