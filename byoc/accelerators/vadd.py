@@ -42,4 +42,5 @@ class Vadd(rtl.RtlTarget):
         shape = match.output.shape
         device.a.send(np.broadcast_to(a, shape))
         device.b.send(np.broadcast_to(b, shape))
+        device.charge(host_bytes=0)
         return device.sum.receive(shape, int32)

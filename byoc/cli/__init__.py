@@ -20,6 +20,10 @@ COMMANDS = (
     "export",
     "tune",
     "quantize",
+    "new",
+    "check",
+    "replay",
+    "doctor",
 )
 
 

@@ -1,6 +1,5 @@
 """The kinds of bus that a design's ports can be, and how each finds its ports by name."""
 
-import dataclasses
 import math
 import numbers
 from collections.abc import Mapping
@@ -42,10 +41,8 @@ class Bus:
     @property
     def assumptions(self) -> dict[str, float]:
         """The settings that cycle counts depend on."""
-        settings = dataclasses.asdict(self)
-        return {
-            key: settings[key] for key in settings if key.endswith(("latency", "per_cycle")) and settings[key]
-        }
+        names = (name for name in self.least if name.endswith(("latency", "per_cycle")))
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 class Binding:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from byoc import cache
 from byoc.errors import TargetError
 from byoc.rtl.buses import Bus
-from byoc.rtl.sources import Sources, code_of
+from byoc.rtl.sources import Sources, scan
 
 if TYPE_CHECKING:
     from byoc.rtl.build import Build
@@ -100,16 +100,15 @@ class Design:
         files = [*self.files, *(f for folder in self.library_folders for f in sorted(folder.glob("*.*v")))]
         texts = [*self.literals.values(), *map(str, self.defines.values())]
 
-        def add_named(text: str, beside: Path) -> None:
-            for name in re.findall(r'"([^"\n%]+)"', text):
-                paths = (folder / name for folder in (beside, *self.search_folders))
+        def add_named(names: Iterable[str], beside: Path) -> None:
+            for name in names:
+                paths = (folder / name for folder in dict.fromkeys([beside, *self.search_folders]))
                 found = [path.resolve() for path in paths if os.path.isfile(path)]  # noqa: PTH113
                 files.extend(path for path in dict.fromkeys(found) if path not in files)
 
-        for text in texts:
-            add_named(text, self.root)
+        add_named((text.strip('"') for text in texts if text.startswith('"')), self.root)
         for file in files:  # grows as it goes
-            add_named(code_of(file), file.parent)
+            add_named(scan(file).strings, file.parent)
         settings = repr((self.top, self.literals, self.defines, self.flags))
         return cache.digest(settings, *(file.read_bytes() for file in files))
 

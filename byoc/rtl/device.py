@@ -27,6 +27,7 @@ class Device:
         self._buses: dict[str, Any] = {}
         self._counter_bits: dict[str, int] = {}
         self._charged: tuple[str, Meter] | None = None
+        self._counts_host = False
         # Sending comes first, since what it still has to send may bring more results.
         finishing: dict[str, list[Step]] = {"source": [], "sink": [], "axi_memory": []}
         for index, (name, binding) in enumerate(wiring.bindings.items()):
@@ -72,7 +73,10 @@ class Device:
         return self._script.repeat(passes)
 
     def charge(self, **counters: int) -> None:
-        """Add to the running layer's counters, such as those read from registers, or `host_bytes`."""
+        """Add to the running layer's counters, such as those read from registers.
+
+        `host_bytes` is what the driver rearranged, 0 if nothing. What the buses had to pack is added to it.
+        """
         if self._charged is None:
             raise TargetError(
                 "charge counts towards a layer, so it belongs in drive() or in device.layer(...)"
@@ -81,6 +85,7 @@ class Device:
             raise TargetError(f"{min(twice)} is charged already, from the design's ports")
         layer, meter = self._charged
         meter.charge(layer, **counters)
+        self._counts_host |= "host_bytes" in counters
 
     @contextmanager
     def layer(self, name: str, meter: Meter) -> Iterator[None]:
@@ -89,6 +94,7 @@ class Device:
         simulation.layer, simulation.label, self._charged = name, f"layer {quoted(name)}", (name, meter)
         older = [buffer for buffers in self._buffers.values() for buffer in buffers]
         before, counted = self._measure(), self._count()
+        self._script.repacked, self._counts_host = 0, False
         yield
         self.finish()
         spent = {key: total - before[key] for key, total in self._measure().items()}
@@ -102,6 +108,8 @@ class Device:
                 )
             if key != "cycles":
                 spent[key] = gained
+        if self._counts_host:
+            spent["host_bytes"] = self._script.repacked
         meter.charge(name, **spent)
         for buffer in [each for buffers in self._buffers.values() for each in buffers if each not in older]:
             buffer.release()

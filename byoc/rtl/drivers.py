@@ -101,7 +101,7 @@ class InputStream(StreamDriver):
         unit = unit.reshape(len(unit), length)
         if length < count:
             unit = np.tile(unit, min(math.lcm(length, layout.per_word), count) // length)
-        words = self._script.owned(layout.pack(unit, whole_words=False), values)
+        words = self._script.owned(self._script.pack(layout, rows, unit, whole_words=False), values)
         return words, layout.nbytes(count), layout.words(count)
 
     def flush(self) -> None:

@@ -89,7 +89,7 @@ class Memory(Driver):
         array = np.asarray(array)
         word = self._word(array.dtype)
         layout = word.layout(array.dtype)
-        data = layout.pack(array.reshape(1, array.size), whole_words=False)[0]
+        data = self._script.pack(layout, array, array.reshape(1, array.size), whole_words=False)[0]
         data.flags.writeable = False
         return self._place(name, address, data, word, array.shape, array.dtype)
 

@@ -36,6 +36,8 @@ class Script:
         """How often the block that is being gathered will run."""
         self.kept: list[Array] = []
         """Arrays that streams have yet to send."""
+        self.repacked = 0
+        """Bytes that had to be rearranged on their way to a port."""
         self._steps: list[Step] = []
         self._held: list[Array | None] = []
         self._results: list[Callable[[], Any]] = []
@@ -65,7 +67,12 @@ class Script:
     def words(self, values: Any, word: Word) -> Array:
         """[passes or 1, bytes], in whole words."""
         rows, layout = self.rows(values, word)
-        return layout.pack(rows.reshape(len(rows), math.prod(rows.shape[1:])), whole_words=True)
+        return self.pack(layout, rows, rows.reshape(len(rows), math.prod(rows.shape[1:])), whole_words=True)
+
+    def pack(self, layout: Layout, given: Array, rows: Array, *, whole_words: bool) -> Array:
+        words = layout.pack(rows, whole_words=whole_words)
+        self.repacked += 0 if np.may_share_memory(words, given) else words.nbytes
+        return words
 
     def owned(self, data: Array, values: Any) -> Array:
         """Data that is used after the call must not change with the caller's array."""

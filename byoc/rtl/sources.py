@@ -6,20 +6,36 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from byoc.errors import TargetError
 
 _COMMENT_OR_STRING = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
-def code_of(file: Path) -> str:
-    """A file's text without its comments."""
+class Scan(NamedTuple):
+    """What a source file declares and names, outside its comments."""
+
+    packages: list[str]
+    scopes: list[str]
+    """The names before `::`."""
+    strings: list[str]
+
+
+def scan(file: Path) -> Scan:
     try:
-        text = file.read_text("utf-8-sig", errors="replace")
+        return _scan(file.read_bytes())
     except OSError as error:
         raise TargetError(f"cannot read {file}: {error.strerror}") from error
-    return _COMMENT_OR_STRING.sub(lambda found: found[1] or " ", text)
+
+
+@lru_cache(maxsize=1024)
+def _scan(source: bytes) -> Scan:
+    code = _COMMENT_OR_STRING.sub(lambda found: found[1] or " ", source.decode("utf-8-sig", "replace"))
+    patterns = (r"\bpackage\s+(?:automatic\s+)?(\w+)\s*;", r"\b(\w+)\s*::", r'"([^"\n%]+)"')
+    return Scan(*(list(dict.fromkeys(re.findall(pattern, code))) for pattern in patterns))
 
 
 @dataclass
@@ -82,19 +98,15 @@ class Sources:
 
     def in_order(self) -> tuple[Path, ...]:
         """The files as listed, except that a package comes before the files that use it."""
-        code = {file: code_of(file) for file in self.files}
-        homes = {
-            name: file
-            for file, text in code.items()
-            for name in re.findall(r"\bpackage\s+(?:automatic\s+)?(\w+)\s*;", text)
-        }
+        scans = {file: scan(file) for file in self.files}
+        homes = {name: file for file, found in scans.items() for name in found.packages}
         ordered: list[Path] = []
         seen = set()
 
         def visit(file: Path) -> None:
             if file not in seen:
                 seen.add(file)
-                for name in re.findall(r"\b(\w+)\s*::", code[file]) if homes else ():
+                for name in scans[file].scopes:
                     visit(homes.get(name, file))
                 ordered.append(file)
 

@@ -7,7 +7,8 @@ from typing import Any
 from byoc import cache
 from byoc.backend import Kernel, Match, Meter, Region, Target, operands_of
 from byoc.errors import TargetError
-from byoc.ir import Array, read_only
+from byoc.ir import Array, quoted, read_only
+from byoc.rtl.buses import Stream
 from byoc.rtl.cxx import harness_digest
 from byoc.rtl.design import Design
 from byoc.rtl.device import Device
@@ -40,10 +41,10 @@ class RtlTarget(Target):
                         if takes_any or name in signature.parameters
                     }
                     self._require_call(signature, match, operands)
-                    meter.progress(f"layer {match.layer}")
+                    meter.progress(f"layer {quoted(match.layer)}")
                     with device.layer(match.layer, meter):
                         result = self.drive(device, match, **operands)
-                    known[match.output] = self.checked(match.output, match.layer, result)
+                    known.update(self.results_of(match, result))
             return [known[value] for value in region.outputs]
 
         return kernel
@@ -61,8 +62,13 @@ class RtlTarget(Target):
 
     @property
     def assumptions(self) -> Mapping[str, float | str]:
-        buses = self.design().buses.items()
-        return {f"{name}.{key}": value for name, bus in buses for key, value in bus.assumptions.items()}
+        assumed: dict[str, float | str] = {}
+        for name, bus in self.design().buses.items():
+            if isinstance(bus, Stream) and not any(bus.assumptions.values()):
+                assumed["streams"] = "a beat a cycle, no latency"
+            else:
+                assumed |= {f"{name}.{key}": value for key, value in bus.assumptions.items()}
+        return assumed
 
     def fingerprint(self) -> str:
         return cache.digest(super().fingerprint(), self.design().fingerprint(), harness_digest())

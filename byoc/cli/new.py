@@ -1,0 +1,21 @@
+"""`byoc new`"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from byoc.cli.output import say
+
+
+def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")]) -> None:
+    """Start a target of your own: an adder in Verilog, its target.py and a cocotb bench."""
+    from byoc.explore.scaffold import scaffold
+
+    verilog, target, bench = (shlex.quote(str(path)) for path in scaffold(folder))
+    say(f"Wrote {verilog}, {target} and {bench}. Try:")
+    say(f"  byoc check {target}")
+    say(f"  byoc run mobilenet-v2 --target {target}")
+    say(f"  pytest {bench}")
+    say(f'Then change the line marked "your arithmetic" in {verilog}.')

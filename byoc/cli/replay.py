@@ -1,0 +1,52 @@
+"""`byoc replay`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from byoc.cli import options
+from byoc.cli.output import note, say
+
+Wave = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a waveform, .fst or .vcd.")]
+Cycles = Annotated[str | None, typer.Option(metavar="START:STOP", help="The cycles for --wave.")]
+Vectors = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Save the operands and the expected result.")
+]
+
+
+def replay(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    target: options.Targets = None,
+    parameter: options.Parameters = None,
+    layer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A layer's name, or enough of it.")
+    ] = None,
+    wave: Wave = None,
+    cycles: Cycles = None,
+    vectors: Vectors = None,
+    pixels: options.Pixels = None,
+    batch: options.Batch = None,
+) -> None:
+    """Run one layer alone, for a waveform or for test vectors."""
+    import byoc
+    from byoc.errors import InputError
+    from byoc.explore.replay import record
+    from byoc.files import require_writable
+    from byoc.inputs import read_samples
+
+    if cycles and not wave:
+        raise InputError("--cycles chooses what --wave records; give --wave FILE too")
+    require_writable([wave], spare=[model, *(inputs or ()), *(target or ())])
+    targets = options.make_targets(target, parameter)
+    graph = byoc.load(model, batch=batch)
+    sample = read_samples(graph, inputs or (), pixels)[0]
+    note(sample.title)
+    program = byoc.compile(graph, targets)
+    replayed = record(program, program.bind(sample.arrays), wave, layer=layer, cycles=cycles, vectors=vectors)
+    if replayed.summary:
+        say(replayed.summary)
+    if replayed.failure:
+        raise replayed.failure
+    say("The results are right.")

@@ -1,0 +1,54 @@
+"""A layer's operands and expected result, as files for a bench."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from byoc.backend import Match, Target, operands_of
+from byoc.errors import InputError
+from byoc.files import replacing
+from byoc.ir import Array, Value
+from byoc.ops import interpret
+
+FORMAT = 1
+
+
+def expected_result(target: Target, match: Match, known: Mapping[Value, Array]) -> Array:
+    """By the target's own reference if it has one, else by the interpreter."""
+    own = target.reference(match, operands_of(match, known))
+    return interpret(match.graph, *(known[value] for value in match.graph.inputs))[0] if own is None else own
+
+
+def save_vectors(folder: str | os.PathLike[str], target: Target, match: Match, known: Mapping[Value, Array]) -> None:
+    """Write vectors.npz, vectors.json, and NAME.hex for `$readmemh` with an element on each line."""
+    path = Path(folder).expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    captured = {value: name for name, value in match.captures.items()}
+    arrays = {"expected": expected_result(target, match, known)}
+    for value in (*match.graph.inputs, *match.graph.constants):
+        name = re.sub(r"\W", "_", captured.get(value, "operand"), flags=re.ASCII)
+        name = f"{name}_{len(arrays)}" if name in (*arrays, "file", "allow_pickle") else name
+        arrays[name] = value.array if value.is_constant else known[value]
+
+    with replacing(path / "vectors.npz") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+    for name, array in arrays.items():
+        big_endian = array.astype(array.dtype.newbyteorder(">")).tobytes()
+        with replacing(path / f"{name}.hex") as file:
+            file.write(f"// {array.dtype} {list(array.shape)}\n{big_endian.hex(chr(10), array.itemsize)}\n".encode())
+    description = {
+        "format": FORMAT,
+        "layer": match.layer,
+        "target": target.to_dict(),
+        "tensors": {name: {"dtype": array.dtype, "shape": array.shape} for name, array in arrays.items()},
+        "operators": [{"name": node.op.name, **node.attrs} for node in match.nodes],
+    }
+    with replacing(path / "vectors.json") as file:
+        file.write(json.dumps(description, indent=2, default=str).encode())
