@@ -246,6 +246,8 @@ class _Checker:
         rounded = case.but(**{knob: -(-case[knob] // whole) * whole for knob in ("channels", "depth")})
         while not self.trial(rounded) and (rounded["height"], rounded["width"]) != (1, 1):
             rounded = rounded.but(height=-(-rounded["height"] // 2), width=-(-rounded["width"] // 2))
+        if not self.trial(rounded):
+            rounded = rounded.but(channels=whole)
         return bool(self.trial(rounded)) and not self._failing(rounded)
 
 
