@@ -62,7 +62,7 @@ def test_the_folder_holds_tables_hashes_a_report_and_charts(project):
     assert sorted(each.name for each in (out / "charts").glob("[!.]*")) == [
         f"{a}.{b}" for a in stems for b in ("png", "svg")
     ]
-    assert Image.open(out / "charts" / "causes.png").width == 1200
+    assert Image.open(out / "charts" / "cycles-by-lanes.png").width == 1200
     assert (out / "report.html").read_text().count("<svg") == 3
 
 

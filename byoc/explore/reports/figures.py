@@ -16,7 +16,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.transforms import Bbox
 
 from byoc.explore.reports.palette import INK, MUTED, RULE
 from byoc.text import printable
@@ -46,6 +48,12 @@ _STYLE = {
     "legend.frameon": False,
     "legend.fontsize": 9,
 }
+_SIDES = [
+    ((4, 3), "left", "bottom"),
+    ((-4, 3), "right", "bottom"),
+    ((4, -4), "left", "top"),
+    ((-4, -4), "right", "top"),
+]
 HALF, WIDE = (6.0, 4.5), (12.2, 4.2)
 """Sizes in inches, at which text is as large in both."""
 
@@ -68,6 +76,7 @@ class Chart:
     subtitle: str = ""
     caption: str = ""
     """For the page, beside it."""
+    _labels: list[tuple[Axes, Annotation]] = field(default_factory=list)
     _tooltips: dict[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -88,6 +97,25 @@ class Chart:
         artist.set_clip_on(False)
         self._tooltips[str(artist.get_gid())] = texts
 
+    def label(self, axes: Axes, place: tuple[float, float], text: str) -> None:
+        """Text beside a point, on a side that has room. One that finds none is left out."""
+        label = axes.annotate(shortened(text, 40), place, (0, 0), textcoords="offset points", size=8)
+        label.set(color=MUTED, in_layout=False)
+        self._labels.append((axes, label))
+
+    def _lay_out(self) -> None:
+        """Once, for both formats."""
+        if (engine := self.figure.get_layout_engine()) is None:
+            return
+        engine.execute(self.figure)
+        self.figure.set_layout_engine(None)
+        taken: list[tuple[str, Bbox]] = []
+        for axes, label in self._labels:
+            if box := _find_room(axes, label, taken):
+                taken.append((label.get_text(), box))
+            else:
+                label.remove()
+
     def legend(self, entries: Sequence[tuple[Artist, str]]) -> None:
         handles, texts = [each for each, _ in entries], [shortened(text, 90) for _, text in entries]
         columns = max(1, int(self.size[0] * 15 / (max(map(len, texts)) + 7)))
@@ -95,6 +123,7 @@ class Chart:
 
     def svg(self, prefix: str) -> str:
         """Its ids begin with `prefix`, so that several can share a page."""
+        self._lay_out()
         buffer = io.BytesIO()
         self.figure.savefig(
             buffer, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
@@ -120,9 +149,23 @@ class Chart:
         return ElementTree.tostring(root, encoding="unicode")
 
     def png(self) -> bytes:
+        self._lay_out()
         buffer = io.BytesIO()
         self.figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None})
         return buffer.getvalue()
+
+
+def _find_room(axes: Axes, label: Annotation, taken: Sequence[tuple[str, Bbox]]) -> Bbox | None:
+    """Moves a label to a free side of its point. None if there is none, or its like is already there."""
+    for offset, horizontal, vertical in _SIDES:
+        label.set(position=offset, ha=horizontal, va=vertical)
+        box = label.get_window_extent()
+        covered = [text for text, other in taken if other.overlaps(box)]
+        if label.get_text() in covered:
+            return None
+        if not covered and all(axes.bbox.contains(*corner) for corner in box.corners()):
+            return box
+    return None
 
 
 def _marks(group: ElementTree.Element) -> Iterator[ElementTree.Element]:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from byoc.explore.comparison import Placement, grouped
-from byoc.explore.reports.figures import HALF, Chart, shortened
+from byoc.explore.reports.figures import HALF, Chart
 from byoc.explore.reports.palette import MUTED
 from byoc.explore.results import Point, SweepResults
 from byoc.explore.summary import assumed
@@ -18,10 +18,9 @@ from byoc.text import percent, settings
 Legend = list[tuple[Artist, str]]
 Position = Callable[[Point], float]
 
-MOST_LABELLED = 16
+MOST_LABELLED = 25
 _MARKERS = "os^DvP<X>"
 _CROWD = 100
-_LABEL_CLEARANCE = 1.25
 
 
 def cycles(point: Point) -> int:
@@ -87,15 +86,10 @@ class Marks:
         return legend
 
 
-def label_points(axes: Axes, points: Sequence[Point], x: Position, text: Callable[[Point], str]) -> None:
-    """Close points share an equal label. In a crowd, the markers and the tooltips must do."""
-    if len(points) > MOST_LABELLED:
-        return
-    last: dict[tuple[float, str], int] = {}
-    for point in sorted(points, key=cycles, reverse=True):
-        key = x(point), text(point)
-        if key not in last or last[key] > _LABEL_CLEARANCE * cycles(point):
-            last[key] = cycles(point)
-            place = x(point), cycles(point)
-            label = axes.annotate(shortened(key[1], 40), place, (5, 5), textcoords="offset points", size=8)
-            label.set(color=MUTED, in_layout=False)
+def label_points(
+    chart: Chart, axes: Axes, points: Sequence[Point], x: Position, text: Callable[[Point], str]
+) -> None:
+    """In a crowd, the markers and the tooltips must do."""
+    if len(points) <= MOST_LABELLED:
+        for point in sorted(points, key=cycles, reverse=True):
+            chart.label(axes, (x(point), cycles(point)), text(point))

@@ -20,7 +20,7 @@ from byoc.explore.synthesis import RESOURCES
 from byoc.explore.table import is_number
 from byoc.text import percent, settings
 
-_MOST_BARS = 10
+_BARS_PER_INCH = 1.7
 _MOST_TICKS = 12
 _LOG_SPAN = 4
 _IDEAL: dict[str, Any] = {"color": MUTED, "ls": (0, (4, 3))}
@@ -31,13 +31,12 @@ def model_charts(results: SweepResults, model: str) -> Iterator[Chart]:
     marks = Marks(results, model)
     if not marks.points:
         return
-    # The parameter that matters most leads, beside the causes.
+    # The parameter that matters most leads. The causes fill out the last row.
     trend = scaling(results, model)
     names = results.comparison.varying or results.parameters[:1]
     names = sorted(names, key=lambda name: trend is None or name != trend.parameter)
-    yield from (cycles_against(marks, name) for name in names[:1])
-    yield causes(marks, trend.line if trend else marks.points)
-    yield from (cycles_against(marks, name) for name in names[1:])
+    yield from (cycles_against(marks, name) for name in names)
+    yield causes(marks, trend.line if trend else marks.points, HALF if len(names) % 2 or not names else WIDE)
     if any(point.area for point in marks.points):
         yield area_against_cycles(marks)
 
@@ -106,7 +105,7 @@ def cycles_against(marks: Marks, name: str) -> Chart:
     for group in grouped(sorted(earlier, key=x), lambda point: point.placement).values():
         for line in marks.comparison.lines_along(name, group):
             join(line, color=FAINT, lw=1.2 if few else 0.4, zorder=1)
-    label_points(axes, marks.points, x, label)
+    label_points(chart, axes, marks.points, x, label)
 
     named = series if few and len(series) > 1 else []
     legend: Legend = [(Line2D([], [], color=colours[text]), text) for text in named]
@@ -135,14 +134,15 @@ def _ideal(line: Sequence[Point], x: Position) -> tuple[tuple[float, float], ...
     return tuple((x(point), cycles(first) * x(first) / x(point)) for point in line)
 
 
-def causes(marks: Marks, main_line: Sequence[Point]) -> Chart:
+def causes(marks: Marks, main_line: Sequence[Point], size: tuple[float, float]) -> Chart:
     """A bar for each point or, where there are many, for some along the main line."""
-    chart = marks.chart("causes", "Where the cycles go")
+    chart = marks.chart("causes", "Where the cycles go", size)
     axes = chart.figure.subplots()
     points, names = marks.points, marks.comparison.varying
-    if len(points) > _MOST_BARS or len(names) > 2:
-        step = (len(main_line) - 1) / (_MOST_BARS - 1)
-        points = list(dict.fromkeys(main_line[round(at * step)] for at in range(_MOST_BARS)))
+    most = round(_BARS_PER_INCH * size[0])
+    if len(points) > most or len(names) > 2:
+        step = (len(main_line) - 1) / (most - 1)
+        points = list(dict.fromkeys(main_line[round(at * step)] for at in range(most)))
     shown = [name for name in names if len({each.parameters[name] for each in points}) > 1]
     fixed = settings({name: points[0].parameters[name] for name in names if name not in shown})
 
@@ -154,7 +154,7 @@ def causes(marks: Marks, main_line: Sequence[Point]) -> Chart:
     bars = [(at, tooltip(point), point.cost) for at, point in enumerate(points)]
     colours = part_colours(part_names(point.cost for point in marks.results))
     tallest = stack(chart, axes, bars, colours, marks.results.counter_meanings, as_shares=True)
-    axes.set_xticks(range(len(points)), map(tick, points), size=9.5 if len(points) <= 6 else 7.5)
+    axes.set_xticks(range(len(points)), map(tick, points), size=9.5 if len(points) <= size[0] else 7.5)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     xlabel = ", ".join([*shown, "MACs offloaded"]) + (f" (at {fixed})" if fixed else "")
     axes.set(ylim=(0, tallest), xlabel=shortened(xlabel, 90), ylabel="share of each point's cycles")
@@ -199,7 +199,7 @@ def _area_panel(
         if front[0].model == marks.model:
             steps = _staircase(front, x)
             axes.step([*map(x, steps)], [*map(cycles, steps)], where="post", color=_FRONT, lw=1)
-    label_points(axes, points, x, label)
+    label_points(chart, axes, points, x, label)
     amounts = [*map(x, (*points, *earlier))]
     scale_axis(axes, axes.xaxis, [*amounts, 1.15 * max(amounts)], log=False)
     axes.set_xlabel(f"{RESOURCES[resource]} of an ECP5")
