@@ -76,17 +76,16 @@ module npu_compute
       .operands_o(operands)
   );
 
-  step_t steps_q[ADDRESSES:RESULTS];
-  step_t at_words, at_operands, at_products, at_dots, at_sums, at_scaled, at_results, to_scale;
+  step_t at_words, at_operands, at_products, at_dots, at_sums, at_scaled, at_results, to_scale, to_write;
   logic read_partial, write_partial, scale, unused_bits;
 
-  assign at_words = steps_q[WORDS];
-  assign at_operands = steps_q[OPERANDS];
-  assign at_products = steps_q[PRODUCTS];
-  assign at_dots = steps_q[DOTS];
-  assign at_sums = steps_q[SUMS];
-  assign at_scaled = steps_q[SCALED];
-  assign at_results = steps_q[RESULTS];
+  assign at_words = g_stage[WORDS].step_q;
+  assign at_operands = g_stage[OPERANDS].step_q;
+  assign at_products = g_stage[PRODUCTS].step_q;
+  assign at_dots = g_stage[DOTS].step_q;
+  assign at_sums = g_stage[SUMS].step_q;
+  assign at_scaled = g_stage[SCALED].step_q;
+  assign at_results = g_stage[RESULTS].step_q;
   assign unused_bits = ^{at_words, at_operands, at_products, at_dots, at_results};
 
   assign read_weights_o = at_words.biases || at_words.scales || at_words.multiply;
@@ -104,6 +103,17 @@ module npu_compute
 
   // Only finished sums go on. The total of an add goes round the requantizer a second time.
   assign to_scale = at_scaled.addend ? total_of(at_scaled) : scale ? at_sums : '0;
+  assign to_write = at_scaled.augend || at_scaled.addend ? '0 : at_scaled;
+
+  for (genvar stage = ADDRESSES; stage <= RESULTS; stage++) begin : g_stage
+    step_t step_d, step_q;
+    if (stage == ADDRESSES) begin : g_first
+      assign step_d = first_step;
+    end else begin : g_next
+      assign step_d = stage == SUMS + 1 ? to_scale : stage == RESULTS ? to_write : g_stage[stage-1].step_q;
+    end
+    always_ff @(posedge clk_i) step_q <= rst_ni ? step_d : '0;
+  end
 
   logic [2*$clog2(WEIGHT_ROWS)-1:0] weight_rows_q;
   logic [PARTIAL_BITS:0] read_partial_q, write_partial_q;
@@ -111,14 +121,6 @@ module npu_compute
 
   always_ff @(posedge clk_i) begin
     {weight_row_o, weight_rows_q} <= {weight_rows_q, weight_row[$clog2(WEIGHT_ROWS)-1:0]};
-    steps_q[ADDRESSES] <= first_step;
-    for (int stage = ADDRESSES + 1; stage <= RESULTS; stage++) begin
-      if (!rst_ni) steps_q[stage] <= '0;
-      else if (stage == SUMS + 1) steps_q[stage] <= to_scale;
-      else if (stage == RESULTS) steps_q[stage] <= at_scaled.augend || at_scaled.addend ? '0 : at_scaled;
-      else steps_q[stage] <= steps_q[stage-1];
-    end
-
     if (read_partial) read_partial_q <= read_partial_q + 1'b1;
     if (write_partial) write_partial_q <= write_partial_q + 1'b1;
     if (start_i) {read_partial_q, write_partial_q} <= '0;

@@ -28,7 +28,7 @@ module npu_counters
     output logic [32*COUNTERS-1:0] report_o,
     input  logic                   report_sent_i
 );
-  logic [63:0] counters_q[COUNTERS];
+  logic [63:0] counts[COUNTERS];
   logic [8:0] increments[COUNTERS];
   logic was_timing_q;
 
@@ -41,17 +41,21 @@ module npu_counters
   assign increments[COUNTER_BYTES_READ] = {beats_read_i, 4'd0};
   assign increments[COUNTER_BYTES_WRITTEN] = {beats_written_i, 4'd0};
 
-  always_ff @(posedge clk_i) begin
-    was_timing_q <= timing_i;
-    for (int i = 0; i < COUNTERS; i++) begin
-      if (!rst_ni) counters_q[i] <= '0;
+  always_ff @(posedge clk_i) was_timing_q <= timing_i;
+
+  for (genvar i = 0; i < COUNTERS; i++) begin : g_counter
+    logic [63:0] count_q;
+    assign counts[i] = count_q;
+
+    always_ff @(posedge clk_i) begin
+      if (!rst_ni) count_q <= '0;
       // Two cycles have passed by the first count: the write's and this one, both spent on the host.
-      else if (timing_i && !was_timing_q) counters_q[i] <= 64'(increments[i]) << 1;
-      else if (timing_i) counters_q[i] <= counters_q[i] + 64'(increments[i]);
+      else if (timing_i && !was_timing_q) count_q <= 64'(increments[i]) << 1;
+      else if (timing_i) count_q <= count_q + 64'(increments[i]);
     end
   end
 
-  assign value_o = counters_q[word_i[3:1]][32*word_i[0]+:32];
+  assign value_o = 32'(counts[word_i[3:1]] >> (word_i[0] ? 32 : 0));
 
   // The lowest request wins.
   assign granted_o = report_valid_o ? '0 : request_i & -request_i;
@@ -60,7 +64,7 @@ module npu_counters
     if (report_sent_i) report_valid_o <= 1'b0;
     if (granted_o != '0) begin
       report_valid_o <= 1'b1;
-      for (int i = 0; i < COUNTERS; i++) report_o[32*i+:32] <= counters_q[i][31:0];
+      for (int i = 0; i < COUNTERS; i++) report_o[32*i+:32] <= counts[i][31:0];
       report_burst_o <= '0;
       report_burst_o.length <= 4'd1;
       report_burst_o.landing.last_byte <= 4'd15;

@@ -3,6 +3,8 @@
 import math
 
 from byoc.accelerators.npu import Npu
+from byoc.accelerators.npu.codegen import compile_region
+from byoc.accelerators.npu.config import Config
 from byoc.compiler import plan
 from byoc.ops import Window, layers, reshape
 from tests.support.compare import placement, run_like_interpreter
@@ -16,6 +18,19 @@ CONFIGURATIONS = [
     Npu(lanes=64, sram_kib=32),
     Npu(lanes=64, sram_kib=1024),
 ]
+
+
+class Sliver(Config):
+    scratchpad_bytes, weight_rows, partials = 1536, 24, 4
+
+
+class Cramped(Npu):
+    """Compiles for a sliver of the memory that it has, so that small layers are tiled in every way."""
+
+    name = "npu"
+
+    def image(self, region):
+        return compile_region(Sliver(self.lanes, 0), region)
 
 
 def run_on_npu(graph, npu=DEFAULT, **options):

@@ -1,11 +1,12 @@
 """Turns commands that are right when run one by one into a stream for three engines side by side."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from byoc.accelerators.npu.isa import BEAT_BYTES, Command, Engine
+from byoc.accelerators.npu.isa import BEAT_BYTES, REPORT_BYTES, Command, Engine
 
 
 class Memory:
@@ -63,6 +64,16 @@ class Assembler:
         queue.append(
             Entry(command, layer, start, end + (command.engine is not Engine.COMPUTE) * self._latency)
         )
+
+    def add_reports(self, address: int) -> dict[Engine, list[str]]:
+        """Have each engine report as it moves on to another layer. Returns the layers of its turns."""
+        turns = {}
+        for engine, queue in self.queues.items():
+            ends = [list(turn)[-1] for _, turn in groupby(queue, key=lambda entry: entry.layer)]
+            turns[engine] = [entry.layer for entry in ends]
+            for entry in ends[:-1]:
+                entry.command.report, address = address, address + REPORT_BYTES
+        return turns
 
     def stream(self) -> bytes:
         """Commands in the order that they should start, so that none is stuck behind a full queue."""

@@ -90,7 +90,8 @@ class Layer:
     @property
     def is_grouped(self) -> bool:
         """Whether a dot product's outputs read different input channels."""
-        return self.weights is not None and self.weights.shape[3] != self.inputs[0].size[2]
+        depth = self.inputs[0].size[2]
+        return self.mode is Mode.DOT and self.weights is not None and self.weights.shape[3] != depth
 
     def kernel(self, outputs: range) -> Box:
         """The taps and input channels that some output channels sum over."""

@@ -35,7 +35,8 @@ class Mapping:
     def best(cls, config: Config, layer: Layer, may_fold: bool) -> "Mapping":
         """The quickest that sums over the whole kernel at once."""
         height, width, channels = layer.output.size
-        depth = max(len(layer.kernel(group).channels) for group in cut(range(channels), config.lanes))
+        groups = cut(range(channels if layer.is_grouped else min(channels, config.lanes)), config.lanes)
+        depth = max(len(layer.kernel(group).channels) for group in groups)
         plain = cls(config, layer, (*layer.window.size, depth))
         stride, dilation = layer.window.stride[1], layer.window.dilation[1]
         if layer.mode is Mode.DOT:
@@ -101,7 +102,7 @@ class Mapping:
         """Commands take a quarter of the weight memory, so that loads run well ahead of them."""
         if self.uniform:
             return self.fold * self.layer.output.size[2]
-        if self.layer.mode is Mode.DOT and self.layer.is_grouped:
+        if self.layer.is_grouped:
             return self.config.lanes
         return max(1, self.config.weight_rows // 4 // self.group_rows) * self.config.lanes
 

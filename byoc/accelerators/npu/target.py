@@ -75,9 +75,9 @@ class Npu(rtl.RtlTarget):
     def compile(self, region: Region) -> Kernel:
         image = self.image(region)
         # The bus may be silent for as long as the lanes work on what is on chip.
-        build = self.design(WATCHDOG_CYCLES + 2 * image.busy_cycles).build()
+        build = self.design(WATCHDOG_CYCLES + 2 * image.estimated_cycles).build()
         names = list(dict.fromkeys(node.layer for node in region.nodes))
-        label = f"layer {quoted(names[0])}" + (f" and the {len(names) - 1} after it" if names[1:] else "")
+        label = f"a region of {len(names)} layers" if names[1:] else f"layer {quoted(names[0])}"
 
         def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
             with build.simulate(label, meter.progress) as device:

@@ -67,7 +67,7 @@ async def counters_add_up_and_carry_into_their_high_words(dut):
     flags = "multiplying", "stall_weights", "stall_input", "stall_output", "stall_command"
     await unit.tick(timing=1)
     expected = [2, 0, 0, 0, 0, 0, 2**32 - 500, 0]
-    dut.counters_q[Counter.BYTES_READ].value = expected[Counter.BYTES_READ]
+    dut.g_counter[int(Counter.BYTES_READ)].count_q.value = expected[Counter.BYTES_READ]
     for _ in range(100):
         raised, read, written = [chance(0.5) for _ in flags], random.randrange(17), random.randrange(17)
         await unit.tick(**dict(zip(flags, raised, strict=True)), beats_read=read, beats_written=written)

@@ -170,6 +170,7 @@ async def stops_at_a_fault_and_then_works_again(dut):
     system = await System.started(dut)
     for fault, commands in FAULTS:
         assert await system.run(b"".join(map(Command.encode, commands))) is fault, commands
+    assert (await system.host.read(0x80, 4)).resp == (await system.host.write(0x80, bytes(4))).resp != 0
     assert await system.run(bytes(32)) is Fault.COMMAND
     assert await system.run(compute().encode()[:-16]) is Fault.COMMAND
     net = Network()

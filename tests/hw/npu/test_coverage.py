@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from byoc import rtl
+from byoc.accelerators.vadd import Vadd
+from byoc.files import shipped
+from tests.support import Network, run_like_interpreter
+from tests.support.npu import SMALLEST, random_chain, run_on_npu
+
+
+@pytest.mark.system
+def test_line_coverage_of_all_hardware():
+    """`pytest -m system -s` on this file prints the figure that docs/npu.md gives."""
+    here = Path(__file__).parent
+    with rtl.coverage() as coverage:
+        rtl.run_bench(SMALLEST.design(), here / "bench_top.py")
+        for seed in range(40):
+            run_on_npu(random_chain(np.random.default_rng(seed), SMALLEST, length=3), SMALLEST)
+        with rtl.conditions(stalls=0.3):
+            run_like_interpreter(Network().small_mobilenet(), [Vadd()])
+    missed = [f"{path.name}:{line}" for path, line in coverage.missed()]
+    print(f"{coverage.fraction:.1%} of {len(coverage.lines)} lines ran; missed {', '.join(missed) or 'none'}")
+    sources = {path for path in shipped("hw").rglob("*.sv") if "always" in path.read_text()}
+    assert sources <= {path for path, _ in coverage.lines}
+    assert coverage.fraction >= 0.95
