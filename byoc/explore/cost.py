@@ -99,6 +99,8 @@ class Cost:
                 compute if self.ideal_cycles is None else min(compute, math.ceil(self.ideal_cycles))
             )
             parts[UNFILLED] = compute - parts[COMPUTE]
+        elif self.ideal_cycles:
+            parts[COMPUTE] = min(self.cycles, math.ceil(self.ideal_cycles))
         parts |= {name: amount for name, amount in self.counters.items() if name.startswith(STALL)}
         parts[OTHER] = self.cycles - sum(parts.values())
         return {name: amount for name, amount in parts.items() if amount > 0}
@@ -143,20 +145,21 @@ def bottleneck(cost: Cost, meanings: Mapping[str, str]) -> str:
     if loss is None or parts.get(COMPUTE, 0) >= parts[loss]:
         rest = f"; the largest loss is {_cause(loss, meanings)}, at {share(loss)}" if loss else ""
         return f"the bottleneck is compute, at {share(COMPUTE)} of {whole}{rest}."
-    against = f", against {share(COMPUTE)} for compute" if "compute_cycles" in cost.counters else ""
+    against = f", against {share(COMPUTE)} for compute" if COMPUTE in parts else ""
     if (cost.bus_load or 0) >= _BUSY_BUS:
         named = f"; {_cause(loss, meanings)} takes {share(loss)}" if loss != OTHER else ""
         full = f"the bus is full in {percent(cost.bus_load)} of {whole}"
         return f"the bottleneck is memory bandwidth: {full}{against}{named}."
     if loss != OTHER:
         return f"the bottleneck is {_cause(loss, meanings)}, at {share(loss)} of {whole}{against}."
-    if against:
-        return (
-            f"the bottleneck is outside the lanes: {share(OTHER)} of {whole} are neither compute "
-            f"nor a counted stall{against}."
-        )
-    bus = f", and the bus is full in only {percent(cost.bus_load)} of them" if cost.bus_load else ""
-    return f"no counter names the bottleneck: {share(OTHER)} of {whole} have no counted cause{bus}."
+    if "compute_cycles" in cost.counters:
+        idle = f"{share(OTHER)} of {whole} are neither compute nor a counted stall"
+        return f"the bottleneck is outside the lanes: {idle}{against}."
+    if COMPUTE in parts:
+        return f"the bottleneck is not the multipliers: at their peak they need {share(COMPUTE)} of {whole}."
+    moved = traffic(cost.counters)
+    ports = f", in each of which the ports move {moved / cost.cycles:,.1f} bytes" if moved else ""
+    return f"no counter names the bottleneck: the target does not count compute within {whole}{ports}."
 
 
 def growing_loss(before: Cost, after: Cost, meanings: Mapping[str, str]) -> str | None:

@@ -1,7 +1,7 @@
 """A sweep in a few sentences, for the terminal, the notebook and the page alike."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from byoc.explore.comparison import Difference, differences
@@ -84,16 +84,27 @@ def findings(results: SweepResults, model: str) -> list[str]:
     sentence = bottleneck(fastest.cost, meanings)
     sentences = [f"At {where} {sentence}" if where else capitalized(sentence)]
     if trend := scaling(results, model):
-        name = trend.parameter
-        ends = f"From {name}={trend.slowest.parameters[name]} to {fastest.parameters[name]}"
-        ideal = f", where {times(trend.ideal)} would be ideal" if trend.ideal else ""
-        loss = growing_loss(trend.slowest.cost, fastest.cost, meanings)
-        sentences.append(
-            f"{ends} the cycles fall {times(trend.gain)}{ideal}{f': {loss}' if loss else ''}."
-            if trend.gain > 1
-            else f"The cycles do not change with {' or '.join(results.comparison.varying)} at this point."
-        )
+        sentences += _gains(trend, meanings)
     return sentences + left_to_cpu(fastest.offloaded_share)
+
+
+def _gains(trend: Scaling, meanings: Mapping[str, str]) -> Iterator[str]:
+    """How far the cycles fall along a line, and whether more MACs beyond its fastest point are wasted."""
+    name, slowest, fastest = trend.parameter, trend.slowest, trend.fastest
+    if trend.gain == 1:
+        yield f"The cycles do not change with {name}."
+        return
+
+    def because(before: Point, after: Point) -> str:
+        loss = growing_loss(before.cost, after.cost, meanings)
+        return f": {loss}" if loss else ""
+
+    ends = f"From {name}={slowest.parameters[name]} to {fastest.parameters[name]}"
+    ideal = f", where {times(trend.ideal)} would be ideal" if trend.ideal else ""
+    yield f"{ends} the cycles fall {times(trend.gain)}{ideal}{because(slowest, fastest)}."
+    widest = min(trend.line, key=lambda point: point.cost.ideal_cycles or 0)
+    if (widest.cost.ideal_cycles or 0) < (fastest.cost.ideal_cycles or 0):
+        yield f"Going on to {widest.parameters[name]} gains nothing{because(fastest, widest)}."
 
 
 def left_to_cpu(share: float | None) -> list[str]:

@@ -79,6 +79,19 @@ def test_findings_say_why_twice_the_lanes_is_not_twice_as_fast():
     ]
 
 
+def test_findings_say_where_more_lanes_stop_paying():
+    found = results(
+        *(
+            point(cycles, lanes=lanes, peak=lanes, counters={"compute_cycles": cycles})
+            for lanes, cycles in [(1, 400), (4, 100), (8, 100)]
+        )
+    )
+    assert summary.findings(found, "net")[1:] == [
+        "From lanes=1 to 4 the cycles fall 4.00x, where 4.00x would be ideal.",
+        "Going on to 8 gains nothing: the share of empty MAC slots grows from 0% to 50.0%.",
+    ]
+
+
 @pytest.mark.parametrize(
     ("counters", "ideal", "bandwidth", "begins"),
     [
@@ -104,6 +117,8 @@ def test_findings_say_why_twice_the_lanes_is_not_twice_as_fast():
             "the bottleneck is memory bandwidth: the bus is full in 95.0%",
         ),
         ({"compute_cycles": 10}, None, None, "the bottleneck is outside the lanes: 90.0%"),
+        ({}, 87, None, "the bottleneck is compute, at 87.0%"),
+        ({}, 20, None, "the bottleneck is not the multipliers: at their peak they need 20.0%"),
         ({}, None, None, "no counter names the bottleneck"),
     ],
 )

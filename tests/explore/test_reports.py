@@ -32,7 +32,7 @@ def test_lines_join_one_placement_and_stand_beside_the_ideal():
     found = results(point(10, lanes=1, on_cpu="b"), point(800, lanes=2), point(500, lanes=4))
     with drawing():
         chart = next(model_charts(found, "net"))
-    assert lines_of(chart, "-") == [[[2, 800], [4, 500]], [[1, 10]]]
+    assert lines_of(chart, "-") == [[[2, 800], [4, 500]]] and lines_of(chart, ":") == [[[1, 10]]]
     assert lines_of(chart, "--") == [[[2, 800], [4, 400]]]
     assert [text.get_text() for text in chart.figure.axes[0].texts] == [
         "800 (100%)",

@@ -62,12 +62,13 @@ class Marks:
         index = self.placements.index(placement)
         return {"marker": _MARKERS[index % len(_MARKERS)], "mec": colour, "mfc": "white" if index else colour}
 
-    def legend(self, colour: str) -> Legend:
-        def text(each: Placement) -> str:
-            letter = f"placement {each.letter}: " if len(self.placements) > 1 else ""
-            return letter + offloaded(each.points[0])
+    def legend(self, first_colour: str, other_colour: str) -> Legend:
+        def entry(index: int, placement: Placement) -> tuple[Artist, str]:
+            marker = Line2D([], [], ls="", **self.style(placement, other_colour if index else first_colour))
+            letter = f"placement {placement.letter}: " if len(self.placements) > 1 else ""
+            return marker, letter + offloaded(placement.points[0])
 
-        return [(Line2D([], [], ls="", **self.style(each, colour)), text(each)) for each in self.placements]
+        return [entry(index, placement) for index, placement in enumerate(self.placements)]
 
     def dots(self, chart: Chart, axes: Axes, points: Sequence[Point], x: Position, **style: Any) -> Line2D:
         size = 6 if len(self.points) <= _CROWD else 3

@@ -96,24 +96,30 @@ def cycles_against(marks: Marks, name: str) -> Chart:
 
     series = list(dict.fromkeys(map(rest, marks.points)))
     few = len(series) <= len(SERIES)
-    colours = dict(zip(series, SERIES, strict=False)) if few else dict.fromkeys(series, SERIES[0])
+    colours = dict(zip(series, SERIES, strict=False)) if few and len(series) > 1 else {}
     for placement in marks.placements:
+        # Those that offload less must not draw the eye.
+        first = placement is marks.placements[0]
+        plain = SERIES[0] if first else FAINT
         for text, line in grouped(sorted(placement.timed, key=x), rest).items():
-            join(line, color=colours[text], lw=1.6 if few else 0.4)
-        for colour, points in grouped(placement.timed, lambda point: colours[rest(point)]).items():
-            marks.dots(chart, axes, points, x, **marks.style(placement, colour))
+            join(line, color=colours.get(text, plain), lw=1.6 if few else 0.4, ls="-" if first else ":")
+        by_colour = grouped(placement.timed, lambda point: colours.get(rest(point), ""))
+        for colour, points in by_colour.items():
+            marks.dots(chart, axes, points, x, **marks.style(placement, colour or plain))
     for group in grouped(sorted(earlier, key=x), lambda point: point.placement).values():
         for line in marks.comparison.lines_along(name, group):
             join(line, color=FAINT, lw=1.2 if few else 0.4, zorder=1)
     label_points(chart, axes, marks.points, x, label)
 
-    named = series if few and len(series) > 1 else []
-    legend: Legend = [(Line2D([], [], color=colours[text]), text) for text in named]
-    legend += marks.legend(INK if named else SERIES[0]) + marks.baseline_dots(chart, axes, earlier, x)
+    legend: Legend = [(Line2D([], [], color=colour), text) for text, colour in colours.items()]
+    legend += marks.legend(INK, INK) if colours else marks.legend(SERIES[0], FAINT)
+    legend += marks.baseline_dots(chart, axes, earlier, x)
     lines = grouped(sorted(marks.placements[0].timed, key=x), rest).values() if scale.numeric else ()
-    ideals = dict.fromkeys(filter(None, (_ideal(line, x) for line in lines)))
+    ideals = sorted(set(filter(None, (_ideal(line, x) for line in lines))))
+    if len(ideals) > len(SERIES):
+        del ideals[1:]  # The lowest bounds them all.
     for ideal in ideals:
-        axes.plot(*zip(*ideal, strict=True), lw=1 if len(ideals) <= len(SERIES) else 0.3, **_IDEAL)
+        axes.plot(*zip(*ideal, strict=True), lw=1, **_IDEAL)
     if ideals:
         meaning = "every MAC slot used" if marks.points[0].cost.ideal_cycles else f"as 1/{name}"
         legend.append((Line2D([], [], lw=1, **_IDEAL), f"ideal: {meaning}"))
@@ -173,7 +179,7 @@ def area_against_cycles(marks: Marks) -> Chart:
     _scale_cycles(panels[0], [*map(cycles, (*points, *earlier))])
 
     legend: Legend = [(Line2D([], [], color=_FRONT, marker="o", lw=1), "on the Pareto front")]
-    legend += marks.legend(FAINT) + baseline_key
+    legend += marks.legend(FAINT, FAINT) + baseline_key
     if len(points) <= MOST_LABELLED and (names := marks.comparison.varying):
         legend.append((Line2D([], [], ls=""), f"labels: {'/'.join(names)} (MACs offloaded)"))
     chart.legend(legend)
