@@ -13,7 +13,7 @@ from byoc.ir import Array, Quantization, TensorType, Value, int32, quoted
 from byoc.ops.rules import require
 from byoc.tflite import limits, metadata
 from byoc.tflite.operators import CUSTOM_DEFAULTS, Row
-from byoc.tflite.schema import DTYPES, enum_names
+from byoc.tflite.schema import DTYPES_BY_NAME, enum_names
 
 _EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
 """A table with no members, and its position. Every option read from it has its default."""
@@ -56,6 +56,7 @@ class Container:
         self._subgraph = self._model.Subgraphs(0)
         self._tensor_count, self._buffer_count = self._subgraph.TensorsLength(), self._model.BuffersLength()
         self._tensors: dict[int, Any] = {}
+        self._type_names: dict[int, str] = {}
         self._codes: dict[int, tuple[str, bool]] = {}
         self.inputs, self.outputs = (
             self._indices(self._subgraph, member) for member in ("Inputs", "Outputs")
@@ -109,9 +110,11 @@ class Container:
 
     def type_name(self, index: int) -> str:
         """A tensor's element type, which may be one that byoc lacks."""
-        tensor = self._tensor(index)
-        name = enum_names(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
-        return name if tensor.Sparsity() is None else f"sparse {name}"
+        if index not in self._type_names:
+            tensor = self._tensor(index)
+            name = enum_names(tflite.TensorType).get(code := tensor.Type(), f"type {code}").lower()
+            self._type_names[index] = name if tensor.Sparsity() is None else f"sparse {name}"
+        return self._type_names[index]
 
     def open_axes(self, index: int) -> list[int]:
         """The axes whose extents are only placeholders."""
@@ -124,8 +127,9 @@ class Container:
         name = _text(tensor.Name())
         self.spend(len(name))
         try:
-            require(tensor.Type() in DTYPES, f"its element type {self.type_name(index)} is not supported")
-            dtype, shape = DTYPES[tensor.Type()], _vector(tensor, "Shape", limits.MOST_OPERANDS).tolist()
+            type_name = self.type_name(index)
+            require(type_name in DTYPES_BY_NAME, f"its element type {type_name} is not supported")
+            dtype, shape = DTYPES_BY_NAME[type_name], _vector(tensor, "Shape", limits.MOST_OPERANDS).tolist()
             # Some exporters put the -1 of an open axis in the shape itself.
             shape = [
                 1 if extent == -1 and axis in self.open_axes(index) else extent
@@ -159,8 +163,9 @@ class Container:
     def _buffer(self, index: int) -> Array:
         require(index < self._buffer_count, f"there is no buffer {index}")
         buffer = self._model.Buffers(index)
-        if (offset := buffer.Offset()) <= 1:
-            return _vector(buffer, "Data", len(self._content))
+        inline = _vector(buffer, "Data", len(self._content))
+        if inline.size or (offset := buffer.Offset()) <= 1:
+            return inline
         require(offset + buffer.Size() <= len(self._content), f"buffer {index} lies past the end of the file")
         return np.frombuffer(self._content, np.uint8, buffer.Size(), offset)
 

@@ -2,6 +2,7 @@
 
 import math
 
+from byoc.errors import GraphError
 from byoc.ir import TensorType
 from byoc.ops import Window
 from byoc.ops.rules import require
@@ -21,10 +22,10 @@ def check_tensor(kind: TensorType) -> None:
     require(kind.rank <= GREATEST_RANK, f"a rank of {kind.rank} is past the limit of {GREATEST_RANK}")
     # An empty tensor counts too: a reduction or a pad can make its other axes real.
     elements = math.prod(extent or 1 for extent in kind.shape)
-    require(elements <= MOST_ELEMENTS, f"{kind} is past the limit of {MOST_ELEMENTS:,} elements in a tensor")
-    require(
-        max(kind.shape, default=0) <= LONGEST_AXIS, f"{kind} is past the limit of {LONGEST_AXIS:,} on an axis"
-    )
+    if elements > MOST_ELEMENTS:
+        raise GraphError(f"{kind} is past the limit of {MOST_ELEMENTS:,} elements in a tensor")
+    if max(kind.shape, default=0) > LONGEST_AXIS:
+        raise GraphError(f"{kind} is past the limit of {LONGEST_AXIS:,} on an axis")
 
 
 def check_window(window: Window, data: TensorType) -> None:

@@ -18,11 +18,10 @@ from byoc.tflite.container import Container, Entry
 from byoc.tflite.fields import ResultShape
 from byoc.tflite.folding import FOLDED
 from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS
-from byoc.tflite.schema import DTYPES, FileOperator
+from byoc.tflite.schema import DTYPES_BY_NAME, FileOperator
 
 Shapes = Mapping[str, Sequence[int]]
 
-_TYPE_NAMES = {dtype.name for dtype in DTYPES.values()}
 _MOST_FOLDED_ELEMENTS = 1024
 _WAYS_FORWARD = {
     '"ethos-u"': "it was compiled by Vela, so give the model from before that step",
@@ -39,14 +38,15 @@ def read_model(
     Where the file leaves them open, `batch` sets the first axis of the inputs, which is otherwise 1, and
     `shapes` sets whole shapes by the inputs' names.
     """
-    if Path(path).is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise ModelError(f"{path} {foreign.describe_folder(Path(path, 'saved_model.pb').exists())}")
     try:
         with Path(path).open("rb") as file:
-            content = file.read(foreign.HEAD_BYTES)
+            content = file.peek(foreign.HEAD_BYTES)
             if foreign.is_model(content):
-                _check_size(os.fstat(file.fileno()).st_size, str(path))
-                content += file.read()
+                _check_size(size := os.fstat(file.fileno()).st_size, str(path))
+                # With its size given, the file is read without a second copy. A pipe has none.
+                content = file.read(size or -1)
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
     return parse_model(content, str(path), batch=batch, shapes=shapes)
@@ -115,9 +115,9 @@ class _Reader:
         names = {
             index: self._file.type_name(index) for index in (*entry.inputs, *entry.outputs) if index != -1
         }
-        row, strange = ROWS[entry.code], sorted(set(names.values()) - _TYPE_NAMES)
+        row, strange = ROWS[entry.code], sorted(set(names.values()) - DTYPES_BY_NAME.keys())
         data = names.get(dict(enumerate(entry.inputs)).get(row.operands[row.data], -1))
-        if data and not strange and np.dtype(data) not in row.types:
+        if data and not strange and DTYPES_BY_NAME[data] not in row.types:
             strange = [data]
         return f"{entry.code} on {' and '.join(strange)}" if strange else None
 
@@ -203,11 +203,12 @@ class _Reader:
             )
             limits.check_tensor(kind)
             # A shape that is left out reads as a scalar's.
-            fits = not value.shape or _fits(kind.shape, value.shape, self._file.open_axes(index))
-            hint = "; the model does not keep its batch open throughout" * self._is_resized
-            require(
-                fits and kind.dtype == value.dtype, f"it gives {kind}, but the file says {value.type}{hint}"
+            fits = value.shape in ((), kind.shape) or _fits(
+                kind.shape, value.shape, self._file.open_axes(index)
             )
+            if not fits or kind.dtype != value.dtype:
+                hint = "; the model does not keep its batch open throughout" * self._is_resized
+                raise GraphError(f"it gives {kind}, but the file says {value.type}{hint}")
             data = Value.constant(np.asarray(arrays[at], kind.dtype)).array if arrays else None
             self._values[index] = Value(
                 TensorType(kind.dtype, kind.shape, value.type.quant), value.name, data

@@ -19,6 +19,7 @@ DTYPES = {
     Code.FLOAT16: ir.float16,
     Code.FLOAT32: ir.float32,
 }
+DTYPES_BY_NAME = {dtype.name: dtype for dtype in DTYPES.values()}
 TYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 

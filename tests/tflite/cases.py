@@ -7,7 +7,7 @@ import numpy as np
 from byoc import ops
 from byoc.ir import Quantization
 from byoc.ops import layers
-from byoc.tflite.operators import DETECTION
+from byoc.tflite.operators import DETECTION, ROWS
 from tests.support import Network, random_array
 
 CASES = {}
@@ -75,6 +75,13 @@ class Case(Network):
             "padding": self.pick("same", "valid"),
             "activation": self.activation(),
         }
+
+
+def build(code, dtype, seed):
+    """A graph of one operator, and its inputs."""
+    net = Case(dtype, seed)
+    results = CASES[code](net, ROWS[code].op)
+    return net.build(*(results if isinstance(results, tuple) else [results])), net.arrays
 
 
 def case(*codes):
@@ -258,6 +265,8 @@ def batch_matmul(net, op):
     flips = {"transpose_left": net.flag(), "transpose_right": net.flag()}
     left = net.data(*net.pick((), (2, 3), (2, 1)), *(21, 9)[:: -1 if flips["transpose_left"] else 1])
     right = net.data(*net.pick((), (1,), (3,)), *(9, 17)[:: -1 if flips["transpose_right"] else 1])
+    if net.flag():
+        right = net.constant(net.arrays[-1], right.type.quant)
     return op(left, right, output=net.about(100), **flips)
 
 

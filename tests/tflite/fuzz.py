@@ -26,7 +26,7 @@ from byoc.tflite import parse_model, serialize_model
 from byoc.tflite.operators import ROWS
 from tests.support import Network
 from tests.support.litert import edited
-from tests.tflite.cases import CASES, Case
+from tests.tflite.cases import build
 
 OUT_OF_BOUNDS = "generated code reached outside"
 SECONDS_FOR_ONE = 60
@@ -42,9 +42,7 @@ def original(rng):
         metadata = {"labels": [list("abcdefghij")], "pixels": [{"mean": [1, 2, 3], "std": [4]}]}
         return serialize_model(replace(Network("uint8").small_mobilenet(), metadata=metadata))
     code = rng.choice(list(ROWS))
-    net = Case(rng.choice(ROWS[code].types), rng.randrange(3))
-    results = CASES[code](net, ROWS[code].op)
-    return serialize_model(net.build(*(results if isinstance(results, tuple) else [results])))
+    return serialize_model(build(code, rng.choice(ROWS[code].types), rng.randrange(3))[0])
 
 
 def damage_bytes(rng, content):

@@ -12,7 +12,8 @@ from byoc.tflite import parse_model, serialize_model
 from byoc.tflite.operators import ROWS
 from tests.support import Network, random_array, run_like_interpreter
 from tests.support.litert import assert_like_litert, litert_outputs
-from tests.tflite.cases import CASES, Case
+from tests.tflite import operator_table
+from tests.tflite.cases import build
 
 EVERY_USE = [(code, dtype.name) for code, row in ROWS.items() for dtype in row.types]
 LITERT_LACKS = {
@@ -26,12 +27,6 @@ LITERT_LACKS = {
     "UNPACK": ("int64",),
 }
 """These only compare or move values, so the other types show what they mean."""
-
-
-def build(code, dtype, seed):
-    net = Case(dtype, seed)
-    results = CASES[code](net, ROWS[code].op)
-    return net.build(*(results if isinstance(results, tuple) else [results])), net.arrays
 
 
 def checked_cpu():
@@ -51,6 +46,13 @@ def test_meaning(code, dtype):
 def test_compiled(code, dtype, seed):
     graph, arrays = build(code, dtype, seed + EVERY_USE.index((code, dtype)))
     run_like_interpreter(parse_model(serialize_model(graph)), checked_cpu(), arrays)
+
+
+@pytest.mark.system
+def test_the_manuals_table_is_up_to_date():
+    assert operator_table.PAGE.read_text() == operator_table.page(), (
+        "run python -m tests.tflite.operator_table"
+    )
 
 
 def dynamic_range(kind, per_channel, asymmetric, seed):

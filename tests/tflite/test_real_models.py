@@ -25,6 +25,7 @@ SMALL = [
     "vww_96_float",
     "vww_96_int8",
 ]
+NO_INTEGER_PRODUCTS = ["pretrainedResnet", "split_concat", "vww_96_float", "kws_ref_model_float32"]
 MOBILENETS = ["mobilenet_v1_1.0_224_quant", "mobilenet_v2_1.0_224_quant", "tf2_mobilenet_v2_1.0_224_ptq"]
 LARGE = ["deeplabv3_mnv2_dm05_pascal_quant", "movenet_single_pose_lightning_ptq", "traffic_model"]
 MODELS = [*SMALL, *MOBILENETS, *(pytest.param(name, marks=pytest.mark.system) for name in LARGE)]
@@ -63,6 +64,17 @@ def test_every_tensor_equals_litert(shared_data, name):
 def test_outputs_equal_litert_when_layers_are_fused(shared_data, name):
     graph, inputs, content = load(shared_data, name)
     for got, right in zip(byoc.compile(graph).run(*inputs), litert_outputs(content, inputs), strict=True):
+        assert_same(got, right)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("target", ["vadd", "npu"])
+@pytest.mark.parametrize("name", [*SMALL, *MOBILENETS, *LARGE])
+def test_outputs_equal_litert_with_each_target(shared_data, name, target):
+    graph, inputs, content = load(shared_data, name)
+    program = byoc.compile(graph, [target])
+    assert any(row.offloaded for row in program.placement) or name in NO_INTEGER_PRODUCTS
+    for got, right in zip(program.run(*inputs), litert_outputs(content, inputs), strict=True):
         assert_same(got, right)
 
 
