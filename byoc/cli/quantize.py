@@ -49,7 +49,9 @@ def quantize(
     calibration = read_samples(graph, samples, pixels)
     trial = read_samples(graph, [check], pixels) if check else calibration
     graph = replace(graph, metadata={**graph.metadata, **calibration.pixel_metadata()})
-    for remark in dict.fromkeys((*calibration.notes, *trial.notes, *calibration[0].notes)):
+    first = calibration[0]
+    about_first = [f"{first.title}: {'; '.join(first.notes)}"] if first.notes else []
+    for remark in dict.fromkeys((*calibration.notes, *trial.notes, *about_first)):
         note(remark)
 
     def runner(each: byoc.Graph) -> Callable[..., Any]:

@@ -12,7 +12,8 @@ from byoc.errors import InputError
 from byoc.ir import Array, Graph, TensorType, quoted
 
 MOST_LABEL_BYTES = 1 << 24
-_NUMBERED = re.compile(r"([0-9]{1,7})(?:\s*[:,;]\s*|[.)]?\s+)(\S.*)")
+_NUMBERED = re.compile(r"\{?\"?(\d{1,7})(?:\.0)?\"?(?:\s*[:,;]\s*|[.)]?\s+)(\S.*)")
+_QUOTED = re.compile(r"""(["'])(.*)\1\}?""")
 _BACKGROUND = re.compile(r"[\W_]*(background|dummy|unknown|unlabell?ed)?[\W_]*", re.IGNORECASE)
 
 
@@ -56,14 +57,21 @@ def read_labels(path: str | os.PathLike[str]) -> list[str]:
     raise InputError(f"the labels {path} are not UTF-8 text; save them as UTF-8, one label a line")
 
 
+def _unquoted(name: str) -> str:
+    """As spreadsheets and Python's dictionaries write names."""
+    return match[2] if (match := _QUOTED.fullmatch(name)) else name
+
+
 def fit_labels(lines: Sequence[str], count: int, source: str) -> Labels:
     """Names for `count` classes from lines of text, or an error if their places are in doubt."""
-    names = ["".join(char if char.isprintable() else " " for char in line).strip() for line in lines]
+    names = ["".join(char if char.isprintable() else " " for char in line).strip(" ,;") for line in lines]
     while names and not names[-1]:
         names.pop()
     numbered = [_NUMBERED.fullmatch(name) for name in names if name]
-    places = {int(match[1]): match[2] for match in numbered if match}
-    if places and len(places) == len(numbered):
+    places = {int(match[1]): _unquoted(match[2]) for match in numbered if match}
+    has_heading = 0 in places and numbered[0] is None
+    names = [_unquoted(name) for name in names]
+    if places and len(places) == len(numbered) - has_heading:
         if sorted(places) == list(range(1, count + 1)):
             note = f"{source} counts from 1, so its label 1 is class 0"
             return Labels(tuple(places[at + 1] for at in range(count)), (note,))

@@ -27,6 +27,9 @@ def fit(tmp_path):
         "0 cat\n1  dog, wild\n2\tété\n",
         "2: été\n\n0: cat\n1:dog, wild\n",
         "0,cat\n1,dog, wild\n2,été\n",
+        'index,name\n"0","cat",\n,\n"1","dog, wild",\n2.0,été,\n',
+        "{0: 'cat',\n 1: 'dog, wild',\n 2: 'été'}",
+        'cat\n"dog, wild"\nété',
         "1. cat\n2. dog, wild\n3. été\n",
     ],
 )

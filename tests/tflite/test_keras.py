@@ -1,13 +1,17 @@
 """What the real converter makes of Keras 3 models."""
 
+import re
+import shutil
 from pathlib import Path
 
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import byoc
+from byoc import zoo
 from byoc.inputs import seeded_inputs
 from tests.support import assert_same
+from tests.support.cli import run_cli
 
 FILES = sorted(Path(__file__).with_name("keras").glob("*.tflite"))
 
@@ -40,3 +44,16 @@ def test_the_npu_takes_every_product_of_the_int8_classifier_and_points_floats_to
     )
     assert all(row.offloaded for row in byoc.explain(quantized, "npu") if row.macs)
     assert all("byoc quantize" in row.reason for row in byoc.explain(floats, "npu") if row.macs)
+
+
+@pytest.mark.system
+def test_the_manuals_commands_lead_from_a_converted_model_to_a_sweep(capfd, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "keras.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FILES[0].with_name("classifier_float32.tflite"), "model.tflite")
+    shutil.copytree(zoo.photo("chelsea").parent, "photos")
+    Path("labels.txt").write_text("a\nb\nc\nd\ne\n")
+    for command in re.findall(r"^byoc ([a-z]+ model.*)", page, re.MULTILINE):
+        done = run_cli(capfd, *command.split())
+        assert done.status == 0, done.err
+    assert list(Path("sweep").glob("*.html"))
