@@ -17,6 +17,16 @@ if TYPE_CHECKING:
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _CHANNELS = (1, 3)
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+"""By EXIF orientation."""
 
 
 def photo_layout(value: Value) -> tuple[int, int, int, bool] | None:
@@ -60,12 +70,15 @@ def read_photo(path: Path, value: Value, graph: Graph, pixels: Pixels | None) ->
 
 
 def _upright(path: Path) -> "Image":
-    from PIL import Image, ImageOps
+    from PIL import ExifTags, Image
 
     try:
         # Pillow warns of large photos and odd EXIF data, and reads both.
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as photo:
-            return ImageOps.exif_transpose(photo)
+            photo.load()
+            # ImageOps.exif_transpose also rewrites the other tags, and fails on those that cameras get wrong.
+            turn = _TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
+            return photo.transpose(Image.Transpose[turn]) if turn else photo.copy()
     except Image.UnidentifiedImageError as error:
         raise InputError(
             f"{path} is no JPEG, PNG, BMP, WebP, GIF, TIFF or PPM photo, and no .npy or .npz file"

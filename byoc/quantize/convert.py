@@ -24,10 +24,11 @@ _WEIGHT_AXES = {
 _FIXED_SCALES = {
     layers.softmax: Quantization(1 / 256, -128),
     layers.logistic: Quantization(1 / 256, -128),
+    layers.l2_normalize: Quantization(1 / 128),
     layers.tanh: Quantization(1 / 128),
 }
-_LEFT_IN_FLOAT = (layers.quantize, layers.divide, layers.rsqrt, layers.sqrt)
-"""LiteRT's int8 kernels for the last three stop at, or lose, the small values that matter most to them."""
+_LEFT_IN_FLOAT = (layers.quantize, layers.divide, layers.rsqrt, layers.sqrt, layers.product)
+"""LiteRT's int8 kernels for the last four stop at, or lose, the small values that matter most to them."""
 _GREATEST_BIAS = 2**30
 """In steps. It leaves half of int32 for the products."""
 

@@ -32,7 +32,6 @@ Types = tuple[np.dtype, ...]
 FLOAT: Types = (float32,)
 SCALED: Types = (float32, *QUANTIZED)
 SIGNED: Types = (float32, int8, int16)
-PLAIN: Types = (float32, int32, int64)
 ANY: Types = (*NUMBERS, bool_)
 DETECTION = "TFLite_Detection_PostProcess"
 
@@ -85,7 +84,7 @@ def _moving(op: Op, options: str | None = None, operands: Sequence[int] = (0,), 
 
 
 def _comparison(op: Op) -> Row:
-    return Row(op, (*PLAIN, *BYTES), operands=_TWO)
+    return Row(op, NUMBERS, operands=_TWO)
 
 
 def _position(op: Op, options: str) -> Row:
@@ -130,8 +129,8 @@ ROWS: dict[str, Row] = {
     "ADD_N": Row(layers.add_n, (float32, int32), operands=_ALL),
     "DIV": Row(layers.divide, (*SCALED, int32), "DivOptions", _ACTIVATED, _TWO),
     "EQUAL": _comparison(layers.is_equal),
-    "FLOOR_DIV": Row(ops.floor_divide, (float32, int32), operands=_TWO),
-    "FLOOR_MOD": Row(layers.floor_mod, (int32, int64), operands=_TWO),
+    "FLOOR_DIV": Row(ops.floor_divide, (*SIGNED, int32), operands=_TWO),
+    "FLOOR_MOD": Row(layers.floor_mod, (*SIGNED, int32, int64), operands=_TWO),
     "GREATER": _comparison(layers.is_greater),
     "GREATER_EQUAL": _comparison(layers.is_greater_equal),
     "LESS": _comparison(layers.is_less),
@@ -162,7 +161,7 @@ ROWS: dict[str, Row] = {
     "LOG": _function(layers.log, SIGNED),
     "LOGICAL_NOT": Row(layers.logical_not, (bool_,)),
     "LOGISTIC": _function(layers.logistic),
-    "NEG": Row(ops.negate, PLAIN),
+    "NEG": Row(ops.negate, (*SIGNED, int32, int64)),
     "QUANTIZE": Row(layers.quantize, (*SCALED, int32), None, {"dtype": Result("dtype"), **_OUTPUT}),
     "RELU": _function(layers.relu),
     "RELU6": _function(layers.relu6),
@@ -177,13 +176,15 @@ ROWS: dict[str, Row] = {
     "ARG_MAX": _position(ops.arg_max, "ArgMaxOptions"),
     "ARG_MIN": _position(ops.arg_min, "ArgMinOptions"),
     "AVERAGE_POOL_2D": Row(layers.average_pool, SCALED, "Pool2DOptions", _POOLED, keeps_scale=True),
-    "L2_NORMALIZATION": Row(layers.l2_normalize, FLOAT, "L2NormOptions", _ACTIVATION),
+    "L2_NORMALIZATION": Row(layers.l2_normalize, (float32, *BYTES), "L2NormOptions", _ACTIVATED),
     "LOG_SOFTMAX": Row(layers.log_softmax, FLOAT),
     "MAX_POOL_2D": Row(layers.max_pool, SCALED, "Pool2DOptions", _POOLED, keeps_scale=True),
-    "MEAN": Row(layers.mean, SCALED, "ReducerOptions", {**_REDUCED, **_OUTPUT}),
+    "MEAN": Row(layers.mean, NUMBERS, "ReducerOptions", {**_REDUCED, **_OUTPUT}),
+    "REDUCE_ALL": Row(layers.all_true, (bool_,), "ReducerOptions", _REDUCED),
+    "REDUCE_ANY": Row(layers.any_true, (bool_,), "ReducerOptions", _REDUCED),
     "REDUCE_MAX": Row(ops.reduce_max, NUMBERS, "ReducerOptions", _REDUCED, keeps_scale=True),
     "REDUCE_MIN": Row(ops.reduce_min, NUMBERS, "ReducerOptions", _REDUCED, keeps_scale=True),
-    "REDUCE_PROD": Row(ops.reduce_prod, PLAIN, "ReducerOptions", _REDUCED),
+    "REDUCE_PROD": Row(layers.product, (*SIGNED, int32, int64), "ReducerOptions", {**_REDUCED, **_OUTPUT}),
     "RESIZE_BILINEAR": Row(ops.resize_bilinear, SCALED, "ResizeBilinearOptions", _RESIZED, keeps_scale=True),
     "SOFTMAX": Row(layers.softmax, SCALED, "SoftmaxOptions", {"beta": Option("Beta"), **_OUTPUT}),
     "SUM": Row(layers.total, NUMBERS, "ReducerOptions", {**_REDUCED, **_OUTPUT}),
@@ -211,7 +212,7 @@ ROWS: dict[str, Row] = {
         layers.concatenate, "ConcatenationOptions", _ALL, axis=Option("Axis"), **_ACTIVATED
     ),
     "DEPTH_TO_SPACE": _moving(layers.depth_to_space, "DepthToSpaceOptions", block=Option("BlockSize")),
-    "EMBEDDING_LOOKUP": Row(layers.embedding, (float32, *BYTES), None, {"dtype": Result("dtype")}, (1, 0)),
+    "EMBEDDING_LOOKUP": Row(layers.embedding, SCALED, None, {"dtype": Result("dtype")}, (1, 0)),
     "EXPAND_DIMS": _moving(layers.expand_dims, axis=Operand(1, "number")),
     "FILL": _moving(ops.fill, operands=(1,), shape=Operand(0)),
     "GATHER": _moving(

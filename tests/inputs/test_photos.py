@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import byoc
 from byoc.errors import InputError
@@ -47,10 +49,21 @@ def test_cmyk_jpeg_keeps_its_colour(tmp_path):
     np.testing.assert_allclose(read(tmp_path / "a.jpg").arrays[0][0, 3, 3], [200, 40, 90], atol=2)
 
 
-def test_exif_rotation_is_undone(tmp_path):
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_undone(tmp_path, name, orientation):
     exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "a.png", exif=exif)
+    exif[0x0112] = orientation
+    Image.fromarray(PIXELS).save(tmp_path / name, exif=exif)
+    with Image.open(tmp_path / name) as saved:
+        upright = np.asarray(ImageOps.exif_transpose(saved))
+    np.testing.assert_array_equal(read(tmp_path / name, shape=upright.shape).arrays[0], upright)
+
+
+def test_a_malformed_exif_tag_does_not_stop_the_rotation(tmp_path):
+    # Orientation 6, and a resolution unit that is text.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x0128, 2, 3, b"cm", 0)
+    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "a.png", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
     np.testing.assert_array_equal(read(tmp_path / "a.png").arrays[0][0], PIXELS)
 
 

@@ -69,7 +69,7 @@ def test_every_operator_survives(code):
     is_smooth = not any(
         word in code for word in ("EQUAL", "LESS", "GREATER", "DIV", "Detection", "POW", "SQRT", "ARG")
     )
-    if is_smooth and code not in ("CEIL", "FLOOR", "ROUND", "LOG"):
+    if is_smooth and code not in ("CEIL", "FLOOR", "REDUCE_PROD", "ROUND", "LOG"):
         decibels = compare(graph, quantized, [net.arrays])[0].signal_to_noise_db
         assert decibels is None or decibels > 20
 

@@ -138,9 +138,17 @@ def rounding(net, op):
     return op(net.given(np.arange(-20, 20, dtype=np.float32) / 4))
 
 
-@case("NEG", "SQUARE", "LOGICAL_NOT", "LOG_SOFTMAX", "L2_NORMALIZATION", "DEQUANTIZE")
+@case("NEG", "SQUARE", "LOGICAL_NOT", "LOG_SOFTMAX", "DEQUANTIZE")
 def plain_function(net, op):
     return op(net.tensor())
+
+
+@case("L2_NORMALIZATION")
+def l2_normalize(net, op):
+    data = net.data(300, net.pick(1, 2, 7, 128))
+    if data.type.quant:
+        net.arrays[0][:100] = data.quant.zero_point + net.rng.integers(-1, 2, (100, data.shape[1]))
+    return op(data, output=data.type.quant and Quantization(1 / 128, np.iinfo(net.dtype).min + 128))
 
 
 @case("CAST")
@@ -210,7 +218,7 @@ def comparison(net, op):
 
 @case("FLOOR_DIV", "FLOOR_MOD")
 def floor_division(net, op):
-    return op(net.data(9, 7), net.given(net.rng.choice([-7, -2, 1, 3, 8], 7).astype(net.dtype)))
+    return op(net.data(9, 7), net.given(net.rng.choice([-7, -2, 1, 3, 8], 7).astype(net.dtype), net.quant()))
 
 
 @case("POW")
@@ -285,7 +293,7 @@ def summed(net, op):
     return op(data, **reduced(net, data), output=net.pick(data.type.quant, net.about(4), net.about(20)))
 
 
-@case("REDUCE_MAX", "REDUCE_MIN")
+@case("REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL")
 def reduction(net, op):
     data = net.tensor()
     return op(data, **reduced(net, data))
@@ -293,7 +301,7 @@ def reduction(net, op):
 
 @case("REDUCE_PROD")
 def product(net, op):
-    return op(net.data(3, 4, 2), axes=net.number(0, 2), keepdims=net.flag())
+    return op(net.data(3, 2, 30, 2), axes=net.pick(0, 1, (1, 3)), keepdims=net.flag(), output=net.about(60))
 
 
 @case("ARG_MAX", "ARG_MIN")

@@ -49,8 +49,9 @@ from byoc.ops.layers.movement import (
     tile,
     unpack,
 )
+from byoc.ops.layers.normalizing import l2_normalize, log_softmax, softmax
 from byoc.ops.layers.postprocess import detection_postprocess
-from byoc.ops.layers.reducing import average_pool, l2_normalize, log_softmax, max_pool, mean, softmax, total
+from byoc.ops.layers.reducing import all_true, any_true, average_pool, max_pool, mean, product, total
 from byoc.ops.layers.unary import (
     absolute,
     ceil,
@@ -83,6 +84,8 @@ __all__ = [
     "absolute",
     "add",
     "add_n",
+    "all_true",
+    "any_true",
     "average_pool",
     "batch_matmul",
     "batch_to_space",
@@ -127,6 +130,7 @@ __all__ = [
     "pack",
     "pad",
     "prelu",
+    "product",
     "quantize",
     "relu",
     "relu6",

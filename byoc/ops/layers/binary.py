@@ -1,7 +1,7 @@
 """Functions of two elements, with NumPy's broadcasting."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import reduce
 from typing import Any
 
@@ -9,21 +9,22 @@ import numpy as np
 
 from byoc.ir import Quantization, bool_, float32, int16, int32, int64
 from byoc.ops import elementwise
-from byoc.ops.arithmetic import clamp
 from byoc.ops.builder import Tensor
 from byoc.ops.define import Op
-from byoc.ops.elementwise import cast, equal, where
+from byoc.ops.elementwise import equal, where
 from byoc.ops.fixed_point import GREATEST_SHIFT, LEAST_SHIFT, quantize_multiplier
 from byoc.ops.layers import tables
 from byoc.ops.layers.scaling import (
     Activation,
     activated,
-    activation_range,
     centred,
     given,
     layer,
     named_layer,
+    narrowed,
     rescaled,
+    rounding_divide,
+    truncating_divide,
 )
 from byoc.ops.lookup import every_value, lookup
 from byoc.ops.quantized import quantized_add, requantize
@@ -125,10 +126,7 @@ def divide(
         return activated(left / right, activation)
     if _are_quantized(left, right):
         return _quantized_quotient(left, right, activation, given(output))
-    size = abs(left) // abs(right)
-    return activated(
-        where(left < 0, where(right < 0, size, -size), where(right < 0, -size, size)), activation
-    )
+    return activated(truncating_divide(left, right), activation)
 
 
 def _quantized_quotient(left: Tensor, right: Tensor, activation: Activation, output: Quantization) -> Tensor:
@@ -140,13 +138,9 @@ def _quantized_quotient(left: Tensor, right: Tensor, activation: Activation, out
     dividend = where(flipped, -centred(left, int64), centred(left, int64)) * gain
     multiplier, shift = map(int, quantize_multiplier(left.quant.scale / (right.quant.scale * output.scale)))
     require(shift >= -15, "its scales are too far apart")
-    quotient = (dividend * lookup(right, fractions) + 2**30) // 2**31
-    scaled = (quotient * multiplier + 2**30) // 2**31 * 2 ** max(shift, 0)
-    unit = gain * lookup(right, powers << max(-shift, 0))
-    size = (abs(scaled) + unit // 2) // unit
-    low, high = activation_range(activation, left.dtype, output)
-    steps = where(scaled < 0, -size, size) + output.zero_point
-    return cast(clamp(steps, minimum=low, maximum=high), dtype=left.dtype)
+    scaled = tables.times(tables.times(dividend, lookup(right, fractions)), multiplier) * 2 ** max(shift, 0)
+    steps = rounding_divide(scaled, gain * lookup(right, powers << max(-shift, 0)))
+    return narrowed(steps, left.dtype, output, activation)
 
 
 @layer()
@@ -206,9 +200,13 @@ def _on_stored_values(name: str, primitive: Op) -> Op:
     return named_layer(name, expansion)
 
 
-def _comparison(name: str, compare: Callable[[Tensor, Any], Tensor]) -> Op:
+def _comparison(
+    name: str, compare: Callable[[Tensor, Any], Tensor], scaled: Collection[np.dtype] = BYTES
+) -> Op:
+    """Types that are not in `scaled` are compared as they are stored."""
+
     def expansion(left: Tensor, right: Tensor) -> Tensor:
-        if left.dtype not in BYTES or not left.type.quant:
+        if left.dtype not in scaled or not left.type.quant:
             return compare(left, right)
         _are_quantized(left, right)
         multipliers, shifts = quantize_multiplier([left.quant.scale, right.quant.scale])
@@ -233,8 +231,8 @@ def logical_not(data: Tensor) -> Tensor:
 
 maximum = _on_stored_values("maximum", elementwise.maximum)
 minimum = _on_stored_values("minimum", elementwise.minimum)
-is_equal = _comparison("is_equal", equal)
-is_not_equal = _comparison("is_not_equal", lambda left, right: logical_not(equal(left, right)))
+is_equal = _comparison("is_equal", equal, QUANTIZED)
+is_not_equal = _comparison("is_not_equal", lambda left, right: logical_not(equal(left, right)), QUANTIZED)
 is_less = _comparison("is_less", lambda left, right: left < right)
 is_less_equal = _comparison("is_less_equal", lambda left, right: left <= right)
 is_greater = _comparison("is_greater", lambda left, right: left > right)

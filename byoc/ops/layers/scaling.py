@@ -11,7 +11,7 @@ from byoc.ir import Quantization, float32, int32
 from byoc.ops.arithmetic import clamp
 from byoc.ops.builder import Tensor
 from byoc.ops.define import Op, composite
-from byoc.ops.elementwise import cast
+from byoc.ops.elementwise import cast, where
 from byoc.ops.fixed_point import quantize_multiplier, quantize_multiplier_like_float, round_half_away
 from byoc.ops.quantized import Rounding, requantize
 from byoc.ops.rules import limits, require
@@ -91,3 +91,21 @@ def rescaled(
         minimum=low,
         maximum=high,
     )
+
+
+def rounding_divide(data: Tensor, unit: Tensor) -> Tensor:
+    """Integers over positive ones, with ties away from zero."""
+    size = (abs(data) + unit // 2) // unit
+    return where(data < 0, -size, size)
+
+
+def truncating_divide(left: Tensor, right: Tensor) -> Tensor:
+    """Integers over integers, toward zero."""
+    size = abs(left) // abs(right)
+    return where(left < 0, where(right < 0, size, -size), where(right < 0, -size, size))
+
+
+def narrowed(steps: Tensor, dtype: np.dtype, output: Quantization, activation: Activation = "none") -> Tensor:
+    """Wide integers that count the output's steps from zero, as its stored values."""
+    low, high = activation_range(activation, dtype, output)
+    return cast(clamp(steps + output.zero_point, minimum=low, maximum=high), dtype=dtype)

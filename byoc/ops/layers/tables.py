@@ -8,12 +8,10 @@ import numpy as np
 from byoc.ir import Array, Quantization, float32, float64, int16, int64
 from byoc.ops.fixed_point import (
     INT32_MAX,
-    high_multiply,
     quantize_multiplier,
     reciprocal_of_one_plus,
     round_half_away,
     rounding_shift,
-    saturating_shift,
     scale_twice,
 )
 from byoc.ops.lookup import every_value
@@ -108,7 +106,7 @@ def hard_swish(dtype: np.dtype, source: Quantization, output: Quantization) -> A
         multiplier, shift = map(int, quantize_multiplier(real))
         return min((multiplier + 2**15) >> 16, 2**15 - 1), shift
 
-    def times(values: Array, multiplier: int) -> Array:
+    def short_times(values: Array, multiplier: int) -> Array:
         return (values * multiplier + 2**14) >> 15
 
     def shifted_up(values: Array, bits: int) -> Array:
@@ -119,24 +117,33 @@ def hard_swish(dtype: np.dtype, source: Quantization, output: Quantization) -> A
     gate_multiplier, gate_shift = short_multiplier(source.scale / 128 / (3 / 32768))
     require(shift <= 0, "its output's scale is too small for its input's")
     if gate_shift > 0:
-        gate = shifted_up(times(shifted_up(fine, gate_shift - 1), gate_multiplier), 1)
+        gate = shifted_up(short_times(shifted_up(fine, gate_shift - 1), gate_multiplier), 1)
     else:
-        gate = rounding_shift(times(fine, gate_multiplier), -gate_shift)
-    product = ((gate + 2**15) >> 1) * times(fine, multiplier)
+        gate = rounding_shift(short_times(fine, gate_multiplier), -gate_shift)
+    product = ((gate + 2**15) >> 1) * short_times(fine, multiplier)
     toward_zero = np.sign(product) * (abs(product) >> 15)
     return saturated(rounding_shift(toward_zero, -shift) + output.zero_point, dtype)
 
 
+def times(left: Any, right: Any) -> Any:
+    """`high_multiply` of int64 arrays or tensors, for operands that cannot saturate it."""
+    return (left * right + 2**30) // 2**31
+
+
+def newton_root(normal: Any) -> Any:
+    """1 / sqrt of int64 arrays or tensors in [2**27, 2**29), by five steps with 3 bits before the point."""
+    half, root = (normal // 2 + 1) // 2, 1 << 28
+    for _ in range(5):
+        root = (times(3 << 27, root) - times(half, times(times(root, root), root) * 64)) * 8
+    return times(root, round(2**30.5))
+
+
 def reciprocal_root(dtype: np.dtype, source: Quantization, output: Quantization) -> Array:
-    """8-bit 1 / sqrt(x) by five Newton steps, with 3 bits before the point. It saturates from 0 down."""
+    """8-bit 1 / sqrt(x). It saturates from 0 down."""
     centred = every_value(dtype) - source.zero_point
     positive = np.maximum(centred, 1)
     pairs = (31 - np.frexp(positive)[1].astype(int64)) // 2 - 1
-    half_input, root = rounding_shift((positive << 2 * pairs) >> 1, 1), np.full_like(positive, 1 << 28)
-    for _ in range(5):
-        cube = saturating_shift(high_multiply(high_multiply(root, root), root), 6)
-        root = saturating_shift(high_multiply(3 << 27, root) - high_multiply(half_input, cube), 3)
-    root = high_multiply(root, round(2**30.5)) << np.maximum(pairs - 11, 0)
+    root = newton_root(positive << 2 * pairs) << np.maximum(pairs - 11, 0)
     root, shift = np.where(positive == 1, INT32_MAX, root), np.minimum(pairs - 11, 0)
     fine = scale_twice(np.ones_like(root), root, shift + 20)
     multiplier, output_shift = quantize_multiplier(1 / (np.sqrt(source.scale) * output.scale))
