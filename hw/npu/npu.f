@@ -11,6 +11,7 @@ npu_reader.sv
 npu_writer.sv
 npu_scratchpad.sv
 npu_weights.sv
+npu_loop.sv
 npu_sequencer.sv
 npu_gather.sv
 npu_macs.sv

@@ -259,7 +259,7 @@ module npu
   logic [8*LANES-1:0] result;
   length_t band_length, result_length;
   count_t result_address;
-  logic read_weights, band_conflict, multiplying;
+  logic read_weights, band_conflict, result_write, multiplying;
 
   assign done[COMPUTE] = finished_compute;
 
@@ -285,6 +285,7 @@ module npu
       .read_length_o   (band_length),
       .read_data_i     (band_data),
       .read_conflict_i (band_conflict),
+      .result_write_o  (result_write),
       .result_length_o (result_length),
       .result_address_o(result_address),
       .result_o        (result)
@@ -317,6 +318,7 @@ module npu
       .store_address_i (store_address),
       .store_granted_o (store_granted),
       .store_data_o    (store_data),
+      .result_write_i  (result_write),
       .result_length_i (result_length),
       .result_address_i(result_address),
       .result_i        ((8 * WORD_BYTES)'(result)),

@@ -29,13 +29,14 @@ module npu_compute
     input  logic [BAND_ROWS*8*WORD_BYTES-1:0] read_data_i,
     input  logic                              read_conflict_i,
 
+    output logic               result_write_o,
     output length_t            result_length_o,
     output count_t             result_address_o,
     output logic [8*LANES-1:0] result_o
 );
   // Each stage is named after what its registers hold.
-  localparam int WINDOW = 0, ADDRESSES = 1, WORDS = 3, OPERANDS = 5, PRODUCTS = 6, DOTS = 7, SUMS = 8;
-  localparam int SCALED = 12, RESULTS = 13;
+  localparam int WINDOW = 0, ADDRESSES = 1, WORDS = 4, OPERANDS = 6, PRODUCTS = 7, DOTS = 8, SUMS = 9;
+  localparam int SCALED = 13, RESULTS = 14;
   localparam int PARTIAL_BITS = $clog2(PARTIALS);
 
   step_t first_step;
@@ -90,9 +91,10 @@ module npu_compute
 
   assign read_weights_o = at_words.biases || at_words.scales || at_words.multiply;
   assign multiplying_o = at_operands.multiply;
-  assign read_partial = at_products.first && command_i.resume;
+  assign read_partial = at_operands.first && command_i.resume;
   assign write_partial = at_sums.last && command_i.suspend;
   assign scale = at_sums.last && !command_i.suspend;
+  assign result_write_o = at_results.last;
   assign result_length_o = at_results.written;
   assign result_address_o = at_results.destination;
 
@@ -115,7 +117,7 @@ module npu_compute
     always_ff @(posedge clk_i) step_q <= rst_ni ? step_d : '0;
   end
 
-  logic [2*$clog2(WEIGHT_ROWS)-1:0] weight_rows_q;
+  logic [(WORDS-1)*$clog2(WEIGHT_ROWS)-1:0] weight_rows_q;
   logic [PARTIAL_BITS:0] read_partial_q, write_partial_q;
   logic [4:0] draining_q;
 
@@ -133,15 +135,16 @@ module npu_compute
 
   assign done_o = draining_q == 1;
 
+  logic [COUNT_BITS:0] written_end_q;
   logic outside_weights, outside_output, outside_partials;
 
   assign outside_weights = first_step.multiply && 32'(weight_row) >= WEIGHT_ROWS;
-  assign outside_output = at_results.written != 0 &&
-      32'(at_results.destination) + 32'(at_results.written) > SCRATCHPAD_BYTES;
+  assign outside_output = 32'(written_end_q) > SCRATCHPAD_BYTES;
   assign outside_partials = read_partial && read_partial_q[PARTIAL_BITS] ||
       write_partial && write_partial_q[PARTIAL_BITS];
 
   always_ff @(posedge clk_i) begin
+    written_end_q <= at_scaled.written == 0 ? '0 : at_scaled.destination + 21'(at_scaled.written);
     fault_o <= rst_ni && (empty_command || outside_input || read_conflict_i ||
                           outside_weights || outside_output || outside_partials);
   end
@@ -159,9 +162,10 @@ module npu_compute
       .take_biases_i  (at_operands.biases),
       .multiply_i     (at_operands.multiply),
       .reduce_i       (at_products.multiply),
+      .prepare_i      (at_products.first),
+      .addend_i       (at_products.addend),
       .accumulate_i   (at_dots.multiply),
       .restart_i      (at_dots.first),
-      .addend_i       (at_dots.addend),
       .read_partial_i (read_partial),
       .read_index_i   (read_partial_q[PARTIAL_BITS-1:0]),
       .write_partial_i(write_partial),

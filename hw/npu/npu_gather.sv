@@ -1,4 +1,4 @@
-// Turns a step's window into operands, five cycles later. It reads the scratchpad, makes the bytes
+// Turns a step's window into operands, six cycles later. It reads the scratchpad, makes the bytes
 // unsigned, and pads wherever the window hangs over the edge of the buffer.
 module npu_gather
   import npu_isa_pkg::*;
@@ -28,8 +28,8 @@ module npu_gather
     length_t stop;
   } bounds_t;
 
-  bounds_t asked_q, read_q, selected_q, now_q;
-  logic [3*BAND_ROWS-1:0] rows_read_q;
+  bounds_t asked_q, granted_q, read_q, selected_q, now_q;
+  logic [4*BAND_ROWS-1:0] rows_read_q;
   logic unused_bits;
 
   assign unused_bits = ^{command_i, read_data_i};
@@ -39,8 +39,8 @@ module npu_gather
     asked_q.start <= clip(-window_i.column, window_i.length);
     asked_q.stop <= clip(offset_t'(command_i.input_row_bytes) - window_i.column, window_i.length);
     read_length_o <= window_i.length;
-    {now_q, selected_q, read_q} <= {selected_q, read_q, asked_q};
-    rows_read_q <= {rows_read_q[2*BAND_ROWS-1:0], read_o};
+    {now_q, selected_q, read_q, granted_q} <= {selected_q, read_q, granted_q, asked_q};
+    rows_read_q <= {rows_read_q[3*BAND_ROWS-1:0], read_o};
   end
 
   logic [BAND_ROWS-1:0] outside;
@@ -67,7 +67,7 @@ module npu_gather
   logic [BAND_ROWS-1:0] in_kernel, in_buffer;
 
   assign in_kernel = now_q.kernel_rows;
-  assign in_buffer = rows_read_q[2*BAND_ROWS+:BAND_ROWS];
+  assign in_buffer = rows_read_q[3*BAND_ROWS+:BAND_ROWS];
 
   function automatic logic [7:0] operand(int row, int index);
     logic is_data;

@@ -18,11 +18,12 @@ module npu_macs
     input logic take_biases_i,  // from weights_i
     input logic multiply_i,
     input logic reduce_i,
+    input logic prepare_i,      // choose what the next sum starts from
+    input logic addend_i,       // with prepare_i: it is the second half of an add
     input logic accumulate_i,
-    input logic restart_i,      // with accumulate_i: begin another sum
-    input logic addend_i,       // with restart_i: it is the second half of an add
+    input logic restart_i,      // with accumulate_i: begin that sum
 
-    input logic                        read_partial_i,   // a cycle before restart_i
+    input logic                        read_partial_i,   // a cycle before prepare_i
     input logic [$clog2(PARTIALS)-1:0] read_index_i,
     input logic                        write_partial_i,
     input logic [$clog2(PARTIALS)-1:0] write_index_i,
@@ -33,7 +34,7 @@ module npu_macs
   localparam int QUADS = 2 * LANES;
 
   logic [32*QUADS-1:0] first_q, second_q, third_q, fourth_q;
-  logic [32*LANES-1:0] dots_q, biases_q, partials;
+  logic [32*LANES-1:0] dots_q, starts_q, biases_q, partials;
   logic unused_fields;
 
   assign unused_fields = ^command_i;
@@ -54,12 +55,15 @@ module npu_macs
   always_ff @(posedge clk_i) begin
     if (accumulate_i) begin : accumulate
       logic [32*LANES-1:0] earlier;
-      if (!restart_i) earlier = sums_o;
-      else if (addend_i) earlier = {LANES{32'(command_i.addend_bias)}};
-      else earlier = command_i.resume ? partials : biases_q;
+      earlier = restart_i ? starts_q : sums_o;
       for (int lane = 0; lane < LANES; lane++) begin
         sums_o[32*lane+:32] <= joined(earlier[32*lane+:32], dots_q[32*lane+:32]);
       end
+    end
+
+    if (prepare_i) begin
+      if (addend_i) starts_q <= {LANES{32'(command_i.addend_bias)}};
+      else starts_q <= command_i.resume ? partials : biases_q;
     end
 
     if (reduce_i) begin

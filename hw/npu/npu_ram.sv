@@ -1,5 +1,5 @@
 // Every memory of the NPU: one write port and one registered read port. Swap in SRAM macros here.
-// A read gives the old word when the same one is written, and holds until the next read.
+// What was read holds until the next read. Nothing depends on reading a word while it is written.
 module npu_ram #(
     parameter int WIDTH = 32,
     parameter int DEPTH = 16,
@@ -19,7 +19,7 @@ module npu_ram #(
 );
   localparam int PART = WIDTH / ENABLES;
 
-  logic [WIDTH-1:0] words[DEPTH];
+  (* no_rw_check *) logic [WIDTH-1:0] words[DEPTH];
 
   always_ff @(posedge clk_i) if (read_i) read_data_o <= words[read_index_i];
 

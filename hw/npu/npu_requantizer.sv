@@ -11,8 +11,8 @@ module npu_requantizer
     input logic                take_scales_i,
     input logic [64*LANES-1:0] scales_i,
 
-    // The first two sums of an add are scaled as the command says. Then their total goes round again
-    // in the slot after the next add's second sum, which must be empty.
+    // The first two sums of an add are scaled as the command says. Then their total goes round again,
+    // with no left shift, in the slot after the next add's second sum, which must be empty.
     input logic                valid_i,
     input logic                augend_i,
     input logic                addend_i,
@@ -49,8 +49,10 @@ module npu_requantizer
   endfunction
 
   function automatic logic [7:0] clamped(int value);
-    if (value < int'(command_i.minimum)) value = int'(command_i.minimum);
-    else if (value > int'(command_i.maximum)) value = int'(command_i.maximum);
+    logic signed [9:0] near;
+    near = value[31:9] == {23{value[31]}} ? value[9:0] : {value[31], {9{!value[31]}}};
+    if (near < 10'(command_i.minimum)) return command_i.minimum[7:0] + command_i.output_zero_point;
+    if (near > 10'(command_i.maximum)) return command_i.maximum[7:0] + command_i.output_zero_point;
     return value[7:0] + command_i.output_zero_point;
   endfunction
 
@@ -90,13 +92,12 @@ module npu_requantizer
 
     if (valid_i || again) begin
       for (int lane = 0; lane < LANES; lane++) begin : shift
-        int value;
         scale_t scale;
-        value = again ? augends_q[32*lane+:32] + scaled_q[32*lane+:32] : sums_i[32*lane+:32];
         scale = scales_q[64*lane+:$bits(scale_t)];
         if (augend_i) scale = command_i.input_scale;
         if (addend_i) scale = command_i.addend_scale;
-        values_q[32*lane+:32] <= value << scale.left_shift;
+        values_q[32*lane+:32] <=
+            again ? augends_q[32*lane+:32] + scaled_q[32*lane+:32] : sums_i[32*lane+:32] << scale.left_shift;
         factors_q[32*lane+:32] <= {scale.round_once, scale.multiplier};
         value_shifts_q[8*lane+:8] <= 8'(scale.right_shift);
       end

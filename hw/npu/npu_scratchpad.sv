@@ -13,19 +13,21 @@ module npu_scratchpad
 ) (
     input logic clk_i,
 
-    // Data comes three cycles after a read. Bytes past the length are undefined.
+    // Data comes four cycles after a read. Bytes past the length are undefined.
     input  logic [           BAND_ROWS-1:0] band_read_i,
     input  logic [BAND_ROWS*COUNT_BITS-1:0] band_addresses_i,
     input  length_t                         band_length_i,
     output logic [ BAND_ROWS*WORD_BITS-1:0] band_data_o,
     output logic                            band_conflict_o,
 
+    // Data comes three cycles after a grant.
     input  logic                 store_read_i,
     input  count_t               store_address_i,
     output logic                 store_granted_o,
     output logic [BEAT_BITS-1:0] store_data_o,
 
     // A write can be read from two cycles later.
+    input logic                 result_write_i,
     input length_t              result_length_i,
     input count_t               result_address_i,
     input logic [WORD_BITS-1:0] result_i,
@@ -56,7 +58,7 @@ module npu_scratchpad
 
   function automatic banks_t banks_of(count_t address, length_t length);
     logic straddles;
-    straddles = 8'(address % count_t'(WORD_BYTES)) + 8'(length) > 8'(WORD_BYTES);
+    straddles = length_t'(address % count_t'(WORD_BYTES)) > length_t'(WORD_BYTES) - length;
     return banks_t'({2{6'd0, straddles, 1'b1}} << bank_of(address) >> BANKS);
   endfunction
 
@@ -64,24 +66,34 @@ module npu_scratchpad
 
   count_t addresses[PORTS];
   banks_t wanted[PORTS];
-  banks_t band_banks, read_banks;
+  banks_t band_banks;
+  logic [BAND_ROWS-1:0] band_read_q;
   logic [PORTS-1:0] reads, bank_valid_q, pair_valid_q;
   logic [WORD_BITS-1:0] bank_data[BANKS];
 
   for (genvar row = 0; row < BAND_ROWS; row++) begin : g_band
-    assign addresses[row] = band_addresses_i[COUNT_BITS*row+:COUNT_BITS];
-    assign wanted[row] = band_read_i[row] ? banks_of(addresses[row], band_length_i) : '0;
+    count_t address, address_q;
+    banks_t banks_q;
+
+    assign address = band_addresses_i[COUNT_BITS*row+:COUNT_BITS];
+    assign addresses[row] = address_q;
+    assign wanted[row] = banks_q;
+
+    always_ff @(posedge clk_i) begin
+      address_q <= address;
+      banks_q   <= band_read_i[row] ? banks_of(address, band_length_i) : '0;
+    end
   end
+
   assign addresses[STORE] = store_address_i;
   assign wanted[STORE] = store_read_i ? banks_of(store_address_i, length_t'(BEAT_BYTES)) : '0;
-
   assign band_banks = wanted[0] | wanted[1] | wanted[2];
   assign store_granted_o = store_read_i && (wanted[STORE] & band_banks) == '0;
-  assign reads = {store_granted_o, band_read_i};
-  assign read_banks = band_banks | wanted[STORE];
+  assign reads = {store_granted_o, band_read_q};
 
   always_ff @(posedge clk_i) begin
     band_conflict_o <= (wanted[0] & wanted[1] | wanted[0] & wanted[2] | wanted[1] & wanted[2]) != '0;
+    band_read_q <= band_read_i;
     bank_valid_q <= reads;
     pair_valid_q <= bank_valid_q;
   end
@@ -125,11 +137,11 @@ module npu_scratchpad
   logic [WORD_BITS-1:0] write_data_q;
   logic [WORD_BYTES-1:0] first_enables_q, second_enables_q;
 
-  assign load_ready_o = result_length_i == 0;
+  assign load_ready_o = !result_write_i;
 
   always_ff @(posedge clk_i) begin
-    write_q <= load_write_i || !load_ready_o;
-    if (load_write_i || !load_ready_o) begin : rotate
+    write_q <= load_write_i || result_write_i;
+    if (load_write_i || result_write_i) begin : rotate
       count_t address;
       logic [WORD_BITS-1:0] data;
       logic [WORD_BYTES-1:0] enables;
@@ -170,7 +182,7 @@ module npu_scratchpad
         .write_enables_i(starts_here ? first_enables_q : second_enables_q),
         .write_index_i  (write_index),
         .write_data_i   (write_data_q),
-        .read_i         (read_banks[bank]),
+        .read_i         (band_banks[bank] || wanted[STORE][bank]),
         .read_index_i   (read_index),
         .read_data_o    (bank_data[bank])
     );

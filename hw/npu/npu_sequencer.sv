@@ -21,24 +21,51 @@ module npu_sequencer
   localparam logic [2:0] IDLE = 3'd0, PAUSE = 3'd1, BIASES = 3'd2, SCALES = 3'd3, STEPS = 3'd4;
 
   logic [2:0] state_q;
-  logic dot, adding, unused_fields;
-  count_t band;
+  logic dot, adding, stepping, unused_bits;
 
   assign dot = command_i.mode == MODE_DOT;
   assign adding = command_i.mode == MODE_ADD;
-  assign band = command_i.banded ? count_t'(BAND_ROWS) : count_t'(1);
-  assign unused_fields = ^command_i;
+  assign stepping = rst_ni && state_q == STEPS;
 
-  // What each loop has left, its present turn included.
-  count_t channels_q, rows_q, columns_q, kernel_rows_q, runs_q, run_bytes_q;
+  localparam int BYTES = 0, RUNS = 1, KERNEL_ROWS = 2, COLUMNS = 3, ROWS = 4, CHANNELS = 5;
+
+  count_t counts[6], left[6];
+  logic [5:0] last, empty;
   logic ends_run, ends_kernel_row, ends_output, ends_row, ends_group, ends_command;
 
-  assign ends_run = run_bytes_q <= count_t'(MACS_PER_LANE);
-  assign ends_kernel_row = ends_run && runs_q == 1;
-  assign ends_output = ends_kernel_row && kernel_rows_q <= band;
-  assign ends_row = ends_output && columns_q == 1;
-  assign ends_group = ends_row && rows_q == 1;
-  assign ends_command = ends_group && channels_q <= count_t'(LANES);
+  assign counts[BYTES] = command_i.run_bytes;
+  assign counts[RUNS] = command_i.kernel_columns;
+  assign counts[KERNEL_ROWS] = command_i.kernel_rows;
+  assign counts[COLUMNS] = command_i.columns;
+  assign counts[ROWS] = command_i.rows;
+  assign counts[CHANNELS] = command_i.channels;
+
+  for (genvar loop = BYTES; loop <= CHANNELS; loop++) begin : g_loop
+    localparam int STRIDE = loop == BYTES ? MACS_PER_LANE : loop == CHANNELS ? LANES : 1;
+    localparam logic [5:0] INNER = 6'((1 << loop) - 1);
+    length_t stride;
+
+    assign stride = length_t'(loop == KERNEL_ROWS && command_i.banded ? BAND_ROWS : STRIDE);
+    assign empty[loop] = counts[loop] == 0;
+
+    npu_loop u_loop (
+        .clk_i,
+        .count_i  (counts[loop]),
+        .stride_i (stride),
+        .start_i,
+        .advance_i(stepping && (last & INNER) == INNER),
+        .left_o   (left[loop]),
+        .last_o   (last[loop])
+    );
+  end
+
+  assign ends_run = last[BYTES];
+  assign ends_kernel_row = &last[RUNS:0];
+  assign ends_output = &last[KERNEL_ROWS:0];
+  assign ends_row = &last[COLUMNS:0];
+  assign ends_group = &last[ROWS:0];
+  assign ends_command = &last;
+  assign unused_bits = ^{command_i, left[COLUMNS], left[ROWS]};
 
   // Where each loop stands. A step reads at the sum of its rows and the sum of its columns.
   offset_t window_row_q, kernel_row_q, band_step_q, addend_row_q;
@@ -51,15 +78,11 @@ module npu_sequencer
       IDLE:
       if (start_i) begin
         state_q <= BIASES;
-        channels_q <= command_i.channels;
         group_q <= '0;
         group_column_q <= command_i.first_column;
         weight_row_q <= command_i.weights;
         band_step_q <= command_i.kernel_row_step + (command_i.banded ? command_i.kernel_row_step <<< 1 : '0);
-        if (command_i.channels == 0 || command_i.rows == 0 || command_i.columns == 0 ||
-            command_i.kernel_rows == 0 || command_i.kernel_columns == 0 || command_i.run_bytes == 0) begin
-          {state_q, fault_o} <= {IDLE, 1'b1};
-        end
+        if (empty != '0) {state_q, fault_o} <= {IDLE, 1'b1};
       end
       // Lets the last group finish with its biases and scales. Three slots also keep an add's rhythm.
       PAUSE: state_q <= BIASES;
@@ -71,9 +94,6 @@ module npu_sequencer
         state_q <= STEPS;
         weight_row_q <= weight_row_q + 1'b1;
         group_weights_q <= weight_row_q + 1'b1;
-        {rows_q, columns_q} <= {command_i.rows, command_i.columns};
-        {kernel_rows_q, runs_q} <= {command_i.kernel_rows, command_i.kernel_columns};
-        run_bytes_q <= command_i.run_bytes;
         {window_row_q, window_column_q} <= {command_i.first_row, group_column_q};
         {kernel_row_q, run_column_q, step_column_q} <= '0;
         addend_row_q <= command_i.addend;
@@ -85,32 +105,22 @@ module npu_sequencer
         if (!command_i.uniform) begin
           weight_row_q <= ends_output && !ends_group ? group_weights_q : weight_row_q + 1'b1;
         end
-        run_bytes_q   <= ends_run ? command_i.run_bytes : run_bytes_q - count_t'(MACS_PER_LANE);
         step_column_q <= ends_run ? '0 : step_column_q + offset_t'(MACS_PER_LANE);
-        if (ends_run) begin
-          runs_q <= ends_kernel_row ? command_i.kernel_columns : runs_q - 1'b1;
-          run_column_q <= ends_kernel_row ? '0 : run_column_q + command_i.kernel_column_step;
-        end
-        if (ends_kernel_row) begin
-          kernel_rows_q <= ends_output ? command_i.kernel_rows : kernel_rows_q - band;
-          kernel_row_q  <= ends_output ? '0 : kernel_row_q + band_step_q;
-        end
+        if (ends_run) run_column_q <= ends_kernel_row ? '0 : run_column_q + command_i.kernel_column_step;
+        if (ends_kernel_row) kernel_row_q <= ends_output ? '0 : kernel_row_q + band_step_q;
         if (ends_output) begin
-          columns_q <= ends_row ? command_i.columns : columns_q - 1'b1;
           window_column_q <= ends_row ? group_column_q : window_column_q + command_i.column_step;
           dropped_q <= ends_row && command_i.hold;
           if (ends_row) output_column_q <= group_q;
           else if (!dropped_q) output_column_q <= output_column_q + command_i.output_step;
         end
         if (ends_row) begin
-          rows_q <= rows_q - 1'b1;
           window_row_q <= window_row_q + command_i.row_step;
           addend_row_q <= addend_row_q + offset_t'(command_i.addend_pitch);
           output_row_q <= output_row_q + command_i.output_pitch;
         end
         if (ends_group) begin
           state_q <= ends_command ? IDLE : PAUSE;
-          channels_q <= channels_q - count_t'(LANES);
           group_q <= group_q + count_t'(LANES);
           if (!dot) group_column_q <= group_column_q + offset_t'(LANES);
           if (command_i.uniform) weight_row_q <= command_i.weights;
@@ -121,13 +131,12 @@ module npu_sequencer
   end
 
   // The third step of an add reads nothing: it leaves the requantizer a slot for the sum.
-  logic stepping, augend, addend;
+  logic augend, addend;
   length_t group_lanes;
 
-  assign stepping = rst_ni && state_q == STEPS;
-  assign augend = adding && runs_q == 3;
-  assign addend = adding && runs_q == 2;
-  assign group_lanes = clip(offset_t'(channels_q), length_t'(LANES));
+  assign augend = adding && left[RUNS] == 3;
+  assign addend = adding && left[RUNS] == 2;
+  assign group_lanes = last[CHANNELS] ? length_t'(left[CHANNELS]) : length_t'(LANES);
 
   always_ff @(posedge clk_i) begin
     ended_o <= stepping && ends_command;
@@ -145,8 +154,8 @@ module npu_sequencer
       step_o.written <= clip(offset_t'(command_i.output_row_bytes) - offset_t'(output_column_q), group_lanes);
       window_o.row <= addend ? addend_row_q : window_row_q + kernel_row_q;
       window_o.column <= window_column_q + run_column_q + step_column_q;
-      window_o.length <= dot ? clip(offset_t'(run_bytes_q), length_t'(MACS_PER_LANE)) : group_lanes;
-      window_o.rows <= {command_i.banded && kernel_rows_q > 2, command_i.banded && kernel_rows_q > 1, 1'b1};
+      window_o.length <= !dot ? group_lanes : ends_run ? length_t'(left[BYTES]) : length_t'(MACS_PER_LANE);
+      window_o.rows <= !command_i.banded ? 3'b001 : {left[KERNEL_ROWS] > 2, left[KERNEL_ROWS] > 1, 1'b1};
     end
   end
 endmodule

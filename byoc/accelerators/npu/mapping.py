@@ -14,7 +14,7 @@ from byoc.accelerators.npu.layers import Layer, reciprocal
 from byoc.backend import pack_weights
 from byoc.ir import Array
 
-COMMAND_CYCLES = 24
+COMMAND_CYCLES = 25
 """About what it takes to fill and drain the pipeline."""
 
 

@@ -30,6 +30,8 @@ def _add(match: Match) -> Reject | None:
     left, right = match["data"].shape, match["addend"].shape
     if left != right:
         return Reject(f"the NPU adds tensors of one shape, not {list(left)} and {list(right)}")
+    if (match["shift"].array > 0).any():
+        return Reject("the NPU scales the sum of an add by less than 1, and this output's scale is too fine")
     return _bytes_only(match) or _one_scale(match)
 
 

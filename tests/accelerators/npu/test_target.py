@@ -30,6 +30,7 @@ def test_bad_parameters_are_refused(parameters, message):
     [
         ("int16", lambda net, x: net.conv(x, 2), "reads and writes int8 and uint8, not int16"),
         ("int8", lambda net, x: net.add(x, net.data(3)), "adds tensors of one shape"),
+        ("int8", lambda net, x: layers.add(x, x, output=net.quant(1e-8)), "scale is too fine"),
         ("int8", lambda net, x: net.mean(x, (1, 3)), "sums over neighbouring axes"),
         ("int8", lambda net, x: layers.pad(x, widths=((0, 0),) * 3 + ((1, 1),)), "only the height and width"),
     ],

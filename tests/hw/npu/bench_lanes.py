@@ -1,4 +1,4 @@
-"""npu_sequencer, npu_gather, npu_macs, npu_requantizer and npu_compute, all with four lanes."""
+"""npu_loop, npu_sequencer, npu_gather, npu_macs, npu_requantizer and npu_compute, all with four lanes."""
 
 import itertools
 import random
@@ -12,6 +12,17 @@ from byoc.accelerators.npu.layers import scale
 from byoc.ops.quantized import ROUNDINGS
 
 LANES = 4
+
+
+@test
+async def loop_counts_down_and_starts_over(dut):
+    unit = await Unit.reset(dut)
+    for count, stride in itertools.product([1, 3, 8, 9, 17], [1, 3, 8]):
+        await unit.tick(count=count, stride=stride, start=1)
+        for left in [*range(count, 0, -stride)] * 2:
+            await unit.tick(start=0, advance=0)
+            assert (unit.left, unit.last) == (left, left <= stride)
+            await unit.tick(advance=1)
 
 
 @test
@@ -72,8 +83,8 @@ async def gather_makes_bytes_unsigned_and_pads_them(dut):
         buffer = np.frombuffer(memory, np.int8 if is_signed else np.uint8)[200:360].reshape(4, 40)[:, :11]
         padded = np.pad(buffer.astype(int) + 128 * is_signed, 20, constant_values=command.padding)
         await unit.set(command=command)
-        reads, expected = deque([0] * 4), deque([None] * 4)
-        for turn in range(104):
+        reads, expected = deque([0] * 5), deque([None] * 5)
+        for turn in range(105):
             y, x, operands = random.randint(-3, 4), random.randint(-9, 12), np.zeros((LANES, 8), np.uint8)
             rows, length = (1, random.randint(1, 8)) if mode is Mode.DOT else (random.randint(1, 3), LANES)
             patch = padded[20 + y :][:rows, 20 + x :][:, :length]
@@ -114,7 +125,7 @@ async def macs_sum_from_a_bias_and_resume_from_partial_sums(dut):
             weights, operands = rng.integers(0, 256, (2, LANES, 8), np.uint8)
             sums[index] += (operands * (weights.astype(np.int32) - zero_point)).sum(axis=1, dtype=np.int32)
             await unit.set(weights=weights.tobytes(), operands=operands.tobytes(), restart=step == 0)
-            for stage in "multiply", "reduce", "accumulate":
+            for stage in "multiply", "reduce", "prepare", "accumulate":
                 await pulse(stage)
         await pulse("write_partial")
         assert unit.low_bytes("sums", 4 * LANES) == sums[index].tobytes()
@@ -159,7 +170,7 @@ async def compute_multiplies_matrices_at_one_step_a_cycle(dut):
     command.column_step, command.output_step, command.output_row_bytes = 16, 7, 35
     command.weight_zero_point, command.minimum, command.maximum = 130, -128, 127
     await unit.tick(command=command, start=1)
-    reads, weight_rows, results, busy, done = deque([0] * 3), deque([0] * 2), bytearray(35), "", 0
+    reads, weight_rows, results, busy, done = deque([0] * 4), deque([0] * 2), bytearray(35), "", 0
     for _ in range(45):
         reads.append(data.tobytes()[read_addresses(unit)[0] :][:16])
         weight_rows.append(rows[unit.weight_row] if unit.read_weights else 0)

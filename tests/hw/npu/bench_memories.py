@@ -7,14 +7,14 @@ from unit import Unit, chance, test
 
 
 @test
-async def ram_writes_enabled_parts_and_reads_the_old_word(dut):
+async def ram_writes_enabled_parts_and_holds_what_it_read(dut):
     ram = await Unit.reset(dut)
     words = [bytearray(4) for _ in range(12)]
     for index in range(12):
         await ram.tick(write=1, write_enables=15, write_index=index)
     for turn in range(300):
         read, write, enables = not turn or chance(0.7), chance(0.7), random.getrandbits(4)
-        source, target, data = random.randrange(12), random.randrange(12), random.randbytes(4)
+        (source, target), data = random.sample(range(12), 2), random.randbytes(4)
         await ram.tick(
             read=read,
             read_index=source,
@@ -84,20 +84,20 @@ async def filled_scratchpad(dut):
             random.randrange(17) * chance(0.5),
         )
         await pad.set(load_address=load_at, load_data=load, load_strobes=strobes)
-        await pad.tick(result_address=result_at, result=result, result_length=length)
+        await pad.tick(result_address=result_at, result=result, result_length=length, result_write=length > 0)
         assert pad.load_ready == (length == 0)
         data[result_at : result_at + length] = result[:length]
         for i in range(16):
             if not length and strobes >> i & 1:
                 data[load_at + i] = load[i]
-    await pad.tick(load_write=0, result_length=0)
+    await pad.tick(load_write=0, result_write=0)
     return pad, data
 
 
 @test
 async def scratchpad_serves_three_rows_and_a_store_at_once(dut):
     pad, data = await filled_scratchpad(dut)
-    pending, grants = deque([[], []]), 0
+    pending, grants, reads = deque([[], []]), 0, []
     for _ in range(300):
         first, pitch = random.randrange(500), random.randint(32, 48) + random.choice([0, 48, 128])
         rows, length, store = (
@@ -108,10 +108,10 @@ async def scratchpad_serves_three_rows_and_a_store_at_once(dut):
         enables, addresses = random.getrandbits(3), sum(row << 20 * i for i, row in enumerate(rows))
         await pad.set(band_read=enables, band_addresses=addresses, band_length=length)
         await pad.set(store_read=1, store_address=store)
-        assert pad.store_granted or enables
-        reads = [("band_data", 16 * i, row, length) for i, row in enumerate(rows) if enables >> i & 1]
+        assert pad.store_granted or reads
         pending.append(reads + [("store_data", 0, store, 16)] * pad.store_granted)
-        grants += pad.store_granted and bool(enables)
+        grants += pad.store_granted and bool(reads)
+        reads = [("band_data", 16 * i, row, length) for i, row in enumerate(rows) if enables >> i & 1]
         await pad.tick()
         assert not pad.band_conflict
         for port, place, address, count in pending.popleft():
@@ -123,4 +123,5 @@ async def scratchpad_serves_three_rows_and_a_store_at_once(dut):
 async def scratchpad_flags_two_rows_in_one_bank(dut):
     pad = await Unit.reset(dut)
     await pad.tick(band_read=0b011, band_addresses=128 << 20, band_length=1)
+    await pad.tick()
     assert pad.band_conflict

@@ -24,6 +24,7 @@ UNITS = {
     "bursts": ("transfers", {}),
     "reader": ("transfers", {}),
     "writer": ("transfers", {}),
+    "loop": ("lanes", {}),
     "sequencer": ("lanes", {}),
     "gather": ("lanes", {}),
     "requantizer": ("lanes", {}),
