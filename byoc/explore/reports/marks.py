@@ -49,7 +49,7 @@ class Marks:
     def chart(self, name: str, subject: str, size: tuple[float, float] = HALF) -> Chart:
         """It names what was assumed, since a chart goes onto a slide without its page."""
         accelerators = " + ".join(each.name for each in self.points[0].targets)
-        assumptions = assumed(self.points)
+        assumptions = assumed(self.points).replace(" = ", "=")
         return Chart(
             name,
             f"{subject}: {self.model} on {accelerators}",

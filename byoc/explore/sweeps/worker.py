@@ -74,7 +74,7 @@ class Worker:
                         **os.environ,
                         "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
                     },
-                    start_new_session=True,
+                    process_group=0,
                 )
             self._tasks_done = 0
         self._connection.send(self._workload)
@@ -106,6 +106,8 @@ def serve(descriptor: int) -> None:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+    # Its group is in a terminal's background, where printing could stop it.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     os.set_inheritable(descriptor, False)
     with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
         runner = Runner(connection.recv())
