@@ -4,6 +4,7 @@ Each command is the function NAME in NAME.py. Those modules import the library i
 functions, so that `byoc --help` does not wait for NumPy.
 """
 
+import io
 import sys
 from importlib import import_module
 
@@ -37,12 +38,15 @@ def build_app() -> typer.Typer:
         """Run quantized networks on your own Verilog, bit for bit, and count the cycles."""
 
     for name in COMMANDS:
-        app.command(name)(getattr(import_module(f"{__name__}.{name}"), name))
+        command = getattr(import_module(f"{__name__}.{name}"), name)
+        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0, with 1 for hardware that is wrong or hangs, or with 2 for input that byoc refuses."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()(arguments, prog_name="byoc")
     except (ByocError, MemoryError) as error:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from byoc.cli import options
-from byoc.cli.output import print_table, say, short_name
-from byoc.text import count, percent
+from byoc.cli.output import print_table, say
+from byoc.text import count, percent, short_name
 
 
 def explain(

@@ -9,7 +9,6 @@ from contextlib import contextmanager, redirect_stdout
 from byoc.text import printable
 
 _NARROWEST_NAME = 24
-_LONGEST_JOINED_NAME = 64
 
 
 def say(text: object = "") -> None:
@@ -19,12 +18,6 @@ def say(text: object = "") -> None:
 def note(text: object) -> None:
     """A remark on standard error, which leaves standard output to the results."""
     print(printable(text), file=sys.stderr)
-
-
-def short_name(layer: str) -> str:
-    """Converters join the names of all that they fused with ";". The first says enough."""
-    first, joined, _ = layer.partition(";")
-    return f"{first};..." if joined and len(layer) > _LONGEST_JOINED_NAME else layer
 
 
 def print_table(

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from byoc.cli.output import print_table, say, short_name
+from byoc.cli.output import print_table, say
 from byoc.inputs import Labels, top_classes
 from byoc.ir import Array, Graph
 from byoc.runtime import Deviation, Profile
-from byoc.text import count, percent, settings
+from byoc.text import count, percent, settings, short_name
 
 _COLUMNS = {
     "cycles": "cycles",
