@@ -1,6 +1,6 @@
 """The CPU back end beside LiteRT with XNNPACK, and its kernels beside the processor's peak.
 
-python -m benchmarks.cpu [models|others|kernels|compile]... [--cpu NAME]
+python -m benchmarks.cpu [models|others|kernels|fusion|compile]... [--cpu NAME]
 """
 
 import argparse
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -49,7 +50,7 @@ def compare(path: Path, cpu: str, title: str = "") -> list[float]:
     inputs = random_inputs(graph)
     for threads in (1, 2):
         program, peer = byoc.compile(graph, Cpu(cpu=cpu), threads), litert(path, inputs, threads=threads)
-        seconds = race({"byoc": lambda run=program.run: run(*inputs), "xnnpack": peer}, 5)
+        seconds = race({"byoc": partial(program.run, *inputs), "xnnpack": peer}, 5)
         ratios.append(seconds["xnnpack"] / seconds["byoc"])
         cells += [f"{seconds['byoc'] * 1e3:.3g}", f"{ratios[-1]:.2f}"]
     print(f"| {title or path.stem} | {' | '.join(cells)} |", flush=True)
@@ -169,6 +170,19 @@ def kernels(cpu: str) -> None:
                 print(f"| {name} | {kind} | {step} | {share:.0%} | {rates} |")
 
 
+def fusion(cpu: str) -> None:
+    """A bound on what fusing convolutions could gain: the same work in strips that stay in the cache."""
+    calls, strips = {}, 7
+    for count in (1, strips):
+        net = Network("int8")
+        wide = net.conv(net.data(1, 112 // count, 112, 16), 96, activation="relu6")
+        graph = net.build(net.conv(net.depthwise(wide, stride=2, activation="relu6"), 24))
+        calls[str(count)] = partial(byoc.compile(graph, Cpu(cpu=cpu), 1).run, *random_inputs(graph))
+    seconds = race(calls)
+    share = strips * seconds[str(strips)] / seconds["1"]
+    print(f"MobileNet v2's largest block, in strips that fit the cache: {share:.2f} of its time")
+
+
 def compile_times(cpu: str) -> None:
     script = (
         "import sys, time, byoc; graph = byoc.load(sys.argv[1]); start = time.perf_counter(); "
@@ -195,7 +209,7 @@ def compile_times(cpu: str) -> None:
             print(f"| {count:,} nodes of convolutions | {time.perf_counter() - start:.2f} |")
 
 
-PARTS = {"models": models, "others": others, "kernels": kernels, "compile": compile_times}
+PARTS = {"models": models, "others": others, "kernels": kernels, "fusion": fusion, "compile": compile_times}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

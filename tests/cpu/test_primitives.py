@@ -36,7 +36,7 @@ def test_sums_over_any_axes(dtype, shape, random, keepdims):
     st.sampled_from(["int32", "int32", "int32", "uint8", "int16", "int64"]),
     st.sampled_from([*QUANTIZED, "int32"]),
     st.sampled_from([(), (1,), (3,), (6,), (37,)]),
-    st.sampled_from([(-31, -1), (-9, -1), (-3, 0), (-31, 30)]),
+    st.sampled_from([(-31, -1), (-9, -1), (-3, 0), (-2, 3), (-31, 30)]),
     st.integers(0, 999),
 )
 def test_requantize_on_ties_and_extremes(source, dtype, channels, shifts, seed):
@@ -47,7 +47,7 @@ def test_requantize_on_ties_and_extremes(source, dtype, channels, shifts, seed):
         data[0], data[1] = limits(data.dtype)
     multiplier = rng.choice([0, 2**30, 2**30, 3 * 2**29, 2**31 - 1, *rng.integers(0, 2**31, 3)], channels)
     shift = rng.integers(shifts[0], min(shifts[1], 7 if source == "int64" else 30), channels, endpoint=True)
-    zero_point = int(random_array(rng, dtype, ()))
+    zero_point = int(random_array(rng, "int16" if dtype == "int32" and seed % 4 else dtype, ()))
     builder = ops.Builder()
     result = ops.requantize(
         builder.input("data", data.shape, source),

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import byoc
 from byoc import cache, ops
-from byoc.cpu import Cpu, registry, tune
+from byoc.cpu import Cpu, registry, target, tune
 from byoc.cpu.arena import plan_arena
 from byoc.cpu.codegen import fuse
 from byoc.cpu.machine import Machine
@@ -257,3 +257,11 @@ def test_real_models_on_one_thread_and_on_three(shared_data, model):
     inputs = random_inputs(graph)
     (expected,) = run_like_interpreter(graph, inputs=inputs, threads=1).run(*inputs)
     assert_same(byoc.compile(graph, threads=3).run(*inputs)[0], expected)
+
+
+@pytest.mark.parametrize(("limit", "cores"), [("max 100000", 8), ("250000 100000", 2), ("5000 100000", 1)])
+def test_threads_default_to_what_a_container_allows(tmp_path, monkeypatch, limit, cores):
+    (tmp_path / "cpu.max").write_text(f"{limit}\n")
+    monkeypatch.setattr(target, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    assert target.usable_cores() == cores

@@ -1,5 +1,7 @@
 """Changes of scale."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from byoc import ops
@@ -33,36 +35,42 @@ def _even_and_odd(at: Site, per_channel: Array, lanes: int) -> list[Expr]:
     return [table.run([(each & 1) * len(evens) + (each >> 1)], lanes // 2) for each in (channel, channel + 1)]
 
 
-def _scale_down(at: Site, node: Node, data: Expr) -> Expr:
-    """Scale by a factor below 1/2 and add the zero point, as (data * multiplier + addend) >> bits.
+def _scale_in_pairs(at: Site, node: Node, data: Expr) -> Expr:
+    """Scale and add the zero point, as (data * multiplier + addend) >> bits.
 
     The sum's high word is all that is shifted. Even and odd lanes are multiplied apart, in place.
     """
-    zero_point, twice = node.attrs["zero_point"], node.attrs["rounding"] == "twice"
+    attrs, shifts = node.attrs, _live_shifts(node).astype(int64)
+    zero_point, twice = attrs["zero_point"], attrs["rounding"] == "twice"
+    # A factor from 1/2 up shifts its data left and rounds once. Its sum is doubled to reach the high word.
+    large = shifts >= 0
+    bits = 31 - np.minimum(shifts, 0)
+    folded = 0 if large.any() or abs(zero_point) << int(bits.max()) >= 2**61 else zero_point
 
-    def constants() -> tuple[list[Expr], list[Expr], Expr, int]:
-        bits = 31 - _live_shifts(node).astype(int64)
-        folded = zero_point if abs(zero_point) << int(bits.max()) < 2**61 else 0
-        addends = _even_and_odd(at, (1 << (bits - 1)) + 2**30 * twice + (folded << bits), data.lanes)
-        factors = [each << 32 >> 32 for each in _even_and_odd(at, node.inputs[1].array, data.lanes)]
-        return (
-            factors,
-            addends,
-            at.constant((bits - 32).astype(int32)).spread(data.lanes),
-            zero_point - folded,
-        )
+    def halves(name: str, values: Callable[[], Array]) -> list[Expr]:
+        return at.per_channel((node, data.lanes, name), lambda: _even_and_odd(at, values(), data.lanes))
 
-    factors, addends, shift, last_addend = at.per_channel((node, data.lanes), constants)
+    factors = halves("factors", lambda: node.inputs[1].array)
+    addends = halves("addends", lambda: (1 << (bits - 1)) + 2**30 * (twice & ~large) + (folded << bits))
+    if large.any():
+        data <<= at.constant(np.maximum(shifts, 0).astype(int32))
     pairs, high_words = data.bits_as(int64), []
-    for half, factor, addend in zip((pairs << 32 >> 32, pairs >> 32), factors, addends, strict=True):
-        total = half * factor + addend
+    for side, half in enumerate((pairs << 32 >> 32, pairs >> 32)):
+        total = half * (factors[side] << 32 >> 32) + addends[side]
         # Negative ties round down, which matters only if the clamp lets negative results through.
-        if node.attrs["minimum"] < zero_point:
-            total -= half & 2**31 if twice else (half.bits_as(np.uint64) >> 63).bits_as(int64)
-        high_words.append(total.bits_as(int32))
+        if attrs["minimum"] < zero_point and twice:
+            total -= half & (halves("signs", lambda: 2**31 * ~large)[side] if large.any() else 2**31)
+        elif attrs["minimum"] < zero_point:
+            total -= (half.bits_as(np.uint64) >> 63).bits_as(int64)
+        high_words.append(
+            (total << halves("large", lambda: large)[side] if large.any() else total).bits_as(int32)
+        )
     order = (lane + (data.lanes if lane % 2 else 1) for lane in range(data.lanes))
+    shift = at.per_channel((node, "shift"), lambda: at.constant((bits - 32 + large).astype(int32)))
     scaled = high_words[0].shuffle(order, high_words[1]) >> shift
-    return scaled + last_addend if last_addend else scaled
+    if large.any():
+        scaled = bounded(scaled, attrs["minimum"] - zero_point, attrs["maximum"] - zero_point)
+    return scaled if folded == zero_point else scaled + zero_point
 
 
 def _live_shifts(node: Node) -> Array:
@@ -90,13 +98,13 @@ def requantize(at: Site, node: Node, data: Expr, multiplier: Expr, shift: Expr) 
     if attrs["input_zero_point"]:
         centred -= attrs["input_zero_point"]
     if multipliers.is_constant and shifts.is_constant and data.dtype != int64 and abs(zero_point) < 2**16:
-        in_pairs = data.lanes % 2 == 0 and (multipliers.type.size == 1 or getattr(at.channel, "step", 0) == 1)
-        if in_pairs and _live_shifts(node).max() < 0:
-            return saturate(_scale_down(at, node, centred), *narrowing)
         rescales_bytes = data.dtype.itemsize == 1 and attrs["rounding"] == "twice" and not shifts.shape
         if rescales_bytes and 0 <= shifts.array <= 21:
             scaled = _scale_byte(centred, int(multipliers.array), 31 - int(shifts.array))
             return saturate(scaled + zero_point, *narrowing)
+        in_pairs = data.lanes % 2 == 0 and (multipliers.type.size == 1 or getattr(at.channel, "step", 0) == 1)
+        if in_pairs and (attrs["rounding"] == "twice" or _live_shifts(node).max() < 0):
+            return saturate(_scale_in_pairs(at, node, centred), *narrowing)
     scaled = _ROUNDINGS[attrs["rounding"]](centred.cast(int64), multiplier.cast(int64), shift.cast(int64))
     return clamp(scaled + zero_point, attrs["minimum"], attrs["maximum"]).cast(attrs["dtype"])
 
