@@ -50,6 +50,7 @@ def test_another_process_gets_the_same_outputs_and_cycles(tmp_path):
 
 
 def test_a_file_of_format_1_still_opens():
+    """It holds every primitive of that format, so none may be renamed or changed without a migration."""
     program, record = byoc.load_program(FIXTURES / "format1.byoc"), np.load(FIXTURES / "format1.npz")
     outputs = program.run(*(record[value.name] for value in program.graph.inputs))
     for name, got in zip(program.graph.output_names, outputs, strict=True):
