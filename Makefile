@@ -18,7 +18,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m byoc.rtl.lint
+	$(BIN)/python -m byoc.rtl.lint hw/* examples/*
 
 benchmarks: .venv/.benchmarks
 	$(BIN)/python -m benchmarks

@@ -164,6 +164,9 @@ class Bus {
   // For the watchdog's message: what this bus waits for, or what it last did.
   virtual std::string state() const = 0;
 
+  // The value of a pin.
+  virtual uint64_t level() const { return 0; }
+
   // Seen from the design: what it took in, and what it gave out.
   uint64_t bytes_read = 0, bytes_written = 0;
 

@@ -21,12 +21,19 @@ void enter(Simulation* simulation) {
 template <class Work>
 int guarded(Simulation* simulation, Work work) {
   enter(simulation);
-  try {
-    const bool finished = work();
-    if (simulation->failure.empty()) return finished ? kDone : kPaused;
-  } catch (const std::exception& error) {
-    if (simulation->failure.empty()) simulation->failure = error.what();
+  simulation->stuck.thread = pthread_self();
+  if (sigsetjmp(simulation->stuck.escape, 0)) {
+    simulation->failure = "one evaluation has not ended after " + std::to_string(byoc::StuckTimer::kSeconds) +
+                          " seconds; look for a loop that never ends, such as one whose counter is too narrow";
+  } else {
+    try {
+      const bool finished = work();
+      if (simulation->failure.empty()) return finished ? kDone : kPaused;
+    } catch (const std::exception& error) {
+      if (simulation->failure.empty()) simulation->failure = error.what();
+    }
   }
+  simulation->stuck.leave();
   return simulation->hung ? kHung : kFailed;
 }
 
@@ -82,12 +89,17 @@ extern "C" {
 // The linker sends the runtime's fopen here, so that $readmemh finds a file beside the Verilog.
 FILE* __real_fopen(const char* path, const char* mode);
 FILE* __wrap_fopen(const char* path, const char* mode) {
+  FILE* file = nullptr;
   if (path[0] != '/' && mode[0] == 'r') {
     for (const std::string& folder : current->folders) {
-      if (FILE* file = __real_fopen((folder + "/" + path).c_str(), mode)) return file;
+      if (!file) file = __real_fopen((folder + "/" + path).c_str(), mode);
     }
   }
-  return __real_fopen(path, mode);
+  if (!file) file = __real_fopen(path, mode);
+  // Editors on Windows may begin a text with a byte-order mark.
+  char mark[4] = {};
+  if (file && !std::strcmp(mode, "r") && !(fread(mark, 1, 3, file) && !std::strcmp(mark, "\xEF\xBB\xBF"))) rewind(file);
+  return file;
 }
 
 Simulation* byoc_create() { return new Simulation; }
@@ -116,9 +128,14 @@ void byoc_destroy(Simulation* simulation, const char* coverage_path) {
 
 uint64_t byoc_cycles(Simulation* simulation) { return simulation->bench.now; }
 uint64_t byoc_last_progress(Simulation* simulation) { return simulation->bench.advanced; }
-uint64_t byoc_bytes_read(Simulation* simulation, int bus) { return simulation->buses[bus]->bytes_read; }
-uint64_t byoc_bytes_written(Simulation* simulation, int bus) { return simulation->buses[bus]->bytes_written; }
 const char* byoc_failure(Simulation* simulation) { return simulation->failure.c_str(); }
+
+// Three numbers for each bus, as `Tally` in byoc/rtl/native.py.
+void byoc_tally(Simulation* simulation, uint64_t* to) {
+  for (const auto& bus : simulation->buses) {
+    for (uint64_t number : {bus->bytes_read, bus->bytes_written, bus->level()}) *to++ = number;
+  }
+}
 
 // What the design has printed since the last call, or null.
 const char* byoc_printed(Simulation* simulation) {

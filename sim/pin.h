@@ -27,6 +27,8 @@ class Pin final : public Bus {
     return true;
   }
 
+  uint64_t level() const override { return port.get(); }
+
   std::string state() const override {
     if (!waiting()) return "";
     return name + " waits for " + port.name + " to be " + str(step.value) + ", and it is " + str(port.get());

@@ -10,6 +10,7 @@
 #include "registers.h"
 #include "sram.h"
 #include "stream.h"
+#include "stuck.h"
 #include "verilated.h"
 
 namespace byoc {
@@ -31,7 +32,7 @@ class Simulation {
     if (tracing_from == 0) open_wave();
     // Until reset has done its work, the design's assertions describe a state that it is not in.
     context.assertOn(!random_state);
-    model->eval();
+    evaluate();
     context.assertOn(false);
     for (auto& [port, active] : resets) port.set(active);
     for (uint64_t cycle = 0; cycle < reset_cycles; ++cycle) edge(0), edge(1);
@@ -71,6 +72,7 @@ class Simulation {
   void run_final_blocks() { model->final(); }
 
   Bench bench;
+  StuckTimer stuck;
   VerilatedContext context;
   std::vector<std::unique_ptr<Bus>> buses;
   std::vector<std::string> folders;  // where the files that the design reads may be
@@ -161,7 +163,7 @@ class Simulation {
     if (step.action == Step::kWrite) {
       settled = false;
     } else if (!settled) {
-      model->eval();
+      evaluate();
       settled = true;
     }
     waited_on = buses[step.bus].get();
@@ -179,10 +181,16 @@ class Simulation {
     settled = true;
   }
 
+  void evaluate() {
+    stuck.enter();
+    model->eval();
+    stuck.leave();
+  }
+
   [[gnu::always_inline]] void edge(uint8_t level) {
     for (uint8_t* clock : clocks) *clock = level;
     context.timeInc(half_period);
-    model->eval();
+    evaluate();
     if (tracing) model->dump_wave();
     if (!failure.empty()) throw Failure(failure);
   }

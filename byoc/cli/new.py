@@ -17,5 +17,5 @@ def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the fi
     say(f"Wrote {verilog}, {target} and {bench}. Try:")
     say(f"  byoc check {target}")
     say(f"  byoc run mobilenet-v2 --target {target}")
-    say(f"  pytest {bench}")
+    say(f"  pytest {bench}    # with byoc's cocotb extra")
     say(f'Then change the line marked "your arithmetic" in {verilog}.')

@@ -68,6 +68,8 @@ class Trial:
         """Without a window, one is chosen that holds the failure."""
         meter = Meter()
         failure = self.run(meter)
+        if failure and not isinstance(self.target, rtl.RtlTarget):
+            return Replay(f"wrote no waveform: byoc does not build {self.target.name} from Verilog", failure)
         inputs = [self.known[value] for value in self.region.inputs]
         window = window or _window_around(failure, meter)
         return Replay(

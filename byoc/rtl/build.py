@@ -2,7 +2,10 @@
 
 import dataclasses
 import json
+import multiprocessing
+import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +24,8 @@ from byoc.rtl.ports import Port
 from byoc.rtl.toolchain import toolchain
 from byoc.rtl.verilator import design_arguments, verilate
 from byoc.rtl.wiring import Wiring
+
+_SECONDS_UNANNOUNCED = 3
 
 
 def cached_build(
@@ -45,7 +50,7 @@ def cached_build(
         if entry and note["state"] == _state(design, [Path(file) for file in note["files"]]):
             return entry / name, tuple(Port(*port) for port in note["ports"])
 
-    with tempfile.TemporaryDirectory(prefix="byoc-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="byoc-") as scratch, _announced(design):
         folder, started = Path(scratch), time.time_ns()
         verilated = verilate(tools.verilator, design, flags, folder)
         state = _state(design, verilated.files)
@@ -63,6 +68,19 @@ def cached_build(
         with replacing(note_path) as file:
             file.write(json.dumps(note).encode())
     return product, verilated.ports
+
+
+@contextmanager
+def _announced(design: Design) -> Iterator[None]:
+    """Tell someone at a terminal why a long build keeps them waiting."""
+    message = f"byoc: compiling {design.top}; later runs will find it in the cache"
+    timer = threading.Timer(_SECONDS_UNANNOUNCED, lambda: print(message, file=sys.stderr))
+    if sys.stderr.isatty() and not multiprocessing.parent_process():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _state(design: Design, files: Sequence[Path]) -> str:
@@ -119,9 +137,8 @@ class Build:
         simulation = Simulation(library, design.top, label, progress)
         cycles = None
         try:
-            simulation.start(
-                "\n".join([*lines, *([wave.request()] if wave else []), self.wiring.description])
-            )
+            lines += [wave.request()] if wave else []
+            simulation.start("\n".join([*lines, self.wiring.description]), len(design.buses))
             device = Device(simulation, self.wiring)
             yield device
             device.finish()

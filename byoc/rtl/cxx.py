@@ -147,30 +147,19 @@ class Compilation:
         def make(output: Path) -> None:
             output.mkdir()
             (output / "runtime.h").write_text('#include "verilated.h"\n')
-            self._run(
-                "-O3",
-                *self._flags,
-                "-x",
-                "c++-header",
-                self._include / "verilated.h",
-                "-o",
-                output / "runtime.h.gch",
-            )
+            header = ["-DVM_TRACE=0", "-x", "c++-header", str(self._include / "verilated.h")]
+            self._run("-O3", *self._flags, *header, "-o", output / "runtime.h.gch")
 
         return produce("objects", identity(self._toolchain), "header", make) / "runtime.h"
 
     def _link(self, output: Path, objects: Sequence[Path], *flags: str) -> None:
-        libraries = [
-            "-Wl,--as-needed",
-            *self._make["CFG_LDLIBS_THREADS"],
-            "-ldl",
-            *self._make["VM_USER_LDLIBS"],
-        ]
+        libraries = ["-Wl,--as-needed", *self._make["CFG_LDLIBS_THREADS"], "-ldl", "-lrt"]
+        libraries += self._make["VM_USER_LDLIBS"]
         if self._writes_fst:
             folder = self._prefix / "lib"
             libraries += [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lz"]
             libraries += ["-llz4"] if (self._include / "fstcpp").is_dir() else []
-        self._run(*objects, *flags, *libraries, "-o", output)
+        self._run(*objects, *flags, *libraries, "-Wl,--strip-debug", "-o", output)
 
     def _run(self, *arguments: Word) -> None:
         result = self._toolchain.compiler.run(*arguments, cwd=self._folder)

@@ -25,7 +25,8 @@ class Device:
         self._simulation, self._script = simulation, Script(simulation)
         self._buffers: dict[str, list[Buffer]] = {}
         self._buses: dict[str, Any] = {}
-        self._counter_bits: dict[str, int] = {}
+        self._counters: dict[str, tuple[int, int]] = {}
+        """Each counter's bus, and where it wraps."""
         self._charged: tuple[str, Meter] | None = None
         self._counts_host = False
         # Sending comes first, since what it still has to send may bring more results.
@@ -42,7 +43,7 @@ class Device:
             else:
                 self._buses[name] = kind(self._script, index, binding)
             if isinstance(binding.bus, Counter):
-                self._counter_bits[name] = binding.roles["pin"].bits
+                self._counters[name] = index, 1 << min(binding.roles["pin"].bits, 64)
             finishing.get(binding.model, []).append(Step(Action.FINISH, index))
         self._finishing = [step for steps in finishing.values() for step in steps]
 
@@ -81,7 +82,7 @@ class Device:
             raise TargetError(
                 "charge counts towards a layer, so it belongs in drive() or in device.layer(...)"
             )
-        if twice := {"cycles", "bytes_read", "bytes_written", *self._counter_bits}.intersection(counters):
+        if twice := {"cycles", "bytes_read", "bytes_written", *self._counters}.intersection(counters):
             raise TargetError(f"{min(twice)} is charged already, from the design's ports")
         layer, meter = self._charged
         meter.charge(layer, **counters)
@@ -93,13 +94,14 @@ class Device:
         simulation, label = self._simulation, self._simulation.label
         simulation.layer, simulation.label, self._charged = name, f"layer {quoted(name)}", (name, meter)
         older = [buffer for buffers in self._buffers.values() for buffer in buffers]
-        before, counted = self._measure(), self._count()
+        before, counted = self._measure()
         self._script.repacked, self._counts_host = 0, False
         yield
         self.finish()
-        spent = {key: total - before[key] for key, total in self._measure().items()}
-        for key, total in self._count().items():
-            modulus = 1 << self._counter_bits[key]
+        after, counted_after = self._measure()
+        spent = {key: total - before[key] for key, total in after.items()}
+        for key, total in counted_after.items():
+            modulus = self._counters[key][1]
             gained = (total - counted[key]) % modulus
             if key == "cycles" and gained != spent[key] % modulus:
                 raise simulation.failure(
@@ -117,13 +119,11 @@ class Device:
         # What goes wrong afterwards is most likely this layer's doing.
         simulation.label = label or simulation.label
 
-    def _measure(self) -> dict[str, int]:
-        traffic = [self._simulation.traffic(index) for index in range(len(self._buses))]
-        read, written = (sum(each[way] for each in traffic) for way in (0, 1))
-        return {"cycles": self.cycles, "bytes_read": read, "bytes_written": written}
-
-    def _count(self) -> dict[str, int]:
-        return {name: self._buses[name].get() for name in self._counter_bits}
+    def _measure(self) -> tuple[dict[str, int], dict[str, int]]:
+        """What the harness has counted, and what the design's counters have."""
+        read, written, levels = self._simulation.tally()
+        own = {name: levels[index] for name, (index, _) in self._counters.items()}
+        return {"cycles": self.cycles, "bytes_read": sum(read), "bytes_written": sum(written)}, own
 
     def finish(self) -> None:
         """Run until all that was sent is taken. Raises if beats are unclaimed or writes unanswered."""

@@ -27,12 +27,12 @@ class Driver:
     @property
     def bytes_read(self) -> int:
         """What the design has taken in on this bus since reset, in whole words."""
-        return self._script.simulation.traffic(self._index)[0]
+        return self._script.simulation.tally().bytes_read[self._index]
 
     @property
     def bytes_written(self) -> int:
         """What the design has given out on this bus since reset, in whole words."""
-        return self._script.simulation.traffic(self._index)[1]
+        return self._script.simulation.tally().bytes_written[self._index]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

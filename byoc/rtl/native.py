@@ -27,8 +27,7 @@ _SIGNATURES = {
     "destroy": (None, c_void_p, c_char_p),
     "cycles": (c_uint64, c_void_p),
     "last_progress": (c_uint64, c_void_p),
-    "bytes_read": (c_uint64, c_void_p, c_int),
-    "bytes_written": (c_uint64, c_void_p, c_int),
+    "tally": (None, c_void_p, c_void_p),
     "failure": (c_char_p, c_void_p),
     "printed": (c_char_p, c_void_p),
     "map": (None, c_void_p, c_int, c_char_p, c_uint64, c_void_p, c_uint64, c_int),
@@ -63,6 +62,14 @@ class Step(NamedTuple):
     size: int = 0
     period: int = 0
     stride: int = 0
+
+
+class Tally(NamedTuple):
+    """For each bus: the bytes since reset, and the value if it is a pin."""
+
+    bytes_read: list[int]
+    bytes_written: list[int]
+    levels: list[int]
 
 
 _STEP = struct.Struct(f"{len(Step._fields)}Q")
@@ -100,12 +107,13 @@ class Simulation:
     def cycles(self) -> int:
         return self._library.byoc_cycles(self._handle)
 
-    def traffic(self, bus: int) -> tuple[int, int]:
-        return self._library.byoc_bytes_read(self._handle, bus), self._library.byoc_bytes_written(
-            self._handle, bus
-        )
+    def tally(self) -> Tally:
+        numbers = (c_uint64 * (3 * self._buses))()
+        self._library.byoc_tally(self._handle, numbers)
+        return Tally(numbers[0::3], numbers[1::3], numbers[2::3])
 
-    def start(self, description: str) -> None:
+    def start(self, description: str, buses: int) -> None:
+        self._buses = buses
         self._report(self._library.byoc_start(self._handle, os.fsencode(description)))
 
     def run(self, steps: Sequence[Step], passes: int = 1) -> None:

@@ -1,6 +1,7 @@
 """Find Verilator, a C++ compiler, Icarus and Yosys on PATH, or install them from conda-forge."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -43,7 +44,7 @@ class Tool:
     path: Path
     version: str
     origin: str
-    """"PATH", "conda-forge", or the environment variable that named it."""
+    """Where it was found: PATH, conda-forge, or the environment variable that named it."""
 
     def is_at_least(self, version: str) -> bool:
         return _numbers(self.version) >= _numbers(version)
@@ -105,6 +106,8 @@ def find(name: str) -> Tool | None:
 
 def toolchain() -> Toolchain:
     """Verilator and a compiler, which are installed first if need be."""
+    if sys.platform != "linux":
+        raise ToolError("byoc simulates RTL on Linux only; use a Linux container, or WSL on Windows")
     found = find_toolchain()
     if found is None:
         _install("verilator")
@@ -188,7 +191,7 @@ def _tools_folder() -> Path:
 
 
 def _key(name: str) -> str:
-    return f"{name}-{cache.digest(*REQUIREMENTS[name].packages, os.uname().machine)[:8]}"
+    return f"{name}-{cache.digest(*REQUIREMENTS[name].packages, platform.machine())[:8]}"
 
 
 def _prefix(name: str) -> Path | None:
@@ -212,9 +215,17 @@ def _installed_compiler(prefix: Path) -> Tool:
 
 
 def _install(name: str) -> Path:
-    if sys.platform != "linux":
-        raise ToolError("byoc simulates RTL on Linux only; on Windows, use WSL")
     return cache.entry("tools", _key(name), lambda prefix: _download(name, prefix), base=_tools_folder())
+
+
+def _has_event_loop() -> bool:
+    """A notebook's thread runs one already, and cannot start another."""
+    import asyncio
+
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 def _download(name: str, prefix: Path) -> None:
@@ -242,9 +253,11 @@ def _download(name: str, prefix: Path) -> None:
         )
 
     try:
-        # On a thread of its own, since a notebook's thread already runs an event loop.
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(asyncio.run, install()).result()
+        if _has_event_loop():
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(asyncio.run, install()).result()
+        else:
+            asyncio.run(install())
     except Exception as error:  # rattler's exceptions share no base
         raise DownloadError(
             f"cannot install {name} from conda-forge: {str(error).splitlines()[0]}. Put {what} on PATH, "

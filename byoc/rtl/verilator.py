@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from byoc.errors import TargetError, ToolError
 from byoc.rtl.design import Design
 from byoc.rtl.ports import Port
@@ -85,7 +87,7 @@ def _check_parameters(design: Design, variables: list[dict[str, Any]]) -> None:
         given = design.parameters.get(variable["name"])
         constant = re.fullmatch(r"(\d+)'s?h(\w+)", (variable.get("valuep") or [{}])[0].get("name", ""))
         if (
-            isinstance(given, int)
+            isinstance(given, int | np.integer)
             and constant
             and not -(2 ** (int(constant[1]) - 1)) <= given < 2 ** int(constant[1])
         ):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 import threading
@@ -78,8 +79,9 @@ def test_a_new_include_that_hides_the_old_one_is_seen(copy):
 
 def test_files_as_editors_on_windows_save_them(copy):
     for file in (copy / "theirs.f", copy / "src" / "theirs.sv", copy / "src" / "table.hex"):
-        mark = b"\xef\xbb\xbf" if file.suffix != ".hex" else b""
-        file.write_bytes(mark + file.read_text().replace("\n", "\r\n").encode() + b"// caf\xe9\r\n")
+        file.write_bytes(
+            b"\xef\xbb\xbf" + file.read_text().replace("\n", "\r\n").encode() + b"// caf\xe9\r\n"
+        )
     assert ask(theirs(copy).build()) == ask(theirs().build())
 
 
@@ -134,6 +136,18 @@ def test_a_design_that_stops_itself_raises_and_the_next_run_works(how, message):
         device.how.set(how)
         device.step(7)
     assert str(caught.value).startswith("theirs fails in my test at cycle 7: ")
+    assert ask(built) == 171
+
+
+@pytest.mark.system
+def test_a_loop_that_never_ends_is_left(copy):
+    endless = "for (reg [3:0] i = 0; i < auto; i++) unreset = unreset * 3 + $random;"
+    edit(copy / "src" / "theirs.sv", "unreset <= ring;", endless)
+    edit(copy / "src" / "theirs.sv", "unreset <= 0;", "unreset = 0;")
+    built = theirs(copy).build()
+    with pytest.raises(rtl.SimulationError, match="a loop that never ends"), built.simulate() as device:
+        device.how.set(7)
+        device.step()
     assert ask(built) == 171
 
 
@@ -199,7 +213,10 @@ def test_a_waveform_of_a_failure_is_kept(tmp_path):
     ):
         device.how.set(1)
         device.step()
-    assert b"Verilat" in (tmp_path / "a.fst").read_bytes()[:330]
+    # An FST file opens with a block of 329 bytes, which gives its first and last times.
+    kind, size, first, last = struct.unpack_from(">BQQQ", (tmp_path / "a.fst").read_bytes())
+    assert (kind, size) == (0, 329)
+    assert last == first * (2 * 8 + 1)
 
 
 @pytest.mark.parametrize(("name", "cycles"), [("a.txt", None), ("no/a.fst", None), ("a.fst", (5, 5))])

@@ -70,6 +70,20 @@ def test_doctor_shows_what_is_in_use_and_what_is_missing(bare, capsys):
     assert "missing" in rows["Verilator"]
 
 
+def test_fetch_installs_each_tool_and_goes_on_past_a_model_that_is_out_of_reach(bare, capsys, monkeypatch):
+    def model_path(name):
+        if name == "mobilenet-v1":
+            raise DownloadError("mobilenet-v1 is out of reach")
+        return Path("the cache")
+
+    asked = []
+    monkeypatch.setattr("byoc.rtl.tool", asked.append)
+    monkeypatch.setattr("byoc.api.model_path", model_path)
+    done = run_cli(capsys, "doctor", "--fetch")
+    assert asked == ["verilator", "iverilog", "yosys"]
+    assert done.err == "not fetched: mobilenet-v1 is out of reach\nmobilenet-v2 is in the cache\n"
+
+
 VADD = """
 import numpy as np
 from byoc.accelerators.vadd import Vadd

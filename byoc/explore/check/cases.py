@@ -66,7 +66,9 @@ KNOBS = {
         _FLAG, "It passes unless values fall exactly between two steps: look at how ties are rounded."
     ),
     "rounding": Knob(("twice", "once"), "It passes when the layer rounds twice; this one must round once."),
-    "batch": Knob((1, 2, 3), "It passes with a batch of one: look at what is left over from one to the next."),
+    "batch": Knob(
+        (1, 2, 3), "It passes with a batch of one: look at what is left over from one to the next."
+    ),
     "height": Knob((1, 2, 3, 5, 8, 17, 40)),
     "width": Knob((1, 2, 3, 4, 7, 9, 16, 33, 70)),
     "channels": Knob(_EXTENTS),
