@@ -216,7 +216,7 @@ def test_a_waveform_of_a_failure_is_kept(tmp_path):
     # An FST file opens with a block of 329 bytes, which gives its first and last times.
     kind, size, first, last = struct.unpack_from(">BQQQ", (tmp_path / "a.fst").read_bytes())
     assert (kind, size) == (0, 329)
-    assert last == first * (2 * 8 + 1)
+    assert last == first * 2 * (8 + 1)  # two edges a cycle, through reset and the failure
 
 
 @pytest.mark.parametrize(("name", "cycles"), [("a.txt", None), ("no/a.fst", None), ("a.fst", (5, 5))])
