@@ -108,6 +108,10 @@ def depthwise_conv2d(
     window = Window((weights.shape[1], weights.shape[2]), stride, dilation, padding)
     kernel = _centred(weights[0], weight_zero_point)
     spread = np.repeat(_centred(data, data_zero_point), weights.shape[3] // data.shape[3], axis=3)
+    if data.dtype == float32:
+        # LiteRT's own roundings, tap by tap: dynamic-range models keep this layer in floats, and the next
+        # one's quantization can turn a last bit into a whole step.
+        kernel, spread = kernel.astype(float32), spread.astype(float32)
     total: Any = sum(pixels * kernel[y, x] for y, x, pixels in window.taps(spread, 0))
     return _as_sums(total, data)
 
