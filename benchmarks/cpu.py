@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -104,7 +105,7 @@ def others(cpu: str) -> None:
 
 def peak(machine: Machine, dot: Dot) -> float:
     """MACs a second of the dot-product step alone, on independent sums and with nothing loaded."""
-    routine, lanes, steps = Routine(), dot.lanes(machine), 200_000
+    routine, lanes, steps = Routine(), dot.lanes(machine), 50_000
     routine.open(ir.Function(ir.Module(), ir.FunctionType(ir.IntType(32), []), "peak"))
 
     def unknown(vector: Expr) -> Expr:
@@ -131,7 +132,7 @@ def peak(machine: Machine, dot: Dot) -> float:
     routine.close(ir.IntType(32)(0))
     source = with_attributes("\n".join(map(str, routine.function.module.functions)), machine)
     library = load(machine.object_code(source), "peak")
-    seconds = race({"peak": ctypes.CFUNCTYPE(ctypes.c_int)(library["peak"])}, batch_seconds=0.01)["peak"]
+    seconds = min(timeit.repeat(ctypes.CFUNCTYPE(ctypes.c_int)(library["peak"]), number=1, repeat=50))
     return steps * len(sums) * dot.chain * operand / seconds
 
 

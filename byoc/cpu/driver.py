@@ -14,10 +14,11 @@ from byoc.cpu.codegen import with_attributes
 from byoc.cpu.expr import BOOL, INDEX, POINTER, Expr, Index, call
 from byoc.cpu.kernel import ARRAY_DATA, TUPLE_ITEMS, Plan, Pool, Row
 from byoc.cpu.machine import Machine
-from byoc.cpu.routine import Routine
+from byoc.cpu.routine import Routine, Variable
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
 _SPINS = 4096  # About 0.1 ms: longer than the gap between two steps, shorter than anyone notices.
+_SPINS_BETWEEN_YIELDS = 128
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,15 @@ class _Function(Routine):
     def libc(self, name: str, *arguments: ir.Value) -> None:
         call(self.code, name, _INT, *arguments)
 
-    def pause(self) -> None:
+    def spin(self, spins: Variable) -> None:
+        """One turn of a busy wait. Now and then it gives way, in case the awaited thread needs this core."""
         if self._machine.architecture == "x86_64":
             call(self.code, "llvm.x86.sse2.pause", ir.VoidType())
         else:
             call(self.code, "llvm.aarch64.hint", ir.VoidType(), _INT(1))
+        spins.value += 1
+        with self.when(spins.value % _SPINS_BETWEEN_YIELDS == 0):
+            self.libc("sched_yield")
 
 
 def _run_part(f: _Function) -> None:
@@ -118,8 +123,7 @@ def _work(f: _Function, help_: _Function) -> None:
     with f.while_(lambda: f.number(True, BOOL)):
         spins = f.variable(0)
         with f.while_(lambda: (pool[Pool.UNCLAIMED] == 0) & (spins.value < _SPINS)):
-            f.pause()
-            spins.value += 1
+            f.spin(spins)
         with f.when(spins.value == _SPINS):
             # The caller posts a job, then looks for sleepers. We do the reverse, so one sees the other.
             f.libc("pthread_mutex_lock", mutex)
@@ -155,10 +159,7 @@ def _share(f: _Function, help_: _Function, work: _Function) -> None:
     f.invoke(help_, address)
     spins = f.variable(0)
     with f.while_(lambda: pool[Pool.UNFINISHED] != 0):
-        f.pause()
-        spins.value += 1
-        with f.when(spins.value > _SPINS):
-            f.libc("sched_yield")
+        f.spin(spins)
     f.close(pool[Pool.STATUS].value)
 
 
