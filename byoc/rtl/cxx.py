@@ -164,6 +164,9 @@ class Compilation:
     def _run(self, *arguments: Word) -> None:
         result = self._toolchain.compiler.run(*arguments, cwd=self._folder)
         if result.returncode:
+            called = re.search(r"undefined reference to `(\w+)'", result.stdout)
+            if called and (self._folder / f"{PREFIX}__Dpi.h").exists():
+                raise ToolError(f"the design imports the C function {called[1]}, and byoc has no DPI")
             errors = [line for line in result.stdout.splitlines() if not line.startswith(("In file", " "))]
             raise ToolError(f"{self._toolchain.compiler.path} failed:\n" + "\n".join(errors[:10]))
 

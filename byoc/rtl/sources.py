@@ -127,6 +127,10 @@ def _words(file: Path, folders: tuple[Path, ...]) -> Iterator[str]:
     except OSError as error:
         raise TargetError(f"cannot read {file}: {error.strerror}") from error
 
+    if "\0" in text:
+        raise TargetError(f"{file} is not UTF-8 text; save it as that")
+    text = re.sub(r"\\(?=[\w.])", "/", re.sub(r"\\$", "", text, flags=re.MULTILINE))  # paths from Windows
+
     def expand(found: re.Match[str]) -> str:
         if found[1] not in os.environ:
             raise TargetError(f"{file} uses the environment variable {found[1]}, which is not set")

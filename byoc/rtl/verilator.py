@@ -19,6 +19,10 @@ from byoc.rtl.toolchain import Tool
 PREFIX = "Vtop"
 # Other people's RTL has lint warnings and delays, neither of which changes a clocked design.
 _LENIENT = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--timescale", "1ns/1ps")
+# A design's own refusal of its parameters is more than a warning.
+_STRICT = ("-Werror-USERERROR", "-Werror-USERFATAL")
+# Errors in sound Verilog, with their cures: a port named as its module, and later keywords as names.
+_CURES = {"same name as instance": "--l2-name top_", r"\.v:\d+:\d+: syntax error": "+1364-2005ext+v"}
 
 
 @dataclass(frozen=True)
@@ -49,15 +53,20 @@ def design_arguments(design: Design) -> list[str]:
 
 def verilate(verilator: Tool, design: Design, flags: Sequence[str], folder: Path) -> Verilated:
     """Write the design's C++ into a folder."""
-    common = ["--prefix", PREFIX, *_LENIENT, *flags, *design_arguments(design)]
+    common = ["--prefix", PREFIX, *_LENIENT, *_STRICT, *flags, *design_arguments(design)]
     jobs = (["--cc", "-O3", "--assert", "--Mdir", folder], ["--json-only", "--Mdir", folder / "tree"])
-    with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda job: verilator.run(*job, *common, cwd=design.root), jobs))
-    for result in results:
-        if result.returncode:
-            raise ToolError(
-                f"Verilator rejects {design.top}:\n{diagnostics(result.stdout, design.root, 'Error')}"
-            )
+
+    def errors(*cures: str) -> str:
+        with ThreadPoolExecutor(2) as pool:
+            results = list(pool.map(lambda job: verilator.run(*job, *cures, *common, cwd=design.root), jobs))
+        return next(
+            (each.stdout or f"exit status {each.returncode}" for each in results if each.returncode), ""
+        )
+
+    if output := errors():
+        cures = [word for sign, cure in _CURES.items() if re.search(sign, output) for word in cure.split()]
+        if not cures or errors(*cures):
+            raise ToolError(f"Verilator rejects {design.top}:\n{diagnostics(output, design.root, 'Error')}")
 
     tree = json.loads((folder / "tree" / f"{PREFIX}.tree.json").read_text(errors="replace"))
     top = next(module for module in tree["modulesp"] if module["type"] == "MODULE")

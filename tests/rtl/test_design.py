@@ -114,6 +114,67 @@ def test_a_description_that_is_wrong(options, message):
         theirs(**options).build()
 
 
+def one_file(folder, name, text, **options):
+    (folder / name).write_text(text)
+    return rtl.Design(name, root=folder, **options)
+
+
+def test_ports_of_every_shape(tmp_path):
+    text = r"""typedef enum logic [1:0] {A, B} kind_t;
+        module up (input [0:7] up, output [11:4] down, input [71:0] grid[2][2], output [71:0] copy[2][2],
+                   input byte row[3:1], output byte last, inout wire pad,
+                   input kind_t kind, output \odd.name );
+          assign down = up, copy = grid, last = row[3], \odd.name = kind == B;
+        endmodule"""
+    pins = dict.fromkeys(["up", "down", "grid", "copy", "row", "last"], rtl.Pin()) | {
+        "odd": rtl.Pin("odd.name")
+    }
+    with one_file(tmp_path, "up.sv", text, buses=pins, tie={"kind": 1}).build().simulate() as device:
+        device.up.set(0x12)
+        device.grid.set(3**180)
+        device.row.set(0x030201)
+        assert [each.get() for each in (device.down, device.copy, device.last, device.odd)] == [
+            0x12,
+            3**180,
+            3,
+            1,
+        ]
+
+
+def test_old_verilog_may_use_later_keywords_as_names(tmp_path):
+    text = "module old (input [3:0] bit, output [3:0] byte); assign byte = bit; endmodule"
+    with (
+        one_file(tmp_path, "old.v", text, buses={"y": rtl.Pin("byte")}, tie={"bit": 9})
+        .build()
+        .simulate() as device
+    ):
+        assert device.y.get() == 9
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('#(N = 3) (input clk); if (N < 4) $error("N is too small");', r"top\.sv:1:\d+: N is too small"),
+        ("(input real x);", "port x is not made of bits"),
+        (
+            '(output int y); import "DPI-C" function int c(); assign y = c();',
+            "C function c, and byoc has no DPI",
+        ),
+    ],
+)
+def test_a_design_that_cannot_be_built(tmp_path, text, message):
+    with pytest.raises((TargetError, ToolError), match=message):
+        one_file(tmp_path, "top.sv", f"module top {text} endmodule").build()
+
+
+def test_lists_from_windows(copy):
+    (copy / "my.f").write_text("src\\theirs.sv \\\n.\\lib\\delay.v")
+    assert [file.name for file in rtl.Design("my.f", root=copy).files] == ["theirs.sv", "delay.v"]
+    (copy / "my.f").write_text("src/theirs.sv", "utf-16")
+    with pytest.raises(TargetError, match=r"my\.f is not UTF-8 text"):
+        rtl.Design("my.f", root=copy)
+
+
 def test_a_source_that_is_missing():
     with pytest.raises(TargetError, match=r"there is no source file .*designs/nothing\.sv"):
         rtl.Design("designs/nothing.sv")
