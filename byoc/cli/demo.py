@@ -24,9 +24,7 @@ def demo() -> None:
         graph = byoc.load(zoo.mobilenet_v2())
     except DownloadError as error:
         note(error)
-        say(
-            "The hub cannot be reached, so this is the same network with seeded weights, and has no label."
-        )
+        say("The hub cannot be reached, so this is the same network with seeded weights, and has no label.")
         graph = byoc.load(zoo.seeded_mobilenet_v2())
     (labels,), cat = output_labels(graph), zoo.photo("chelsea")
 
@@ -56,6 +54,6 @@ def demo() -> None:
     print_table([*headings, *["label"] * bool(labels)], rows, numeric=range(1, len(headings)))
     say()
     for name, assumed in assumptions.items():
-        say(f"{name} assumes {assumed}")
+        say(f"Assumed for {name}: {assumed}")
     say("Every offloaded result equals the CPU's, bit for bit.")
     say("Next: byoc run mobilenet-v2 PHOTO --target npu, or byoc new DIR for Verilog of your own.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from byoc.cli.output import print_table, say
 from byoc.inputs import Labels, top_classes
+from byoc.inputs.labels import real_values
 from byoc.ir import Array, Graph
 from byoc.runtime import Deviation, Profile
 from byoc.text import count, percent, settings, short_name
@@ -29,7 +30,12 @@ def print_outputs(graph: Graph, outputs: Sequence[Array], labels: Sequence[Label
         for number, predictions in enumerate(rows):
             if len(rows) > 1:
                 say(f"  row {number}")
-            for each in predictions:
+            # Classes that tie at a probability of 0 are not among the best.
+            is_floor = (
+                predictions[-1].score == 0 < predictions[0].score
+                and real_values(array, value.type).min() == 0
+            )
+            for each in (each for each in predictions if each.score or not is_floor):
                 say(f"  {each.score:8.4f}  class {each.index:<5} {each.label or ''}".rstrip())
         if not rows and array.size <= _MOST_VALUES_SHOWN:
             say(f"  {array.tolist()}")
@@ -95,8 +101,9 @@ def _print_summary(profile: Profile) -> None:
         say(f"All {profile.macs:,} MACs ran on the CPU, which counts no cycles. Offload with --target.")
         return
     for target in profile.targets:
-        assumed = settings(target.assumptions)
-        say(f"{target}{f' assumes {assumed}' if assumed else ''}")
+        say(f"Target: {target}")
+        if target.assumptions:
+            say(f"Assumed: {settings(target.assumptions)}")
     if stalls := {key: amount for key, amount in profile.counters.items() if key.startswith(STALL)}:
         say("Stalls: " + ", ".join(f"{key.removeprefix(STALL)} {amount:,}" for key, amount in stalls.items()))
     cycles = "No cycles were counted" if profile.cycles is None else f"{profile.cycles:,} cycles"

@@ -79,7 +79,7 @@ def run(
         described: list[dict[str, Any]] = []
         for index in range(len(samples)):
             sample = samples[index] if index else first
-            (note if as_json else say)("; ".join((sample.title, *sample.notes)))
+            (note if as_json else say)("; ".join((sample.title, *sample.notes) if inputs else sample.notes))
             files = inputs or () if len(samples) == 1 else _files_in_order(samples, index)
             replayed = [*files, *_flags(target=target, parameter=parameter, pixels=pixels, batch=batch)]
             with _offering_replay(model, replayed):
