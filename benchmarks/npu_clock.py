@@ -11,7 +11,7 @@ from byoc.accelerators.npu import Npu
 from byoc.explore import synthesize
 
 TARGET_MHZ = 75
-OPTIONS = "--85k --speed 8 --out-of-context --seed 1 --timing-allow-fail"
+OPTIONS = "--85k --package CABGA381 --speed 8 --out-of-context --seed 1 --timing-allow-fail"
 
 
 def place_and_route(netlist: Path) -> dict:
@@ -35,6 +35,7 @@ def main() -> None:
     print(
         f"critical path: {sum(step['delay'] for step in path):.1f} ns, {wires:.1f} of them in wires, through"
     )
+    print(f"  {path[0]['from']['cell']}")
     for net in dict.fromkeys(step["net"] for step in path if not step.get("net", "$").startswith("$")):
         print(f"  {net}")
 

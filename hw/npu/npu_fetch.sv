@@ -69,7 +69,7 @@ module npu_fetch
   );
 
   command_t head;
-  logic [2:0] queue_q, beats_left_q;
+  logic [2:0] queue_q, beats_left_q, ahead_q;
   logic exhausted, unused_report;
 
   assign head = beat_o[$bits(command_t)-1:0];
@@ -86,7 +86,8 @@ module npu_fetch
       fault_o <= stream_address_i[7:0] != 0 || stream_bytes_i[3:0] != 0;
     end else if (beats_left_q != 0) begin
       if (pop) beats_left_q <= beats_left_q - 1'b1;
-      if (exhausted) fault_o <= 1'b1;
+      // A command may wait only for earlier ones, so no stream can deadlock.
+      if (exhausted || ahead_q != '0) fault_o <= 1'b1;
     end else if (head_valid) begin
       beats_left_q <= 3'(head.opcode == ENGINE_COMPUTE ? COMPUTE_BEATS : TRANSFER_BEATS);
       queue_q <= {head.opcode == ENGINE_STORE, head.opcode == ENGINE_COMPUTE, head.opcode == ENGINE_LOAD};
@@ -96,11 +97,11 @@ module npu_fetch
         ENGINE_STORE: dealt_o.stores <= dealt_o.stores + 1'b1;
         default: fault_o <= 1'b1;
       endcase
-      // A command may wait only for earlier ones, so no stream can deadlock.
-      if (head.after_loads > dealt_o.loads || head.after_computes > dealt_o.computes ||
-          head.after_stores > dealt_o.stores) begin
-        fault_o <= 1'b1;
-      end
+      ahead_q <= {
+        head.after_loads > dealt_o.loads,
+        head.after_computes > dealt_o.computes,
+        head.after_stores > dealt_o.stores
+      };
     end
   end
 endmodule

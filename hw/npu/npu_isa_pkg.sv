@@ -26,12 +26,14 @@ package npu_isa_pkg;
   localparam logic [2:0] FAULT_TRANSFER = 3'd2;
   localparam logic [2:0] FAULT_COMPUTE = 3'd3;
   localparam logic [2:0] FAULT_BUS = 3'd4;
+  localparam logic [2:0] FAULT_STOPPED = 3'd5;
 
   localparam logic [7:0] REGISTER_START = 8'd0;
   localparam logic [7:0] REGISTER_STATUS = 8'd4;
   localparam logic [7:0] REGISTER_ACKNOWLEDGE = 8'd8;
   localparam logic [7:0] REGISTER_STREAM_ADDRESS = 8'd12;
   localparam logic [7:0] REGISTER_STREAM_BYTES = 8'd16;
+  localparam logic [7:0] REGISTER_STOP = 8'd20;
   localparam logic [7:0] REGISTER_COUNTERS = 8'd64;
 
   localparam logic [2:0] COUNTER_CYCLES = 3'd0;

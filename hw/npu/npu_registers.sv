@@ -41,7 +41,7 @@ module npu_registers
   logic [7:0] write_address_q, read_address_q;
   logic [31:0] write_data_q;
   logic [ 3:0] write_strobes_q;
-  logic has_address_q, has_data_q, has_read_q, write;
+  logic has_address_q, has_data_q, has_read_q, write, stop;
   logic busy_q, acknowledged_q;
   logic [2:0] fault_q;
 
@@ -52,6 +52,7 @@ module npu_registers
   assign s_axil_awready = !has_address_q;
   assign s_axil_wready = !has_data_q;
   assign write = has_address_q && has_data_q && !s_axil_bvalid;
+  assign stop = write && write_address_q == REGISTER_STOP;
 
   always_ff @(posedge clk_i) begin
     if (s_axil_awvalid && s_axil_awready) begin
@@ -74,8 +75,8 @@ module npu_registers
       {has_address_q, has_data_q} <= '0;
       s_axil_bvalid <= 1'b1;
       s_axil_bresp <= OKAY;
-      if (busy_q) s_axil_bresp <= SLVERR;
-      else begin
+      if (busy_q && !stop) s_axil_bresp <= SLVERR;
+      else if (!stop) begin
         case (write_address_q)
           REGISTER_START: {run_o, busy_q, irq_o, fault_q} <= {3'b110, FAULT_NONE};
           REGISTER_ACKNOWLEDGE: {irq_o, acknowledged_q} <= 2'b01;
@@ -87,8 +88,8 @@ module npu_registers
     end
 
     if (busy_q) begin
-      if (fault_q == FAULT_NONE) fault_q <= fault_i;
-      if (finished_i || fault_i != FAULT_NONE) run_o <= 1'b0;
+      if (fault_q == FAULT_NONE) fault_q <= stop && run_o ? FAULT_STOPPED : fault_i;
+      if (finished_i || stop || fault_i != FAULT_NONE) run_o <= 1'b0;
       // Bursts that have begun must end before the host may reuse their memory.
       if (!run_o && bus_idle_i) {busy_q, irq_o} <= 2'b01;
     end

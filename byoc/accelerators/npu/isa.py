@@ -58,6 +58,7 @@ class Fault(Documented):
     TRANSFER = 2, "a load or store that is empty, misaligned or outside the chip's memory"
     COMPUTE = 3, "a compute that is empty, outside the chip's memory, or reads one bank twice in a step"
     BUS = 4, "system memory answered with an error"
+    STOPPED = 5, "the host gave up the run"
 
 
 class Register(Documented):
@@ -66,6 +67,7 @@ class Register(Documented):
     ACKNOWLEDGE = 0x08, "write: drop the interrupt and stop the counters"
     STREAM_ADDRESS = 0x0C, "the first command, at a multiple of 256"
     STREAM_BYTES = 0x10, "the stream's length"
+    STOP = 0x14, "write: give up the run, if there is one"
     COUNTERS = 0x40, "read: the counters, 64 bits each, low word first"
 
 

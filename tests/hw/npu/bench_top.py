@@ -99,10 +99,13 @@ class System:
             self.unanswered -= read("m_axi_rvalid") and read("m_axi_rready") and read("m_axi_rlast")
             assert not (read("irq_o") and self.unanswered), "the interrupt came before the last answer"
 
-    async def run(self, stream, address=STREAM):
+    async def run(self, stream, address=STREAM, patience=None):
         self.memory.put(address, stream)
         await self.host.write_dwords(Register.STREAM_ADDRESS, [address, len(stream)])
         await self.host.write_dword(Register.START, 1)
+        if patience:
+            await ClockCycles(self.dut.clk_i, patience)
+            await self.host.write_dword(Register.STOP, 1)
         while not self.dut.irq_o.value:
             await RisingEdge(self.dut.clk_i)
         status = await self.host.read_dword(Register.STATUS)
@@ -171,6 +174,9 @@ async def stops_at_a_fault_and_then_works_again(dut):
     for fault, commands in FAULTS:
         assert await system.run(b"".join(map(Command.encode, commands))) is fault, commands
     assert (await system.host.read(0x80, 4)).resp == (await system.host.write(0x80, bytes(4))).resp != 0
+    endless = compute(uniform=True, rows=10**6, columns=10**6).encode()
+    assert await system.run(endless + LONG_LOAD.encode(), patience=50) is Fault.STOPPED
+    assert await system.run(b"", patience=50) is Fault.NONE
     assert await system.run(bytes(32)) is Fault.COMMAND
     assert await system.run(compute().encode()[:-16]) is Fault.COMMAND
     net = Network()
