@@ -100,7 +100,7 @@ class Emitter:
         layer, channels = mapping.layer, result.box.channels
         read = [(self._scratchpad, source.extent) for source in sources]
         written = [(self._scratchpad, result.extent)]
-        for piece, (outputs, divisor) in product(mapping.pieces(channels), mapping.parts(result.box)):
+        for piece, (outputs, divisor) in product(mapping.pieces(result.box), mapping.parts(result.box)):
             kernel, resume, suspend = part or _Pass(layer.kernel(piece if mapping.fold == 1 else channels))
             if (key := (mapping, piece, kernel, divisor)) not in self._packed:
                 self._packed[key] = mapping.pack(piece, kernel, divisor)

@@ -135,9 +135,11 @@ class Mapping:
         for (rows, height), (columns, width) in product(stretches(0), stretches(1)):
             yield Box(rows, columns, outputs.channels), height * width
 
-    def pieces(self, channels: range) -> list[range]:
-        """The bytes of a column that each command writes."""
-        return cut(range(channels.start, channels.start + self.fold * len(channels)), self.command_channels)
+    def pieces(self, outputs: Box) -> list[range]:
+        """The bytes of a column that each command writes. A narrow tile may not fill one column."""
+        first, channels = outputs.channels.start, len(outputs.channels)
+        pieces = cut(range(first, first + self.fold * channels), self.command_channels)
+        return [piece for piece in pieces if piece.start - first < len(outputs.columns) * channels]
 
     def pack(self, piece: range, kernel: Box, divisor: int) -> bytes:
         """A command's rows of the weight memory: for each group, its header and then its steps."""

@@ -5,7 +5,7 @@ import pytest
 from byoc.accelerators.npu import isa
 from byoc.ops import layers
 from tests.support import Network
-from tests.support.npu import CONFIGURATIONS, DEFAULT, SMALLEST, image_of, run_on_npu
+from tests.support.npu import CONFIGURATIONS, DEFAULT, SMALLEST, Cramped, image_of, run_on_npu
 
 WIDE_AND_SMALL = CONFIGURATIONS[3]
 
@@ -65,6 +65,13 @@ ODD_WINDOWS = {
 def test_odd_windows(layer):
     net = Network()
     run_on_npu(net.build(ODD_WINDOWS[layer](net, net.conv(net.data(1, 6, 7, 2), 5))), SMALLEST)
+
+
+def test_a_tile_narrower_than_the_pixels_that_share_the_lanes():
+    net = Network()
+    narrow = net.depthwise(net.data(1, 40, 16, 5), 5)
+    graph = net.build(net.conv(narrow, 2, stride=(1, 16)))
+    run_on_npu(graph, Cramped(lanes=4, sram_kib=32))
 
 
 @pytest.mark.parametrize("channels", [1, 3, 31, 33, 1001])

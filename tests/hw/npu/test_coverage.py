@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from byoc import rtl
+import byoc
+from byoc import ops, rtl
 from byoc.accelerators.vadd import Vadd
 from byoc.files import shipped
 from tests.support import Network, run_like_interpreter
@@ -20,6 +21,9 @@ def test_line_coverage_of_all_hardware():
             run_on_npu(random_chain(np.random.default_rng(seed), SMALLEST, length=3), SMALLEST)
         with rtl.conditions(stalls=0.3):
             run_like_interpreter(Network().small_mobilenet(), [Vadd()])
+            net = ops.Builder()
+            total = ops.add(net.input("a", (99,), "int32"), net.input("b", (99,), "int32"))
+            run_like_interpreter(net.build(total), [byoc.target(shipped("hw", "adder", "target.py"))])
     missed = [f"{path.name}:{line}" for path, line in coverage.missed()]
     print(f"{coverage.fraction:.1%} of {len(coverage.lines)} lines ran; missed {', '.join(missed) or 'none'}")
     sources = {path for path in shipped("hw").rglob("*.sv") if "always" in path.read_text()}
