@@ -23,7 +23,9 @@ def expected_result(target: Target, match: Match, known: Mapping[Value, Array]) 
     return interpret(match.graph, *(known[value] for value in match.graph.inputs))[0] if own is None else own
 
 
-def save_vectors(folder: str | os.PathLike[str], target: Target, match: Match, known: Mapping[Value, Array]) -> None:
+def save_vectors(
+    folder: str | os.PathLike[str], target: Target, match: Match, known: Mapping[Value, Array]
+) -> None:
     """Write vectors.npz, vectors.json, and NAME.hex for `$readmemh` with an element on each line."""
     path = Path(folder).expanduser()
     try:
@@ -42,7 +44,9 @@ def save_vectors(folder: str | os.PathLike[str], target: Target, match: Match, k
     for name, array in arrays.items():
         big_endian = array.astype(array.dtype.newbyteorder(">")).tobytes()
         with replacing(path / f"{name}.hex") as file:
-            file.write(f"// {array.dtype} {list(array.shape)}\n{big_endian.hex(chr(10), array.itemsize)}\n".encode())
+            file.write(
+                f"// {array.dtype} {list(array.shape)}\n{big_endian.hex(chr(10), array.itemsize)}\n".encode()
+            )
     description = {
         "format": FORMAT,
         "layer": match.layer,

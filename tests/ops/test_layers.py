@@ -5,11 +5,13 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+import byoc
 from byoc import ops
 from byoc.ir import Quantization
 from byoc.ops import layers
-from tests.support import Network
-from tests.support.litert import assert_like_litert
+from byoc.tflite import serialize_model
+from tests.support import Network, random_inputs
+from tests.support.litert import assert_like_litert, litert_outputs
 
 networks = st.builds(
     Network, st.sampled_from(["uint8", "int8", "int16", "float32"]), st.integers(0, 999), st.booleans()
@@ -105,3 +107,14 @@ def test_dequantize_and_the_change_of_sign(net):
     assume(net.dtype.itemsize == 1)
     data = net.data(1000)
     assert_like_litert(net.build(layers.dequantize(data), net.flip_sign(data)))
+
+
+@pytest.mark.parametrize(("multiplier", "stride"), [(1, 1), (1, 2), (2, 1)])
+def test_float_depthwise_equals_litert_to_the_last_bit(multiplier, stride):
+    """Dynamic-range models quantize its results, so a last bit can become a whole step."""
+    net = Network("float32")
+    graph = net.build(net.depthwise(net.data(1, 9, 8, 19), multiplier=multiplier, stride=stride))
+    inputs = random_inputs(graph)
+    (expected,) = litert_outputs(serialize_model(graph), inputs)
+    np.testing.assert_array_equal(byoc.interpret(graph, *inputs)[0], expected)
+    np.testing.assert_array_equal(byoc.compile(graph).run(*inputs)[0], expected)

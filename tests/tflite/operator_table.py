@@ -30,7 +30,11 @@ SHORT = {
 def best_share(target, graphs):
     """2 if the target does all the work of some graph, 1 if it does a part, else 0. A reshape is no work."""
     owners = [
-        {owner for owner, region in partition(graph, [target]).regions if any(node.op is not reshape for node in region.nodes)}
+        {
+            owner
+            for owner, region in partition(graph, [target]).regions
+            if any(node.op is not reshape for node in region.nodes)
+        }
         for graph in graphs
     ]
     return max((target in each) + (each == {target}) for each in owners)

@@ -32,6 +32,8 @@ class Dot:
     """How many steps add up in 16 bits before they reach the sums. `split_weights` makes that exact."""
     byte_weights: bool = False
     """Keep the weights as bytes and widen them at each use, for layers that wait on memory."""
+    fused: bool = True
+    """Whether a float product may be added before it is rounded."""
 
     @property
     def stored(self) -> np.dtype:
@@ -74,7 +76,7 @@ class Dot:
             words = [each.bits_as(int32) if "x86" in self.instruction else each for each in (data, weights)]
             return _invoke(self.instruction, int32, sums.lanes, sums, *words)
         if self.sums == float32:
-            return mathlib.multiply_add(data, weights, sums)
+            return mathlib.multiply_add(data, weights, sums) if self.fused else sums + data * weights
         products = data.cast(self.sums) * weights.cast(self.sums)
         return sum((products.shuffle(range(n, products.lanes, self.depth)) for n in range(self.depth)), sums)
 

@@ -31,7 +31,9 @@ class Convolution:
     def __post_init__(self) -> None:
         self.groups = self.data.shape[3] // self.weights.shape[3]
         self.group_outputs = self.weights.shape[0] // self.groups
-        self.out, self._bias = take_bias(self.out)
+        # A float depthwise layer rounds as `depthwise_conv2d` says: at each product, with the bias last.
+        in_order = self.data.dtype.kind == "f" and self.groups > 1 and self.weights.shape[3] == 1
+        self.out, self._bias = (self.out, None) if in_order else take_bias(self.out)
         if self.window.size == (1, 1) and not np.any(self.window.padding):
             rows, columns = self.window.stride
             self.data, self.window = self.data.view(lambda a: a[:, ::rows, ::columns]), Window((1, 1))
@@ -43,7 +45,8 @@ class Convolution:
             values = values.astype(int16) - self.weight_zero_point
         self._centred = values
         self.constant_weights = values is not None
-        self.dots = dots(self.k.machine, self.data.dtype, self.constant_weights)
+        choices = dots(self.k.machine, self.data.dtype, self.constant_weights)
+        self.dots = [replace(dot, fused=not in_order) for dot in choices]
 
     @property
     def centred(self) -> Array:

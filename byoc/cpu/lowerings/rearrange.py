@@ -10,7 +10,7 @@ from byoc.cpu.registry import lowering
 from byoc.cpu.tensor import Tensor, merge_axes
 from byoc.ir import Node
 
-_WIDEST_INTERLEAVE = 4
+_INTERLEAVED_STEPS = (2, 4)  # LLVM is safe only with vectors whose length is a power of two.
 _TILE = 8
 _TILES_IN_A_BLOCK = 8  # On each side. A block's cache lines are used whole before they are evicted.
 
@@ -55,7 +55,7 @@ def dilate(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
 def _dilate_row(k: Builder, out: Tensor, data: Tensor, step: int, value: Expr) -> None:
     if step == 1 or data.size == 1:
         k.copy(out, data)
-    elif step > _WIDEST_INTERLEAVE or data.size == 2:
+    elif step not in _INTERLEAVED_STEPS or data.size == 2:
         k.copy(out, value)
         k.compute(out.view(lambda array: array[::step]), data.__getitem__, lanes=1)
     else:
