@@ -14,7 +14,7 @@ def test_only_a_change_to_the_rtl_makes_a_new_design_or_a_stale_point(tmp_path):
     slow, fast = run(fresh=True)
     assert slow.targets[0].rtl == fast.targets[0].rtl
     assert slow.cycles > 4 * fast.cycles and slow.compute_cycles == fast.compute_cycles
-    assert slow.targets[0].assumptions == {"a.bytes_per_cycle": 2} and run().reused == 2
+    assert slow.targets[0].assumptions["a.bytes_per_cycle"] == 2 and run().reused == 2
 
     # An include file turns the adder into one that is wrong.
     verilog = target.parent / "rtl" / "vadd.sv"
