@@ -341,3 +341,11 @@ def test_bitserial_dense(data_bits, weight_bits, data_bipolar, weights_bipolar, 
 def test_mistakes_are_named_as_the_graph_is_built(build, message):
     with pytest.raises(GraphError, match=message):
         graph_of(build, sample(2, 3))
+
+
+@pytest.mark.parametrize("rows", [8, 301])
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_reductions_down_wide_columns(rows, dtype):
+    x = sample(rows, 1111, dtype=dtype)
+    expected = x.sum(0, "float64").astype("float32" if dtype == "float32" else "int32"), x.max(0)
+    assert_computes(lambda x: (ops.reduce_sum(x, axes=0), ops.reduce_max(x, axes=0)), expected, x)

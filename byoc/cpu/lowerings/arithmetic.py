@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Callable, Collection
 
+import numpy as np
+
 from byoc import ops
 from byoc.cpu.builder import Builder
 from byoc.cpu.expr import INDEX, Expr, Operand, maximum, minimum
@@ -47,8 +49,16 @@ def reduce_axes(
     term: Callable[[Expr], Expr] = lambda x: x,
     combine: Callable[[Expr, Expr], Expr] = Expr.__add__,
     identity: Operand = 0,
+    total_dtype: np.dtype | None = None,
 ) -> None:
-    """Combine `term` of the elements along some axes, in any order. `out` may be an epilogue."""
+    """Combine `term` of the elements along some axes, in any order. `out` may be an epilogue.
+
+    Totals of more than a few terms are kept in `total_dtype`, by default the terms' own type.
+    """
+
+    def wide(x: Expr) -> Expr:
+        return term(x) if total_dtype is None else term(x).cast(total_dtype)
+
     long_axes = [axis for axis in range(data.ndim) if data.shape[axis] != 1]
     runs = [list(run) for reduced, run in itertools.groupby(long_axes, axes.__contains__) if reduced]
     extents = [math.prod(data.shape[axis] for axis in run) for run in runs]
@@ -66,7 +76,7 @@ def reduce_axes(
         def along_rows(*index: Expr) -> Expr:
             def row(*outer: Expr) -> Expr:
                 return k.reduce_vectors(
-                    extents[-1], lambda i: term(view[*part(index), *outer, i]), combine, identity
+                    extents[-1], lambda i: wide(view[*part(index), *outer, i]), combine, identity
                 )
 
             return k.reduce(extents[:-1], row, combine, identity)
@@ -80,7 +90,7 @@ def reduce_axes(
         with k.parallel([*out.shape[:-1], ceil_divide(out.shape[-1], panel)]) as (*index, number):
             left = k.block_start(number, panel, out.shape[-1])
             # Each vector has totals of its own, since the last may overlap the one before.
-            vectors, dtype = ceil_divide(panel, lanes), term(k.number(0, data.dtype)).dtype
+            vectors, dtype = ceil_divide(panel, lanes), wide(k.number(0, data.dtype)).dtype
             totals, own = k.scratch((vectors, lanes), dtype), k.number(0, INDEX).ramp(lanes)
             k.copy(totals, identity)
             with k.loops([*extents[:-1], ceil_divide(extents[-1], _ROWS_AT_ONCE), vectors]) as (
@@ -89,28 +99,33 @@ def reduce_axes(
                 at,
             ):
                 columns = part((*index, (left + k.block_start(at, lanes, panel)).ramp(lanes)))
-                total, top = k.variable(totals[at, own]), rows * _ROWS_AT_ONCE
-                with k.loop(top, minimum(top + _ROWS_AT_ONCE, extents[-1]), never_empty=True) as row:
-                    total.value = combine(total.value, term(view[*columns, *outer, row]))
-                totals[at, own] = total.value
+                top = rows * _ROWS_AT_ONCE
+                count = (
+                    minimum(extents[-1] - top, _ROWS_AT_ONCE)
+                    if extents[-1] % _ROWS_AT_ONCE
+                    else _ROWS_AT_ONCE
+                )
+                few = k.reduce(
+                    [count], lambda row: term(view[*columns, *outer, top + row]), combine, identity
+                )
+                totals[at, own] = combine(totals[at, own], few.cast(dtype))
             with k.loop(vectors) as at:
                 out[*index, (left + k.block_start(at, lanes, panel)).ramp(lanes)] = totals[at, own]
     else:
         k.compute(
-            out, lambda *index: k.reduce(extents, lambda *r: term(view[*part(index), *r]), combine, identity)
+            out, lambda *index: k.reduce(extents, lambda *r: wide(view[*part(index), *r]), combine, identity)
         )
 
 
 @lowering(ops.reduce_sum, epilogue=True)
 def reduce_sum(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
-    dtype = node.output.dtype
-    if dtype == float32 and data.size > _LONGEST_FLOAT32_SUM * out.size:
-        dtype = float64
-    zero_point = node.attrs["zero_point"]
+    dtype, zero_point = node.output.dtype, node.attrs["zero_point"]
+    is_long = dtype == float32 and data.size > _LONGEST_FLOAT32_SUM * out.size
     reduce_axes(
         k,
         out,
         data,
         node.attrs["axes"],
         lambda x: x.cast(dtype) - zero_point if zero_point else x.cast(dtype),
+        total_dtype=float64 if is_long else None,
     )
