@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -227,6 +228,21 @@ def test_tuning_logs_records_and_later_compiles_use_the_best(tmp_path, capsys):
         return next(folder.glob("*.ll")).read_text()
 
     assert code(0) != code(1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "float32"])
+def test_every_schedule_that_tuning_tries_by_default_is_right(dtype, tmp_path):
+    net, path = Network(dtype), tmp_path / "records.jsonl"
+    wide = net.conv(net.conv(net.data(1, 19, 21, 24), 40, 3), 33)
+    graph = net.build(net.depthwise(wide, stride=2))
+    tune(byoc.compile(graph), path)
+    by_workload = {}
+    for line in path.read_text().splitlines():
+        by_workload.setdefault(json.loads(line)["workload"], []).append(line)
+    assert max(map(len, by_workload.values())) == 12
+    for lines in zip_longest(*by_workload.values(), fillvalue=""):
+        path.write_text("\n".join(lines))
+        run_like_interpreter(graph, Cpu(records=path, checked_memory=True))
 
 
 def test_records_of_format_1_open():

@@ -22,10 +22,11 @@ class _Method(Protocol):
 
 
 def _emit_best(conv: Convolution, kind: str, methods: list[_Method]) -> None:
-    estimates = {schedule: (cycles, method) for method in methods for cycles, schedule in method.estimates()}
-    candidates = ranked((cycles, schedule) for schedule, (cycles, _) in estimates.items())
+    estimates = [(cycles, schedule, method) for method in methods for cycles, schedule in method.estimates()]
+    candidates = ranked((cycles, schedule) for cycles, schedule, _ in estimates)
     schedule = conv.k.schedule(describe(kind, str(conv.data), str(conv.out), conv.window), candidates)
-    estimates[schedule][1].emit(schedule)
+    # Tuning varies the tile and the band, so only the step's name tells the method.
+    next(method for _, each, method in estimates if each.dot == schedule.dot).emit(schedule)
 
 
 def convolve(conv: Convolution) -> None:
