@@ -11,6 +11,7 @@ import typer
 from byoc.cli import options
 from byoc.cli.output import note, print_table, progress, say
 from byoc.errors import InputError
+from byoc.files import require_writable
 from byoc.text import ABSENT
 
 if TYPE_CHECKING:
@@ -93,8 +94,7 @@ def _destination(model: Path, out: Path | None) -> Path:
     destination = out or Path(f"{model.stem}_int8.tflite")
     if destination.suffix != ".tflite":
         raise InputError(f"--out names a .tflite file, not {destination}")
-    if not destination.absolute().parent.is_dir():
-        raise InputError(f"cannot write {destination}: there is no folder {destination.parent}")
+    require_writable([destination])
     if destination.exists() and destination.samefile(model):
         raise InputError(f"{destination} is the float model itself; give --out another name")
     if destination.exists() and out is None:

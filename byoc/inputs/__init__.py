@@ -2,11 +2,10 @@
 
 from byoc.inputs.arrays import check_destination, save_outputs, seeded_inputs
 from byoc.inputs.labels import Labels, Prediction, class_count, output_labels, read_labels, top_classes
-from byoc.inputs.pixels import PIXELS_HELP, Pixels
+from byoc.inputs.pixels import Pixels
 from byoc.inputs.samples import Sample, Samples, read_input, read_samples
 
 __all__ = [
-    "PIXELS_HELP",
     "Labels",
     "Pixels",
     "Prediction",

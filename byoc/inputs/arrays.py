@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from byoc.errors import InputError
-from byoc.files import replacing
+from byoc.files import replacing, require_writable
 from byoc.ir import Array, Graph, Value, quoted
 from byoc.ops.rules import QUANTIZED, limits
 
@@ -98,13 +98,9 @@ def seeded_inputs(graph: Graph, seed: int = 0) -> tuple[Array, ...]:
 
 def check_destination(path: str | os.PathLike[str], count: int) -> None:
     """Refuse, before any work, a path that `save_outputs` could not write this many arrays to."""
-    destination = Path(path)
-    if destination.suffix.lower() not in ((".npz", ".npy") if count == 1 else (".npz",)):
+    if Path(path).suffix.lower() not in ((".npz", ".npy") if count == 1 else (".npz",)):
         raise InputError(f"cannot save {count} output(s) as {path}; name a .npz file, or .npy for one output")
-    if destination.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if not destination.absolute().parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {destination.parent}")
+    require_writable([path])
 
 
 def save_outputs(path: str | os.PathLike[str], names: Sequence[str], arrays: Sequence[Array]) -> None:

@@ -9,7 +9,6 @@ from byoc.ir import Array, Graph, TensorType, Value, quoted, uint8
 from byoc.ops.rules import BYTES, limits
 
 _FORMS = "0..255, 0..1, -1..1, imagenet, caffe or MEAN/STD, as in 127.5/127.5 or 124,116,104/58,57,57"
-PIXELS_HELP = f"The real values that a photo's pixels become: {_FORMS}."
 
 # Calibration seldom sees pure black and white, so a quantized range may fall this far short.
 _RANGE_TOLERANCE = 0.05
