@@ -6,8 +6,7 @@ import pytest
 import byoc
 from byoc import ops
 from byoc.backend import Meter
-from byoc.cpu import Cpu, mathlib, registry
-from byoc.cpu.expr import where
+from byoc.cpu import Cpu, lowerings, mathlib, registry  # noqa: F401  (`lowerings` must not undo the fixture's patch)
 from byoc.cpu.kernel import load_kernel
 from tests.support import random_array
 
@@ -65,6 +64,7 @@ def test_masked_and_strided_loads(run, step):
     np.testing.assert_array_equal(run(element, data), np.where((places >= 0) & (places < 301), places, -1))
 
     def strided(k, x, i):
-        return where(i < 16, x[(i - i.first) * step + 150], 0)
+        return x[(i - i.first) * step + 500]
 
-    np.testing.assert_array_equal(run(strided, data)[:8], places[:8])
+    # Wide enough for the 32 lanes of AVX-512.
+    np.testing.assert_array_equal(run(strided, np.arange(1001, dtype=np.int16))[:8], places[:8] + 350)

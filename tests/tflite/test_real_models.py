@@ -28,8 +28,29 @@ SMALL = [
 ]
 NO_INTEGER_PRODUCTS = ["pretrainedResnet", "split_concat", "vww_96_float", "kws_ref_model_float32"]
 MOBILENETS = ["mobilenet_v1_1.0_224_quant", "mobilenet_v2_1.0_224_quant", "tf2_mobilenet_v2_1.0_224_ptq"]
-LARGE = ["deeplabv3_mnv2_dm05_pascal_quant", "movenet_single_pose_lightning_ptq", "traffic_model"]
-MODELS = [*SMALL, *MOBILENETS, *(pytest.param(name, marks=pytest.mark.system) for name in LARGE)]
+LARGE = [
+    "deeplabv3_mnv2_dm05_pascal_quant",
+    "deit_tiny_int8",
+    "efficientnet_b0_int8",
+    "mobilenet_v2_0.35_160_int8",
+    "mobilenet_v3_large_int8",
+    "mobilenet_v3_small_int8",
+    "movenet_single_pose_lightning_ptq",
+    "traffic_model",
+    "yolov8n_192_int8",
+]
+LARGE_FLOAT = ["deit_tiny_float", "mobilenet_v3_small_float"]
+REFUSED = {
+    "okay_nabu": "an operator has no outputs",
+    "person_detect_vela": 'custom operator "ethos-u"; it was compiled by Vela, so give the model from before',
+    "posenet_mobilenet_v1_075_353_481_16_quant_decoder": "custom operator",
+    "trained_lstm_int8": "unsupported operators: UNIDIRECTIONAL_SEQUENCE_LSTM",
+}
+MODELS = [
+    *SMALL,
+    *MOBILENETS,
+    *(pytest.param(name, marks=pytest.mark.system) for name in LARGE + LARGE_FLOAT),
+]
 
 
 def load(shared_data, name):
@@ -81,29 +102,15 @@ def test_outputs_equal_litert_with_each_target(shared_data, tmp_path, name, targ
         assert_same(got, right)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("trained_lstm_int8", "unsupported operators: UNIDIRECTIONAL_SEQUENCE_LSTM"),
-        (
-            "person_detect_vela",
-            'custom operator "ethos-u"; it was compiled by Vela, so give the model from before',
-        ),
-    ],
-)
+@pytest.mark.parametrize(("name", "message"), REFUSED.items())
 def test_the_rest_are_refused(shared_data, name, message):
     with pytest.raises(ModelError, match=message):
         byoc.load(shared_data / "models" / f"{name}.tflite")
 
 
 def test_no_model_is_left_out(shared_data):
-    refused = ["person_detect_vela", "trained_lstm_int8"]
-    assert {path.stem for path in (shared_data / "models").iterdir()} == {
-        *SMALL,
-        *MOBILENETS,
-        *LARGE,
-        *refused,
-    }
+    names = {path.stem for path in (shared_data / "models").glob("*.tflite")}
+    assert names == {*SMALL, *MOBILENETS, *LARGE, *LARGE_FLOAT, *REFUSED}
 
 
 @pytest.mark.parametrize(
