@@ -24,13 +24,13 @@ from llvmlite import ir
 import byoc
 from benchmarks.timing import litert, model_path, race
 from byoc.cpu import Cpu
-from byoc.cpu.codegen import with_attributes
 from byoc.cpu.conv.dot import Dot, dots
-from byoc.cpu.expr import Expr
+from byoc.cpu.emit.expr import Expr
+from byoc.cpu.emit.routine import Routine
 from byoc.cpu.machine import Machine, load
-from byoc.cpu.routine import Routine
+from byoc.cpu.planning.codegen import with_attributes
 from byoc.tflite import serialize_model
-from tests.support import Network, random_inputs
+from tests.support import Network, assert_same, random_inputs
 
 MOBILENET = "mobilenet_v1_1.0_224_quant"
 QUANTIZED = [
@@ -49,8 +49,11 @@ def compare(path: Path, cpu: str, title: str = "") -> list[float]:
     """Print a row of times, and return how many times as fast we are on one thread and on two."""
     graph, cells, ratios = byoc.load(path), [], []
     inputs = random_inputs(graph)
+    right = litert(path, inputs, reference=True)()
     for threads in (1, 2):
         program, peer = byoc.compile(graph, Cpu(cpu=cpu), threads), litert(path, inputs, threads=threads)
+        for got, expected in zip(program.run(*inputs), right, strict=True):
+            assert_same(got, expected, title or path.stem)
         seconds = race({"byoc": partial(program.run, *inputs), "xnnpack": peer}, 5)
         ratios.append(seconds["xnnpack"] / seconds["byoc"])
         cells += [f"{seconds['byoc'] * 1e3:.3g}", f"{ratios[-1]:.2f}"]

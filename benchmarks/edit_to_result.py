@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.timing import DATA, model_path
 from byoc import cache
-from byoc.explore.scaffold import scaffold
+from byoc.rtl.scaffold import scaffold
 
 TARGET_SECONDS = 5
 EDITS = 3

@@ -9,8 +9,10 @@ from byoc import plugins
 from byoc.backend import Target
 from byoc.compiler import compile_graph, plan
 from byoc.errors import ModelError, TargetError
+from byoc.files import PathName
 from byoc.ir import Graph, quoted
 from byoc.ops import Op
+from byoc.partition import Partition
 from byoc.passes import DEFAULT_PASSES, Pass
 from byoc.runtime import HOST, LayerProfile, Program
 from byoc.runtime.profile import layer_rows
@@ -18,11 +20,10 @@ from byoc.runtime.profile import layer_rows
 if TYPE_CHECKING:
     from byoc.runtime.archive import SavedTarget
 
-Name = str | os.PathLike[str]
-Targets = Target | Name | Iterable[Target | Name]
+Targets = Target | PathName | Iterable[Target | PathName]
 
 
-def model_path(model: Name) -> Path:
+def model_path(model: PathName) -> Path:
     """The file that a path or a zoo name stands for. A zoo model is fetched if it is not cached."""
     path = Path(model).expanduser()
     if path.is_file() or not isinstance(model, str):
@@ -36,7 +37,7 @@ def model_path(model: Name) -> Path:
 
 
 def load(
-    model: Name, *, batch: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+    model: PathName, *, batch: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> Graph:
     """Import a .tflite file, or a model of the zoo by its name.
 
@@ -47,7 +48,7 @@ def load(
     return read_model(model_path(model), batch=batch, shapes=shapes)
 
 
-def target(name: Name, /, **parameters: Any) -> Target:
+def target(name: PathName, /, **parameters: Any) -> Target:
     """A target by its installed name or its Python file, with its parameters checked."""
     return plugins.target_class(name).create(**parameters)
 
@@ -88,7 +89,7 @@ def compile(
 
 
 def load_program(
-    path: Name, targets: Targets = (), threads: int | None = None, *, operators: Iterable[Op] = ()
+    path: PathName, targets: Targets = (), threads: int | None = None, *, operators: Iterable[Op] = ()
 ) -> Program:
     """Compile what `Program.save` wrote. No code in or named by the file runs.
 
@@ -131,12 +132,14 @@ def _restore(saved: "SavedTarget", offered: list[Target]) -> Target:
     )
 
 
+def planned(graph: Graph, targets: Targets = (), passes: Iterable[Pass] = DEFAULT_PASSES) -> Partition:
+    return plan(graph, _resolve(targets)[0], passes)
+
+
 def explain(
     graph: Graph, targets: Targets = (), *, passes: Iterable[Pass] = DEFAULT_PASSES
 ) -> tuple[LayerProfile, ...]:
     """What would run where, and why not elsewhere. Nothing is built."""
-    planned = plan(graph, _resolve(targets)[0], passes)
-    placed = {
-        node: owner.name if owner else HOST for owner, region in planned.regions for node in region.nodes
-    }
-    return layer_rows(planned.graph.nodes, placed, planned.reasons)
+    cut = planned(graph, targets, passes)
+    placed = {node: owner.name if owner else HOST for owner, region in cut.regions for node in region.nodes}
+    return layer_rows(cut.graph.nodes, placed, cut.reasons)

@@ -1,17 +1,29 @@
-"""The one content-addressed cache: a folder per entry, made once under a lock."""
+"""The one cache. An entry is a folder, found by a hash of all that went into it.
+
+An entry is made once, under a lock, and is checked each time that it is used. When the cache passes its
+size limit, the entries that were used least recently are deleted.
+"""
 
 import hashlib
+import json
 import os
 import shutil
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from byoc.errors import InputError
 
-_COMPLETE = ".complete"
-_SECONDS_BETWEEN_TRIMS = 600
+_CHECKSUMS = ".complete"
+"""An entry's list of files. It is written last, so an entry that has it is finished."""
+_DOWNLOADS = ("models", "tools")
+"""The kinds of entry that cannot be rebuilt offline, and so are never deleted for their size."""
+_DEFAULT_LIMIT_MIB = 2048
+_BLOCK = 4096
+_IN_USE_SECONDS = 300
 
 
 def root() -> Path:
@@ -27,31 +39,41 @@ def digest(*parts: str | bytes | memoryview) -> str:
     """A key for content. Lengths are hashed too, so that moving a boundary changes it."""
     hasher = hashlib.sha256()
     for part in parts:
-        data = memoryview(part.encode() if isinstance(part, str) else part)
+        data = memoryview(os.fsencode(part) if isinstance(part, str) else part)
         hasher.update(data.nbytes.to_bytes(8, "little"))
         hasher.update(data)
     return hasher.hexdigest()[:32]
 
 
+def digest_of_files(paths: Iterable[Path]) -> str:
+    return digest(*(path.read_bytes() for path in sorted(paths)))
+
+
 def find(kind: str, key: str, *, base: Path | None = None) -> Path | None:
-    """The folder of a finished entry, if there is one."""
+    """The folder of an entry, if it is finished and its files are undamaged."""
     folder = (base or root()) / kind / key
-    if not (folder / _COMPLETE).exists():
+    try:
+        listed = json.loads((folder / _CHECKSUMS).read_bytes() or ("{}" if kind == "tools" else ""))
+        if any(zlib.crc32((folder / name).read_bytes()) != crc for name, crc in listed.items()):
+            return None
+    except (AttributeError, OSError, ValueError):
         return None
-    with suppress(OSError):
-        os.utime(folder / _COMPLETE)  # For `trim`. A cache that is read-only still serves.
+    mark_used(folder)
     return folder
 
 
-def entry(kind: str, key: str, fill: Callable[[Path], object], *, base: Path | None = None) -> Path:
-    """The folder of an entry, which `fill` makes first if no process has finished it.
+def mark_used(folder: Path) -> None:
+    with suppress(OSError):  # A cache that is read-only still serves.
+        os.utime(folder / _CHECKSUMS)
 
-    It is filled in place, since toolchains record their own path. The marker is written last, so
-    what a killed process left is thrown away by the next one.
+
+def entry(kind: str, key: str, fill: Callable[[Path], object], *, base: Path | None = None) -> Path:
+    """The folder of an entry. If `find` does not give it, `fill` makes it in an empty folder.
+
+    It is filled in place, since toolchains record their own path.
     """
     if found := find(kind, key, base=base):
         return found
-
     from filelock import FileLock
 
     folder = (base or root()) / kind / key
@@ -60,38 +82,87 @@ def entry(kind: str, key: str, fill: Callable[[Path], object], *, base: Path | N
         folder.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except OSError as error:
-        raise InputError(
-            f"cannot write the cache in {folder.parent}: {error.strerror}; "
-            "set BYOC_CACHE_DIR to a writable folder"
-        ) from error
+        raise _unwritable(folder, error) from error
     try:
-        if not (folder / _COMPLETE).exists():
+        if not find(kind, key, base=base):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)
             fill(folder)
-            (folder / _COMPLETE).touch()
+            _seal(folder)
     finally:
         lock.release()
     return folder
 
 
-def discard(folder: Path) -> None:
-    """Remove an entry, as far as that is allowed. Whoever is reading it must be ready for that."""
+def remember(kind: str, key: str, data: object) -> None:
+    """Keep JSON data as an entry, in place of any that has this key."""
+
+    def fill(folder: Path) -> None:
+        try:
+            (folder / "data.json").write_text(json.dumps(data))
+        except OSError as error:
+            raise _unwritable(folder, error) from error
+
+    forget(kind, key)
+    entry(kind, key, fill)
+
+
+def recall(kind: str, key: str) -> Any:
+    """The data that `remember` kept, or None."""
+    with suppress(OSError, ValueError):  # Another process may delete it meanwhile.
+        return (folder := find(kind, key)) and json.loads((folder / "data.json").read_bytes())
+    return None
+
+
+def forget(kind: str, key: str) -> None:
+    folder = root() / kind / key
     with suppress(OSError):
-        (folder / _COMPLETE).unlink()
+        (folder / _CHECKSUMS).unlink()
         shutil.rmtree(folder)
-        folder.with_name(f"{folder.name}.lock").unlink()
+        folder.with_name(f"{key}.lock").unlink()
 
 
-def trim(kind: str, limit_bytes: int) -> None:
-    """Now and then, discard the least recently used entries of a kind until the rest fit."""
-    stamp = root() / kind / ".trimmed"
-    if not stamp.parent.exists() or (
-        stamp.exists() and time.time() - stamp.stat().st_mtime < _SECONDS_BETWEEN_TRIMS
-    ):
-        return
-    stamp.touch()
-    for marker in sorted(stamp.parent.glob(f"*/{_COMPLETE}"), key=lambda path: -path.stat().st_mtime):
-        limit_bytes -= sum(path.stat().st_size for path in marker.parent.rglob("*"))
-        if limit_bytes < 0:
-            discard(marker.parent)
+def _unwritable(folder: Path, error: OSError) -> InputError:
+    advice = "set BYOC_CACHE_DIR to a writable folder"
+    return InputError(f"cannot write the cache in {folder.parent}: {error.strerror}; {advice}")
+
+
+def _seal(folder: Path) -> None:
+    # A toolchain has too many files to read at each use, and its package manager has checked them.
+    kind = folder.parent.name
+    files = filter(Path.is_file, () if kind == "tools" else folder.rglob("*"))
+    checksums = {str(file.relative_to(folder)): zlib.crc32(file.read_bytes()) for file in files}
+    try:
+        (folder / _CHECKSUMS).write_text(json.dumps(checksums))
+    except OSError as error:
+        raise _unwritable(folder, error) from error
+    if kind not in _DOWNLOADS:
+        with suppress(OSError):
+            _make_room(_blocks(folder))
+
+
+def _blocks(folder: Path) -> int:
+    return 1 + sum(-(-path.lstat().st_size // _BLOCK) for path in folder.rglob("*"))
+
+
+def _make_room(added_blocks: int) -> None:
+    """Each time that a sixteenth of the limit has been added, delete what no longer fits."""
+    limit = os.environ.get("BYOC_CACHE_MIB") or str(_DEFAULT_LIMIT_MIB)
+    if not limit.isdecimal():
+        raise InputError(f"BYOC_CACHE_MIB is the cache's size limit, a whole number of MiB, not {limit!r}")
+    room = (int(limit) << 20) // _BLOCK
+    # The tally has a byte for each block. Processes can append to it with no lock.
+    with (root() / ".added").open("ab") as tally:
+        tally.write(bytes(added_blocks))
+        if tally.tell() <= room // 16:
+            return
+        tally.truncate(0)
+    entries = []
+    for listing in root().glob(f"*/{'[0-9a-f]' * 32}/{_CHECKSUMS}"):
+        with suppress(OSError):
+            if (folder := listing.parent).parent.name not in _DOWNLOADS:
+                entries.append((listing.stat().st_mtime, _blocks(folder), folder))
+    for used, blocks, folder in sorted(entries, reverse=True):
+        room -= blocks
+        if room < 0 and time.time() - used > _IN_USE_SECONDS:
+            forget(folder.parent.name, folder.name)

@@ -1,21 +1,42 @@
 """Graph in, Program out: passes, then the partition, then one kernel for each region."""
 
 from collections.abc import Iterable, Sequence
+from functools import wraps
 
 from byoc.backend import Kernel, Region, Target
 from byoc.ir import Graph, verify
 from byoc.ops import interpret, is_builtin
-from byoc.partition import Partition, partition
-from byoc.passes import DEFAULT_PASSES, Pass, apply_passes, fold_constants, remove_dead_code, split_nodes
+from byoc.partition import Partition, Partitioner
+from byoc.passes import (
+    DEFAULT_PASSES,
+    Pass,
+    apply_passes,
+    fold_constants,
+    remove_dead_code,
+    split_nodes,
+    split_operators,
+)
 from byoc.runtime import Program, Stage
 
 
 def plan(graph: Graph, targets: Sequence[Target], passes: Iterable[Pass] = DEFAULT_PASSES) -> Partition:
     """Decide what runs where, and build nothing."""
     verify(graph)
+    partitioner = Partitioner(targets)
+
+    @wraps(split_operators)
+    def split_unclaimed(graph: Graph) -> Graph:
+        graph = fold_constants(graph)
+        while whole := {node for node in partitioner.partition(graph).reasons if node.op.whole}:
+            graph = split_nodes(graph, whole)
+        return graph
+
+    # Whole operators are offered before the other passes run, because those passes work on their parts.
+    if partitioner.wants_whole_operators:
+        passes = [split_unclaimed if each is split_operators else each for each in passes]
     graph = apply_passes(graph, [*passes, remove_dead_code])
     while True:
-        planned = partition(graph, targets)
+        planned = partitioner.partition(graph)
         # A composite is offered whole first. If no target takes it, its parts are offered in turn.
         unclaimed = {node for node in planned.reasons if node.op.expansion}
         if not unclaimed:

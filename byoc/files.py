@@ -12,13 +12,18 @@ from byoc.errors import InputError
 
 PathName = str | os.PathLike[str]
 
-_PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parent
 
 
 def shipped(*parts: str) -> Path:
     """A path under hw/, sim/ or models/: inside the package in a wheel, beside it in a checkout."""
-    in_wheel = _PACKAGE / "_shipped"
-    return (in_wheel if in_wheel.is_dir() else _PACKAGE.parent).joinpath(*parts)
+    in_wheel = PACKAGE / "_shipped"
+    return (in_wheel if in_wheel.is_dir() else PACKAGE.parent).joinpath(*parts)
+
+
+def python_files(*folders: str) -> list[Path]:
+    """byoc's own source in some of its folders, for a cache key that must change with that code."""
+    return [path for folder in folders for path in (PACKAGE / folder).rglob("*.py")]
 
 
 def require_writable(paths: Iterable[PathName | None], spare: Iterable[PathName | None] = ()) -> None:

@@ -35,7 +35,7 @@ class _Bindings:
             yield replace(self, captures={**self.captures, name: value})
 
 
-class Shape:
+class Subpattern:
     """Matches a value and the nodes behind it. Made by `op`, `value`, `constant`, `optional`, `either`."""
 
     def bindings(self, graph: Graph, value: Value, so_far: _Bindings) -> Iterator[_Bindings]:
@@ -47,7 +47,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Capture(Shape):
+class Capture(Subpattern):
     name: str | None
     constant_only: bool
 
@@ -57,9 +57,9 @@ class Capture(Shape):
 
 
 @dataclass(frozen=True)
-class Apply(Shape):
+class Apply(Subpattern):
     choices: tuple[Operator, ...]
-    operands: tuple[Shape, ...]
+    operands: tuple[Subpattern, ...]
     more_operands: bool
     name: str | None
 
@@ -91,8 +91,8 @@ class Apply(Shape):
 
 
 @dataclass(frozen=True)
-class Either(Shape):
-    alternatives: tuple[Shape, ...]
+class Either(Subpattern):
+    alternatives: tuple[Subpattern, ...]
 
     def bindings(self, graph: Graph, value: Value, so_far: _Bindings) -> Iterator[_Bindings]:
         for alternative in self.alternatives:
@@ -103,19 +103,19 @@ class Either(Shape):
             yield from alternative.operators()
 
 
-def value(name: str | None = None) -> Shape:
+def value(name: str | None = None) -> Subpattern:
     """Any value, captured under `name`."""
     return Capture(name, constant_only=False)
 
 
-def constant(name: str | None = None) -> Shape:
+def constant(name: str | None = None) -> Subpattern:
     """A value that is known at compile time."""
     return Capture(name, constant_only=True)
 
 
 def op(
-    operator: Operator | Iterable[Operator], *operands: Shape | EllipsisType, name: str | None = None
-) -> Shape:
+    operator: Operator | Iterable[Operator], *operands: Subpattern | EllipsisType, name: str | None = None
+) -> Subpattern:
     """A node of one operator, or of any of several. `name` captures its result.
 
     With no operands listed, or after a closing `...`, the others may be anything. The operands of a
@@ -125,7 +125,7 @@ def op(
     more_operands = not operands or operands[-1] is ...
     listed = operands[:-1] if operands and more_operands else operands
     operators = tuple(each for each in choices if isinstance(each, Operator))
-    shapes = tuple(each for each in listed if isinstance(each, Shape))
+    shapes = tuple(each for each in listed if isinstance(each, Subpattern))
     if len(operators) != len(choices) or len(shapes) != len(listed):
         raise TargetError(
             f"op takes an operator of byoc.ops, then operands such as value(name) or op(...); "
@@ -134,17 +134,17 @@ def op(
     return Apply(operators, shapes, more_operands, name)
 
 
-def either(*alternatives: Shape) -> Shape:
+def either(*alternatives: Subpattern) -> Subpattern:
     """The first alternative that fits."""
     return Either(alternatives)
 
 
 def optional(
     operator: Operator | Iterable[Operator],
-    first: Shape,
-    *others: Shape | EllipsisType,
+    first: Subpattern,
+    *others: Subpattern | EllipsisType,
     name: str | None = None,
-) -> Shape:
+) -> Subpattern:
     """A node on top of `first` if there is one, else `first` alone."""
     return either(op(operator, first, *others, name=name), first)
 
@@ -197,7 +197,7 @@ class Match:
 @dataclass(frozen=True, eq=False)
 class Pattern:
     name: str
-    shape: Shape
+    shape: Subpattern
     check: Callable[[Match], Reject | None] | None = None
 
     @cached_property

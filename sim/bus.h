@@ -26,7 +26,7 @@ inline std::string hex(uint64_t number) {
   return text;
 }
 
-// One call of a driver. The layout is that of `Step` in byoc/rtl/native.py.
+// One call of a driver. The layout is that of `DriverStep` in byoc/rtl/running/native.py.
 struct Step {
   enum Action : uint64_t { kIdle, kWrite, kRead, kWait, kFinish } action;
   uint64_t bus;
@@ -156,6 +156,7 @@ class Bus {
   // outputs, and the clock rises.
   virtual void drive() {}
   virtual void sample() {}
+  virtual bool is_clocked() const { return true; }  // whether it needs those two calls
 
   // A step of the driver begins, and the clock then runs until done().
   virtual void begin(const Step& step) = 0;

@@ -1,4 +1,4 @@
-// The C interface that byoc/rtl/native.py calls, and the hooks that hooks.h promises Verilator.
+// The C interface that byoc/rtl/running/native.py calls, and the hooks that hooks.h promises Verilator.
 // It is compiled once and linked with every design.
 #include <cstdarg>
 
@@ -130,7 +130,7 @@ uint64_t byoc_cycles(Simulation* simulation) { return simulation->bench.now; }
 uint64_t byoc_last_progress(Simulation* simulation) { return simulation->bench.advanced; }
 const char* byoc_failure(Simulation* simulation) { return simulation->failure.c_str(); }
 
-// Three numbers for each bus, as `Tally` in byoc/rtl/native.py.
+// Three numbers for each bus, as `BusTotals` in byoc/rtl/running/native.py.
 void byoc_tally(Simulation* simulation, uint64_t* to) {
   for (const auto& bus : simulation->buses) {
     for (uint64_t number : {bus->bytes_read, bus->bytes_written, bus->level()}) *to++ = number;

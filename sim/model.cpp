@@ -14,7 +14,7 @@ using WaveFile = VerilatedVcdC;
 #include "verilated_cov.h"
 #endif
 
-#define OWN_LOOP (VERILATOR_VERSION_INTEGER == 5052000 && !VM_TRACE)
+#define OWN_LOOP (VERILATOR_VERSION_INTEGER == 5052000)
 
 namespace byoc {
 
@@ -24,8 +24,9 @@ class VerilatedDesign final : public Model {
   void eval() override {
 #if OWN_LOOP
     // For a small design, most of this release's eval() is virtual calls to empty regions, a lock
-    // for collecting garbage and a queue between threads. This is its loop without them. The whole
-    // one still runs first, to initialize, and now and then, for the garbage.
+    // for collecting garbage and a queue between threads. This is its loop without them, which makes
+    // MobileNet on vadd 1.8 times as fast at 4 lanes and 1.4 times at 32. A test fails if Verilator's
+    // own loop changes. That one still runs first, to initialize, and now and then, for the garbage.
     if (evaluations++ % 1024) return settle();
 #endif
     top.eval();
@@ -54,6 +55,9 @@ class VerilatedDesign final : public Model {
  private:
 #if OWN_LOOP
   void settle() {
+#if VM_TRACE
+    top.evalBegin();  // tells the waveform that signals may have changed
+#endif
     top.evalSample();
     converge([&](bool first) { return top.evalIco(first); });
     converge([&](bool) { return top.evalAct() || top.evalInact() || top.evalNba() || top.evalObs() || top.evalReact(); });

@@ -10,6 +10,8 @@ class Pin final : public Bus {
   Pin(Bench& bench, const Binding& binding)
       : Bus(bench, binding), port(binding.port("pin")), data_bytes(binding["data_bytes"]) {}
 
+  bool is_clocked() const override { return false; }
+
   void begin(const Step& next) override {
     step = next;
     if (step.action == Step::kWrite) {

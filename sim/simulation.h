@@ -4,12 +4,8 @@
 #include <chrono>
 #include <sstream>
 
-#include "axi_memory.h"
+#include "buses.h"
 #include "model.h"
-#include "pin.h"
-#include "registers.h"
-#include "sram.h"
-#include "stream.h"
 #include "stuck.h"
 #include "verilated.h"
 
@@ -17,7 +13,7 @@ namespace byoc {
 
 class Simulation {
  public:
-  // Each line of `description` is a keyword and its arguments; byoc/rtl/wiring.py writes them.
+  // Each line of `description` is a keyword and its arguments; byoc/rtl/buses/wiring.py writes them.
   void configure(const std::string& description) {
     std::istringstream lines(description);
     for (std::string line, keyword; std::getline(lines, line);) {
@@ -115,7 +111,8 @@ class Simulation {
     } else if (keyword == "bus") {  // takes the roles and settings above it
       const std::string kind = word();
       binding.name = rest();
-      attach(kind);
+      buses.push_back(kBusModels.at(kind)(bench, binding));
+      if (buses.back()->is_clocked()) clocked.push_back(buses.back().get());
       binding = {};
     } else if (keyword == "share") {
       MemoryBus& memory = static_cast<MemoryBus&>(*buses[number()]);
@@ -130,22 +127,6 @@ class Simulation {
     model.reset(make_model(context));
     // Waveforms show a clock of 10 ns, or the fastest that the design's time precision allows.
     for (int exponent = context.timeprecision(); exponent < -9; ++exponent) half_period *= 10;
-  }
-
-  void attach(const std::string& kind) {
-    if (kind == "source") add<StreamSource>();
-    if (kind == "sink") add<StreamSink>();
-    if (kind == "axi_lite") add<AxiLite>();
-    if (kind == "apb") add<Apb>();
-    if (kind == "sram_port") add<SramPort>();
-    if (kind == "axi_memory") add<AxiMemory>();
-    if (kind == "sram") add<Sram>();
-    if (kind == "pin") buses.push_back(std::make_unique<Pin>(bench, binding));
-  }
-  template <class Kind>
-  void add() {
-    buses.push_back(std::make_unique<Kind>(bench, binding));
-    clocked.push_back(buses.back().get());
   }
 
   void begin() {

@@ -39,7 +39,7 @@ def shared_data():
 @pytest.fixture
 def c_library(tmp_path):
     """Builds and loads C source, with the compiler that byoc itself uses."""
-    from byoc.rtl.toolchain import toolchain
+    from byoc.rtl.building.toolchain import toolchain
 
     def build(source):
         (tmp_path / "library.c").write_text(source)

@@ -1,3 +1,4 @@
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +7,8 @@ import pytest
 from byoc import cache
 from byoc.errors import InputError
 from byoc.files import replacing
+
+KEY = cache.digest("key")
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +40,40 @@ def test_a_half_made_entry_is_made_again_from_nothing():
         cache.entry("kind", "key", die)
     assert cache.find("kind", "key") is None
     assert not (cache.entry("kind", "key", lambda folder: None) / "half").exists()
+
+
+@pytest.mark.parametrize("damage", [b"", b"who", b"whale", None])
+@pytest.mark.parametrize("name", ["deep/result", ".complete"])
+def test_a_damaged_entry_is_made_again(name, damage):
+    def fill(folder):
+        (folder / "deep").mkdir()
+        (folder / "deep/result").write_text("whole")
+
+    file = cache.entry("kind", "key", fill) / name
+    file.unlink() if damage is None else file.write_bytes(damage)
+    assert cache.find("kind", "key") is None
+    assert (cache.entry("kind", "key", fill) / "deep/result").read_text() == "whole"
+
+
+def test_data_is_recalled_as_it_was_last_remembered():
+    assert cache.recall("kind", "key") is None
+    cache.remember("kind", "key", [1])
+    cache.remember("kind", "key", {"a": 2})
+    assert cache.recall("kind", "key") == {"a": 2}
+
+
+def test_past_the_limit_the_least_used_of_any_kind_go_but_no_download(monkeypatch):
+    def add(kind, hours_ago=0):
+        folder = cache.entry(kind, KEY, lambda folder: (folder / "data").write_bytes(bytes(900_000)))
+        os.utime(folder / ".complete", (0, time.time() - 3600 * hours_ago))
+
+    kinds = ["points", "builds", "cpu", "objects", "models", "tools"]
+    for age, kind in enumerate(kinds, 1):
+        add(kind, age)
+    cache.find("objects", KEY)
+    monkeypatch.setenv("BYOC_CACHE_MIB", "3")
+    add("synthesis")
+    assert [kind for kind in kinds if cache.find(kind, KEY)] == ["points", "objects", "models", "tools"]
 
 
 def test_keys_depend_on_where_parts_end():

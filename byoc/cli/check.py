@@ -29,7 +29,7 @@ def check(
     import byoc
     from byoc.errors import InputError
     from byoc.explore import check as checking
-    from byoc.explore.replay import parse_window
+    from byoc.explore.check.replay import parse_window
     from byoc.rtl import RtlTarget
 
     (made,) = options.make_targets([target], parameter)

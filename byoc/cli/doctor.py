@@ -9,7 +9,7 @@ from byoc.cli.output import note, print_table, say
 from byoc.errors import DownloadError
 
 if TYPE_CHECKING:
-    from byoc.rtl.toolchain import Tool
+    from byoc.rtl.building.toolchain import Tool
 
 _ON_DEMAND = "installed when first needed, or by --fetch"
 
@@ -23,7 +23,7 @@ def doctor(
     from importlib.metadata import PackageNotFoundError, version
 
     from byoc import cache
-    from byoc.rtl import toolchain
+    from byoc.rtl.building import toolchain
 
     if fetch:
         _fetch()

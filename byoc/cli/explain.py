@@ -11,8 +11,8 @@ from byoc.text import count, percent, short_name
 
 
 def explain(
-    model: options.Model,
-    target: options.Targets = None,
+    model: options.ModelArgument,
+    target: options.TargetOption = None,
     parameter: options.Parameters = None,
     batch: options.Batch = None,
     graph: Annotated[
@@ -22,7 +22,7 @@ def explain(
 ) -> None:
     """Show what would run where, and why not. Builds nothing."""
     import byoc
-    from byoc.passes import apply_passes
+    from byoc.api import planned
 
     targets = options.make_targets(target, parameter)
     loaded = byoc.load(model, batch=batch)
@@ -36,7 +36,7 @@ def explain(
         )
         return
     if graph:
-        print(apply_passes(loaded), end="\n\n")
+        print(planned(loaded, targets).graph, end="\n\n")
     cells = [[short_name(row.name), row.op, row.target, count(row.macs), row.reason or ""] for row in rows]
     print_table(["layer", "operators", "target", "MACs", "why not offloaded"], cells, numeric={3})
     touched, layers = {row.name for row in rows if row.offloaded}, {row.name for row in rows}

@@ -10,7 +10,7 @@ from byoc.cli.output import say
 
 
 def export(
-    model: options.Model,
+    model: options.ModelArgument,
     out: Annotated[
         Path, typer.Argument(metavar="FILE", help="A .o, .so or .dylib file. Its .h goes beside it.")
     ],

@@ -11,7 +11,7 @@ from byoc.cli.output import say
 
 def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")]) -> None:
     """Start a target of your own: an adder in Verilog, its target.py and a cocotb bench."""
-    from byoc.explore.scaffold import scaffold
+    from byoc.rtl.scaffold import scaffold
 
     verilog, target, bench = (shlex.quote(str(path)) for path in scaffold(folder))
     say(f"Wrote {verilog}, {target} and {bench}. Try:")

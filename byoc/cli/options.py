@@ -10,7 +10,7 @@ from byoc.errors import TargetError
 if TYPE_CHECKING:
     from byoc.backend import Target
 
-Model = Annotated[
+ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A .tflite file, or a zoo name such as mobilenet-v2.")
 ]
 Inputs = Annotated[
@@ -20,7 +20,7 @@ Inputs = Annotated[
         help="Photos, .npy or .npz files, NAME=FILE, or a folder. Without any, seeded data.",
     ),
 ]
-Targets = Annotated[
+TargetOption = Annotated[
     list[str] | None,
     typer.Option(
         "--target", "-t", metavar="T", help="A target's name or Python file. Several are tried in order."
@@ -33,7 +33,7 @@ Parameters = Annotated[
     ),
 ]
 Batch = Annotated[int | None, typer.Option(min=1, help="The batch size, for a model that leaves it open.")]
-Pixels = Annotated[
+PixelsOption = Annotated[
     str | None,
     typer.Option(
         metavar="SCALING",

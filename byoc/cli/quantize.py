@@ -28,7 +28,7 @@ def quantize(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="FILE", help="By default, MODEL_int8.tflite here.")
     ] = None,
-    pixels: options.Pixels = None,
+    pixels: options.PixelsOption = None,
     io: Annotated[
         str, typer.Option(metavar="TYPE", help="Of inputs and outputs: int8, uint8 or float32.")
     ] = "int8",

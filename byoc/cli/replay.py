@@ -16,9 +16,9 @@ Vectors = Annotated[
 
 
 def replay(
-    model: options.Model,
+    model: options.ModelArgument,
     inputs: options.Inputs = None,
-    target: options.Targets = None,
+    target: options.TargetOption = None,
     parameter: options.Parameters = None,
     layer: Annotated[
         str | None, typer.Option(metavar="NAME", help="A layer's name, or enough of it.")
@@ -26,13 +26,13 @@ def replay(
     wave: Wave = None,
     cycles: Cycles = None,
     vectors: Vectors = None,
-    pixels: options.Pixels = None,
+    pixels: options.PixelsOption = None,
     batch: options.Batch = None,
 ) -> None:
     """Run one layer alone, for a waveform or for test vectors."""
     import byoc
     from byoc.errors import InputError
-    from byoc.explore.replay import record
+    from byoc.explore.check.replay import record
     from byoc.files import require_writable
     from byoc.inputs import read_samples
 

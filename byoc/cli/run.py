@@ -24,13 +24,13 @@ def _file(help: str) -> Any:
 
 
 def run(
-    model: options.Model,
+    model: options.ModelArgument,
     inputs: options.Inputs = None,
-    target: options.Targets = None,
+    target: options.TargetOption = None,
     parameter: options.Parameters = None,
     labels: Annotated[Path | None, _file("Class names, one a line. By default, those in the model.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
-    pixels: options.Pixels = None,
+    pixels: options.PixelsOption = None,
     batch: options.Batch = None,
     threads: options.Threads = None,
     verify: options.Verify = True,
@@ -84,7 +84,7 @@ def run(
             replayed = [*files, *_flags(target=target, parameter=parameter, pixels=pixels, batch=batch)]
             with _offering_replay(model, replayed):
                 if wave and not index:
-                    from byoc.explore.replay import record
+                    from byoc.explore.check.replay import record
 
                     note(
                         record(program, program.bind(sample.arrays), wave, layer=layer, cycles=cycles).summary

@@ -20,12 +20,12 @@ _MOST_LISTED = 10
 
 
 def sweep(
-    model: options.Model,
+    model: options.ModelArgument,
     inputs: Annotated[
         list[str] | None,
         typer.Argument(metavar="[INPUT]...", help="More models, and the photo or arrays to run them on."),
     ] = None,
-    target: options.Targets = None,
+    target: options.TargetOption = None,
     parameter: Annotated[
         list[str] | None,
         typer.Option(
@@ -54,12 +54,12 @@ def sweep(
     fresh: Annotated[bool, typer.Option("--fresh", help="Run stored points again.")] = False,
     verify: options.Verify = True,
     batch: options.Batch = None,
-    pixels: options.Pixels = None,
+    pixels: options.PixelsOption = None,
     as_json: options.Json = False,
 ) -> None:
     """Run models over a grid of a target's parameters, and compare the cycles."""
     from byoc import explore, plugins
-    from byoc.explore.storage import to_json
+    from byoc.explore.sweeps.storage import to_json
 
     zoo = plugins.installed("models")
     more = [
@@ -110,7 +110,7 @@ def sweep(
 
 def _report_failures(results: "SweepResults", commands: Mapping[str, list[str]]) -> None:
     """`commands` run each model alone, but for the parameters."""
-    from byoc.explore import summary
+    from byoc.explore.analysis import summary
 
     failures = summary.failures(results)
     for point, heading, reason in failures[:_MOST_LISTED]:
@@ -138,8 +138,8 @@ def _grid(texts: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _print(results: "SweepResults") -> None:
-    from byoc.explore import summary
-    from byoc.explore.table import sweep_table
+    from byoc.explore.analysis import summary
+    from byoc.explore.analysis.tables import sweep_table
 
     columns = sweep_table(results)
     rows = list(zip(*(each.cells for each in columns), strict=True))

@@ -10,11 +10,11 @@ from byoc.cli.output import print_table, progress, say
 
 
 def tune(
-    model: options.Model,
+    model: options.ModelArgument,
     records: Annotated[
         Path, typer.Argument(metavar="RECORDS", help="The file that the timings are added to.")
     ],
-    target: options.Targets = None,
+    target: options.TargetOption = None,
     parameter: options.Parameters = None,
     trials: Annotated[int, typer.Option(min=1, help="How many schedules to time for each workload.")] = 12,
     batch: options.Batch = None,

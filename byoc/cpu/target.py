@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 
 from byoc import cache
 from byoc.backend import Kernel, Target, parameter
-from byoc.cpu import store
+from byoc.cpu.emit.schedule import Schedule
 from byoc.cpu.image import Image
-from byoc.cpu.kernel import load_kernel
 from byoc.cpu.machine import Machine, runs_here
-from byoc.cpu.records import best_schedules, read_records
-from byoc.cpu.schedule import Schedule
+from byoc.cpu.planning.records import best_schedules, read_records
+from byoc.cpu.running import store
+from byoc.cpu.running.kernel import load_kernel
 from byoc.errors import InputError, TargetError
 from byoc.files import replacing
 from byoc.ir import Graph, quoted
 
 if TYPE_CHECKING:
-    from byoc.cpu.codegen import Generated
+    from byoc.cpu.planning.codegen import Generated
 
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
@@ -58,10 +58,10 @@ class Cpu(Target):
 
     def generate(self, region: Graph, machine: Machine, schedules: Mapping[str, Schedule]) -> "Generated":
         # A compile from the cache has no use for these modules, which are slow to import.
-        from byoc.cpu.builder import Builder
-        from byoc.cpu.codegen import generate
+        from byoc.cpu.emit.builder import KernelBuilder
+        from byoc.cpu.planning.codegen import generate
 
-        return generate(Builder(machine, self.checked_memory, schedules), region)
+        return generate(KernelBuilder(machine, self.checked_memory, schedules), region)
 
     def compile(self, region: Graph) -> Kernel:
         machine = self.machine

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from byoc.backend import Meter
-from byoc.cpu.kernel import load_kernel
-from byoc.cpu.records import Record, append_records, machine_name
-from byoc.cpu.schedule import Schedule
+from byoc.cpu.emit.schedule import Schedule
+from byoc.cpu.planning.records import TuningRecord, append_records, machine_name
+from byoc.cpu.running.kernel import load_kernel
 from byoc.cpu.target import Cpu
 from byoc.errors import InputError
 from byoc.ir import Graph
@@ -23,13 +23,13 @@ _ROUNDS = 15
 
 class Tuned(NamedTuple):
     workload: str
-    default: Record
-    best: Record
+    default: TuningRecord
+    best: TuningRecord
 
 
 def _time_region(
     host: Cpu, region: Graph, trials: int, progress: Callable[[str], None]
-) -> Iterator[list[Record]]:
+) -> Iterator[list[TuningRecord]]:
     """Each workload's records, the default's first. Trial n gives every workload its nth candidate."""
     machine = host.machine
     workloads = host.generate(region, machine, {}).workloads
@@ -53,7 +53,10 @@ def _time_region(
                 seconds = meter.charges[workloads[name].layers[0], meter.target]["seconds"]
                 fastest[name][schedule] = min(seconds, fastest[name].get(schedule, math.inf))
     for name, times in fastest.items():
-        yield [Record(machine_name(machine), name, schedule, seconds) for schedule, seconds in times.items()]
+        yield [
+            TuningRecord(machine_name(machine), name, schedule, seconds)
+            for schedule, seconds in times.items()
+        ]
 
 
 def tune(

@@ -1,7 +1,8 @@
 """The graph IR: types, values, nodes, the graph, its text form and its verifier."""
 
-from byoc.ir.graph import Graph, Node, Operator, Value
-from byoc.ir.text import format_graph, quoted
+from byoc.ir.graph import Graph
+from byoc.ir.nodes import Node, Operator, Value
+from byoc.ir.text import quoted
 from byoc.ir.types import (
     Array,
     Quantization,
@@ -33,7 +34,6 @@ __all__ = [
     "float16",
     "float32",
     "float64",
-    "format_graph",
     "int8",
     "int16",
     "int32",

@@ -1,106 +1,19 @@
-"""Operators, values, nodes and graphs. All are immutable and compare by identity.
+"""A graph: nodes in running order, with its inputs and outputs. It is immutable.
 
 A value does not point at its producer, so a region or a rewritten graph shares the values and
 nodes of the graph that it came from.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
+from byoc.ir.nodes import Node, Value
+from byoc.ir.text import Names, format_node
+from byoc.ir.types import Array
 
-from byoc.ir.types import Array, Quantization, Shape, TensorType
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Operator:
-    """A primitive has a NumPy `meaning`. A composite has an `expansion` into other operators."""
-
-    name: str
-    infer: Callable[..., TensorType | tuple[TensorType, ...]]
-    meaning: Callable[..., Any] | None = None
-    expansion: Callable[..., Any] | None = None
-    macs_per_output: Callable[..., int] | None = None
-    commutative: bool = False
-    whole: bool = False
-    """Whether it is one of TFLite's, split by the first pass. Others are split if no target takes them."""
-    pure: bool = True
-    """Whether equal inputs give equal outputs, so that passes may fold or merge its nodes."""
-
-    def result_types(self, types: Sequence[TensorType], attrs: Mapping[str, Any]) -> tuple[TensorType, ...]:
-        results = self.infer(*types, **attrs)
-        return results if isinstance(results, tuple) else (results,)
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Value:
-    """A tensor in a graph. It is a constant when it has `data`, which is read-only."""
-
-    type: TensorType
-    name: str = ""
-    data: Array | None = None
-
-    @classmethod
-    def constant(cls, data: ArrayLike, name: str = "", quant: Quantization | None = None) -> "Value":
-        """A constant that holds its own copy of `data`."""
-        array = np.array(data, order="C")
-        array.flags.writeable = False
-        return cls(TensorType(array.dtype, array.shape, quant), name, array)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.type.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def is_constant(self) -> bool:
-        return self.data is not None
-
-    @property
-    def array(self) -> Array:
-        """The data of a value that is known to be a constant."""
-        if self.data is None:
-            raise TypeError(f"{self!r} is not a constant")
-        return self.data
-
-    def __repr__(self) -> str:
-        return f"<{self.name or 'value'}: {self.type}>"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Node:
-    """One use of an operator. `attrs` holds every attribute, defaults included."""
-
-    op: Operator
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
-    attrs: Mapping[str, Any]
-    layer: str
-
-    @property
-    def output(self) -> Value:
-        (output,) = self.outputs
-        return output
-
-    @property
-    def macs(self) -> int:
-        """Multiply-accumulates, counting those on padding."""
-        if self.op.macs_per_output is None:
-            return 0
-        per_output = self.op.macs_per_output(*(value.type for value in self.inputs), **self.attrs)
-        return per_output * self.outputs[0].type.size
-
-    def __repr__(self) -> str:
-        return f"<{self.op.name} in {self.layer}>"
+_LONGEST_CONSTANT_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,10 +88,23 @@ class Graph:
         read = [*(value for node in self.nodes for value in node.inputs), *self.outputs]
         return tuple(dict.fromkeys(value for value in read if value.is_constant))
 
-    def __str__(self) -> str:
-        from byoc.ir.text import format_graph
+    def text(self, notes: Mapping[Node, str] | None = None, names: Names | None = None) -> str:
+        """One line per node. A node's note, such as an error, stands under it."""
+        names = Names() if names is None else names
+        lines = [f"graph({', '.join(map(names.declare, self.inputs))}):"]
+        lines += [f"  {names.declare(value)} = parameter" for value in self.parameters]
+        for value in self.constants:
+            shown = f" {value.array.tolist()}" if value.type.size <= _LONGEST_CONSTANT_SHOWN else ""
+            lines.append(f"  {names.declare(value)} = constant{shown}")
+        for node in self.nodes:
+            lines.append(f"  {format_node(node, names)}")
+            if notes and node in notes:
+                lines.append(f"  ^ {notes[node]}")
+        lines.append(f"  return {', '.join(names[value] for value in self.outputs)}")
+        return "\n".join(lines)
 
-        return format_graph(self)
+    def __str__(self) -> str:
+        return self.text()
 
     def __repr__(self) -> str:
         return f"<graph of {len(self.nodes)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"

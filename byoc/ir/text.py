@@ -3,12 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
 
-from byoc.ir.graph import Graph, Node, Value
+from byoc.ir.nodes import Node, Value
 from byoc.ir.types import Quantization
-
-_LONGEST_CONSTANT_SHOWN = 8
 
 
 def quoted(name: str) -> str:
@@ -44,26 +41,10 @@ def _attribute(value: object) -> str:
     return _identifier(value) if isinstance(value, str) else str(value)
 
 
-def _format_node(node: Node, names: Names) -> str:
+def format_node(node: Node, names: Names) -> str:
     arguments = [names[value] for value in node.inputs]
     arguments += [f"{key}={_attribute(value)}" for key, value in node.attrs.items() if value is not None]
     results = ", ".join(map(names.declare, node.outputs))
     named_after_layer = any(value.name == node.layer for value in node.outputs)
     layer = "" if named_after_layer else f" in {_identifier(node.layer)}"
     return f"{results} = {node.op.name}({', '.join(arguments)}){layer}"
-
-
-def format_graph(graph: Graph, notes: Mapping[Node, str] | None = None, names: Names | None = None) -> str:
-    """One line per node. A node's note, such as an error, stands under it."""
-    names = Names() if names is None else names
-    lines = [f"graph({', '.join(map(names.declare, graph.inputs))}):"]
-    lines += [f"  {names.declare(value)} = parameter" for value in graph.parameters]
-    for value in graph.constants:
-        shown = f" {value.array.tolist()}" if value.type.size <= _LONGEST_CONSTANT_SHOWN else ""
-        lines.append(f"  {names.declare(value)} = constant{shown}")
-    for node in graph.nodes:
-        lines.append(f"  {_format_node(node, names)}")
-        if notes and node in notes:
-            lines.append(f"  ^ {notes[node]}")
-    lines.append(f"  return {', '.join(names[value] for value in graph.outputs)}")
-    return "\n".join(lines)

@@ -1,8 +1,9 @@
 """The rules that every graph keeps, checked between passes."""
 
 from byoc.errors import GraphError
-from byoc.ir.graph import Graph, Node, Value
-from byoc.ir.text import format_graph, quoted
+from byoc.ir.graph import Graph
+from byoc.ir.nodes import Node, Value
+from byoc.ir.text import quoted
 
 _CONTEXT_NODES = 3
 
@@ -20,7 +21,7 @@ def verify(graph: Graph) -> None:
         except GraphError as error:
             nodes = graph.nodes[max(0, index - _CONTEXT_NODES) : index + 1]
             excerpt = Graph(graph.boundary(nodes)[0], nodes, node.outputs)
-            text = format_graph(excerpt, {node: str(error)})
+            text = excerpt.text({node: str(error)})
             raise GraphError(f"layer {quoted(node.layer)}: {node.op.name} {error}\n{text}") from error
         defined.update(node.outputs)
     for value in graph.outputs:

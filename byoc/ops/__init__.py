@@ -54,7 +54,7 @@ from byoc.ops.layout import (
     transpose,
 )
 from byoc.ops.lookup import lookup
-from byoc.ops.matrix import bitserial_dense, matmul, pack_bits, popcount_dense
+from byoc.ops.matrix import bitserial_dense, matmul, pack_bits, popcount_dense, quantized_matmul
 from byoc.ops.neural import (
     average_pool_nchw,
     batch_norm,
@@ -66,7 +66,7 @@ from byoc.ops.neural import (
 )
 from byoc.ops.pooling import average_pool, max_pool
 from byoc.ops.probability import quantized_softmax, softmax
-from byoc.ops.quantized import dequantize, quantize, quantized_add, requantize
+from byoc.ops.quantized import dequantize, quantize, quantized_add, quantized_multiply, requantize
 from byoc.ops.reduction import arg_max, arg_min, argsort, reduce_max, reduce_min, reduce_prod
 from byoc.ops.resize import resize_bilinear
 from byoc.ops.window import Window

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from byoc.ir import Array, TensorType, float32, int32, int64
-from byoc.ops.define import operator
+from byoc.ops.define import primitive
 from byoc.ops.rules import (
     NUMBERS,
     QUANTIZED,
@@ -19,7 +19,7 @@ from byoc.ops.rules import (
 )
 
 
-@operator(infer=broadcasting, commutative=True)
+@primitive(infer=broadcasting, commutative=True)
 def add(left: Array, right: Array) -> Array:
     """left + right, with NumPy's broadcasting."""
     return left + right
@@ -30,7 +30,7 @@ def _float_broadcasting(left: TensorType, right: TensorType) -> TensorType:
     return broadcasting(left, right)
 
 
-@operator(infer=_float_broadcasting)
+@primitive(infer=_float_broadcasting)
 def divide(left: Array, right: Array) -> Array:
     """left / right, with NumPy's broadcasting."""
     return left / right
@@ -42,7 +42,7 @@ def _bias_add_type(data: TensorType, bias: TensorType) -> TensorType:
     return broadcasting(data, bias)
 
 
-@operator(infer=_bias_add_type)
+@primitive(infer=_bias_add_type)
 def bias_add(data: Array, bias: Array) -> Array:
     """Add one value per channel, along the last axis."""
     return data + bias
@@ -61,7 +61,7 @@ def _clamp_type(data: TensorType, *, minimum: float, maximum: float) -> TensorTy
     return data
 
 
-@operator(infer=_clamp_type, canonical=_open_bounds)
+@primitive(infer=_clamp_type, canonical=_open_bounds)
 def clamp(data: Array, *, minimum: float | None = None, maximum: float | None = None) -> Array:
     """Hold values within bounds; NaN stays NaN. On a node both bounds are always numbers."""
     return np.clip(data, minimum, maximum)
@@ -80,7 +80,7 @@ def _reduce_sum_type(
     return TensorType(_total_dtype(data.dtype), reduced_shape(data, axes, keepdims))
 
 
-@operator(infer=_reduce_sum_type, canonical=canonical_axes)
+@primitive(infer=_reduce_sum_type, canonical=canonical_axes)
 def reduce_sum(
     data: Array, *, axes: tuple[int, ...] | None = None, keepdims: bool = False, zero_point: int = 0
 ) -> Array:

@@ -22,6 +22,7 @@ from byoc.ir import (
     quoted,
     verify,
 )
+from byoc.ops.rules import require
 
 OPERATORS: dict[str, Any] = {}
 """The operators of `byoc.ops` by name, which is how a saved graph refers to them."""
@@ -75,9 +76,7 @@ class Tensor:
 
     def __getitem__(self, index: Any) -> "Tensor":
         """NumPy's basic indexing: integers, slices, `...` and None."""
-        from byoc.ops.layout import indexed
-
-        return indexed(self, index)
+        return _indexed(self, index)
 
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[index] for index in range(self.shape[0]))
@@ -87,6 +86,29 @@ class Tensor:
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+def _indexed(data: Tensor, index: Any) -> Tensor:
+    """What NumPy's basic indexing selects."""
+    parts = index if isinstance(index, tuple) else (index,)
+    basic = all(part is None or part is ... or isinstance(part, slice | int | np.integer) for part in parts)
+    require(
+        basic, "a tensor is indexed by integers, slices, ... and None; use ops.gather for an array of indices"
+    )
+    try:
+        shape = np.broadcast_to(False, data.shape)[parts].shape
+    except (IndexError, TypeError, ValueError) as error:
+        raise GraphError(f"cannot index {data.type}: {error}") from error
+    parts = tuple(part for part in parts if part is not None)
+    gap = parts.index(...) if ... in parts else len(parts)
+    before, after = parts[:gap], parts[gap + 1 :]
+    per_axis = (*before, *[slice(None)] * (data.type.rank - len(before) - len(after)), *after)
+    picked = [range(extent)[part] for extent, part in zip(data.shape, per_axis, strict=True)]
+    runs = [each if isinstance(each, range) else range(each, each + 1) for each in picked]
+    if runs != [range(extent) for extent in data.shape]:
+        starts, steps = [max(run.start, 0) for run in runs], [run.step if len(run) > 1 else 1 for run in runs]
+        data = OPERATORS["strided_slice"](data, starts=starts, steps=steps, shape=[len(run) for run in runs])
+    return data if data.shape == shape else OPERATORS["reshape"](data, shape=shape)
 
 
 class Builder:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from byoc.ir import Array, TensorType, float32, int16, int32, int64
-from byoc.ops.define import operator
+from byoc.ops.define import primitive
 from byoc.ops.rules import BYTES, QUANTIZED, require, require_dtype, require_fits, require_rank
 from byoc.ops.window import NO_PADDING, Padding, Pair, Window, canonical_window
 
@@ -56,7 +56,7 @@ def _conv2d_type(data: TensorType, weights: TensorType, **attrs: Any) -> TensorT
     return result
 
 
-@operator(
+@primitive(
     infer=_conv2d_type,
     canonical=canonical_window,
     macs_per_output=lambda data, weights, **_: math.prod(weights.shape[1:]),
@@ -89,7 +89,7 @@ def _depthwise_type(data: TensorType, weights: TensorType, **attrs: Any) -> Tens
     return result
 
 
-@operator(
+@primitive(
     infer=_depthwise_type,
     canonical=canonical_window,
     macs_per_output=lambda data, weights, **_: math.prod(weights.shape[1:3]),
@@ -122,7 +122,7 @@ def _dense_type(data: TensorType, weights: TensorType, **attrs: Any) -> TensorTy
     return TensorType(_product_dtype(data, weights, **attrs), (*data.shape[:-1], weights.shape[0]))
 
 
-@operator(infer=_dense_type, macs_per_output=lambda data, weights, **_: weights.shape[1])
+@primitive(infer=_dense_type, macs_per_output=lambda data, weights, **_: weights.shape[1])
 def dense(data: Array, weights: Array, *, data_zero_point: int = 0, weight_zero_point: int = 0) -> Array:
     """Data [..., inputs] with weights [outputs, inputs]."""
     return _as_sums(_centred(data, data_zero_point) @ _centred(weights, weight_zero_point).T, data)

@@ -1,9 +1,9 @@
 """Define an operator from one function: its signature gives the operands and the attributes."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,11 @@ class Op(Operator):
         except GraphError as error:
             raise GraphError(f"{self.name}{f' {quoted(name)}' if name else ''}: {error}") from error
         return results[0] if len(results) == 1 else results
+
+    def count_macs(self, types: Sequence[TensorType], attrs: Mapping[str, Any], results: int) -> int:
+        if self.expansion and not self.macs_per_output:
+            return _dry_run(self.expansion, *types, **attrs)[1]
+        return super().count_macs(types, attrs, results)
 
     def complete(self, inputs: list[Value], attrs: dict[str, Any]) -> dict[str, Any]:
         """All the attributes of a node, in their one form, from those that a caller gave."""
@@ -89,75 +94,64 @@ def is_builtin(op: Operator) -> bool:
     return OPERATORS.get(op.name) is op
 
 
-def _defined_here(function: Callable[..., Any]) -> bool:
-    return function.__module__.startswith(f"{__package__}.")
+Definition = Callable[[Callable[..., Any]], Op]
 
 
-def _register(op: Op, function: Callable[..., Any]) -> Op:
+def _documented(op: Op, function: Callable[..., Any]) -> Op:
     object.__setattr__(op, "__doc__", function.__doc__)
-    if _defined_here(function):
-        assert op.name not in OPERATORS, f"two operators are called {op.name}"
-        OPERATORS[op.name] = op
     return op
 
 
 def operator(
-    *,
-    infer: Callable[..., TensorType | tuple[TensorType, ...]],
-    name: str | None = None,
-    canonical: Canonical | None = None,
-    macs_per_output: Callable[..., int] | None = None,
-    commutative: bool = False,
-    pure: bool = False,
-) -> Callable[[Callable[..., Any]], Op]:
-    """Make a primitive of its NumPy meaning. Keyword-only parameters are its attributes.
+    *, infer: Callable[..., TensorType | tuple[TensorType, ...]], name: str | None = None, **facts: Any
+) -> Definition:
+    """Make a primitive from its NumPy meaning. The function's keyword-only parameters are its attributes.
 
-    `infer`, `canonical` and `macs_per_output` take the operands' types and all the attributes. A
-    user's function is called on every run, unless `pure` lets passes fold and merge its nodes.
+    `facts` are further fields of `Op`. `infer`, `canonical` and `macs_per_output` take the operands' types
+    and all the attributes. The function is called on every run, unless `pure=True` lets passes fold it.
     """
-
-    def decorate(meaning: Callable[..., Any]) -> Op:
-        op = Op(
-            name or meaning.__name__,
-            infer,
-            meaning,
-            macs_per_output=macs_per_output,
-            commutative=commutative,
-            pure=pure or _defined_here(meaning),
-            canonical=canonical,
-        )
-        return _register(op, meaning)
-
-    return decorate
+    return lambda meaning: _documented(Op(name or meaning.__name__, infer, meaning, **facts), meaning)
 
 
-def composite(
-    *, prefix: str = "", canonical: Canonical | None = None, macs_per_output: Callable[..., int] | None = None
-) -> Callable[[Callable[..., Any]], Op]:
-    """Make an operator of a function that builds it from others. Its type rule and meaning are theirs.
+@lru_cache(maxsize=4096)
+def _dry_run(
+    expansion: Callable[..., Any], /, *types: TensorType, **attrs: Any
+) -> tuple[tuple[TensorType, ...], int]:
+    """The types of a composite's results, and the multiply-accumulates of its parts."""
+    builder = Builder()
+    results = expansion(*(Tensor(builder, Value(each)) for each in types), **attrs)
+    macs = sum(node.macs for node in builder.nodes)
+    if not isinstance(results, Tensor):
+        return tuple(result.type for result in results), macs
+    return (TensorType(results.dtype, results.shape, attrs.get("output") or results.type.quant),), macs
+
+
+def composite(*, name: str | None = None, **facts: Any) -> Definition:
+    """Make an operator from a function that builds it out of other operators.
 
     The function sees its operands' types, never their data. An attribute called `output` holds the
-    scales of its result. Those with a `prefix` are whole operators.
+    scales of its result.
     """
 
     def decorate(expansion: Callable[..., Any]) -> Op:
-        @lru_cache(maxsize=1024)
         def infer(*types: TensorType, **attrs: Any) -> tuple[TensorType, ...]:
-            builder = Builder()
-            results = expansion(*(Tensor(builder, Value(each)) for each in types), **attrs)
-            if not isinstance(results, Tensor):
-                return tuple(result.type for result in results)
-            return (TensorType(results.dtype, results.shape, attrs.get("output") or results.type.quant),)
+            return _dry_run(expansion, *types, **attrs)[0]
 
-        op = Op(
-            prefix + expansion.__name__,
-            infer,
-            expansion=expansion,
-            macs_per_output=macs_per_output,
-            whole=bool(prefix),
-            pure=_defined_here(expansion),
-            canonical=canonical,
-        )
-        return _register(op, expansion)
+        return _documented(Op(name or expansion.__name__, infer, expansion=expansion, **facts), expansion)
 
     return decorate
+
+
+def _builtin(define: Callable[..., Definition], **options: Any) -> Definition:
+    def decorate(function: Callable[..., Any]) -> Op:
+        op = define(pure=True, **options)(function)
+        assert op.name not in OPERATORS, f"two operators are called {op.name}"
+        OPERATORS[op.name] = op
+        return op
+
+    return decorate
+
+
+# byoc's own operators are defined with these. They are pure, and saved programs find them by name.
+primitive = partial(_builtin, operator)
+builtin_composite = partial(_builtin, composite)

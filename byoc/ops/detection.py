@@ -6,14 +6,14 @@ import numpy as np
 
 from byoc.ir import Array, TensorType, float32, int32
 from byoc.ops.builder import Tensor
-from byoc.ops.define import composite, operator
+from byoc.ops.define import builtin_composite, primitive
 from byoc.ops.elementwise import exp
 from byoc.ops.layout import concatenate, transpose
 from byoc.ops.reduction import argsort
 from byoc.ops.rules import require, require_rank
 
 
-@composite()
+@builtin_composite()
 def decode_boxes(
     deltas: Tensor, anchors: Tensor, *, scales: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
 ) -> Tensor:
@@ -69,7 +69,7 @@ def _suppress_type(
     return TensorType(int32, (batch, max_outputs)), TensorType(int32, (batch,))
 
 
-@operator(infer=_suppress_type)
+@primitive(infer=_suppress_type)
 def suppress_in_order(
     boxes: Array,
     scores: Array,
@@ -99,7 +99,7 @@ def suppress_in_order(
     return indices, counts
 
 
-@composite()
+@builtin_composite()
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,

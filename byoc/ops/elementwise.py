@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from byoc.ir import Array, TensorType, bool_, float16, float32
-from byoc.ops.define import Op, operator
+from byoc.ir import Array, TensorType, bool_, float16, float32, int32, int64
+from byoc.ops.define import Op, primitive
 from byoc.ops.fixed_point import round_half_away
 from byoc.ops.rules import (
+    ANY,
+    FLOAT,
     NUMBERS,
+    SIGNED,
     broadcast_shape,
     broadcasting,
     float_elementwise,
@@ -34,44 +37,45 @@ def _comparison(left: TensorType, right: TensorType) -> TensorType:
 
 
 def _unary(
-    name: str, function: Callable[[Array], Array], infer: Callable[..., TensorType] = float_elementwise
+    name: str,
+    function: Callable[[Array], Array],
+    infer: Callable[..., TensorType] = float_elementwise,
+    **facts: Any,
 ) -> Op:
     def meaning(data: Array) -> Array:
         return function(data)
 
-    return operator(infer=infer, name=name)(meaning)
+    return primitive(infer=infer, name=name, **facts)(meaning)
 
 
-def _binary(
-    function: np.ufunc, infer: Callable[..., TensorType] = broadcasting, commutative: bool = False
-) -> Op:
+def _binary(function: np.ufunc, infer: Callable[..., TensorType] = broadcasting, **facts: Any) -> Op:
     def meaning(left: Array, right: Array) -> Array:
         return function(left, right)
 
-    return operator(infer=infer, name=function.__name__, commutative=commutative)(meaning)
+    return primitive(infer=infer, name=function.__name__, **facts)(meaning)
 
 
-negate = _unary("negate", np.negative, _number)
+negate = _unary("negate", np.negative, _number, types=(*SIGNED, int32, int64))
 absolute = _unary("absolute", np.absolute, _number)
 sqrt = _unary("sqrt", np.sqrt)
 exp = _unary("exp", np.exp)
 log = _unary("log", np.log)
 tanh = _unary("tanh", np.tanh)
 sigmoid = _unary("sigmoid", lambda data: 1 / (1 + np.exp(-data)))
-floor = _unary("floor", np.floor)
+floor = _unary("floor", np.floor, types=FLOAT)
 round = _unary("round", round_half_away)
 
 subtract = _binary(np.subtract)
 multiply = _binary(np.multiply, commutative=True)
 minimum = _binary(np.minimum, commutative=True)
 maximum = _binary(np.maximum, commutative=True)
-power = _binary(np.power, _floats)
+power = _binary(np.power, _floats, types=FLOAT)
 equal = _binary(np.equal, _comparison, commutative=True)
 less = _binary(np.less, _comparison)
 less_equal = _binary(np.less_equal, _comparison)
 
 
-@operator(infer=broadcasting)
+@primitive(infer=broadcasting, types=(*SIGNED, int32))
 def floor_divide(left: Array, right: Array) -> Array:
     """The quotient, rounded down. An integer over 0 is 0; floats are divided first, as in TFLite."""
     return np.floor(left / right) if left.dtype.kind == "f" else left // right
@@ -83,13 +87,13 @@ def _where_type(condition: TensorType, chosen: TensorType, other: TensorType) ->
     return TensorType(chosen.dtype, broadcast_shape(condition, chosen, other))
 
 
-@operator(infer=_where_type)
+@primitive(infer=_where_type)
 def where(condition: Array, chosen: Array, other: Array) -> Array:
     """`chosen` where the condition holds, else `other`."""
     return np.where(condition, chosen, other)
 
 
-@operator(infer=lambda data, dtype: TensorType(dtype, data.shape))
+@primitive(infer=lambda data, dtype: TensorType(dtype, data.shape), types=(*ANY, float16))
 def cast(data: Array, *, dtype: np.dtype) -> Array:
     """Integers wrap. Floats become integers toward zero, saturating, with NaN as 0."""
     data = data.astype(float32) if dtype == float16 else data

@@ -31,5 +31,5 @@ def c_operator(
             raise InputError(f"the C operator {label} returned {status}")
         return results
 
-    op = Op(label, infer, meaning, pure=False)
+    op = Op(label, infer, meaning)
     return op

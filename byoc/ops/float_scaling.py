@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from byoc.ir import Array, TensorType, float64, int64
-from byoc.ops.define import operator
+from byoc.ops.define import primitive
 from byoc.ops.fixed_point import round_half_away
 from byoc.ops.rules import QUANTIZED, require, require_dtype, require_fits
 
@@ -22,7 +22,7 @@ def _scaled_type(data: TensorType, factor: TensorType, **attrs: Any) -> TensorTy
     return result
 
 
-@operator(infer=_scaled_type)
+@primitive(infer=_scaled_type)
 def requantize_in_float(
     data: Array, factor: Array, *, dtype: np.dtype, zero_point: int, minimum: int, maximum: int
 ) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from byoc.ir import Array, Shape, TensorType, float32
 from byoc.ops.builder import Tensor
 from byoc.ops.convolution import conv2d
-from byoc.ops.define import composite, operator
+from byoc.ops.define import builtin_composite, primitive
 from byoc.ops.elementwise import sqrt, where
 from byoc.ops.layout import concatenate, dilate, pad, reshape, transpose
 from byoc.ops.matrix import matmul
@@ -35,14 +35,14 @@ def _require_convolved(grad: Tensor, data_shape: Shape, weights_shape: Shape, **
     _require_gradient_of(grad.type, forward)
 
 
-@composite()
+@builtin_composite()
 def relu_grad(grad: Tensor, data: Tensor) -> Tensor:
     """The gradient where the forward input was positive, else 0."""
     _require_gradient_of(grad.type, data.type)
     return where(data > 0, grad, 0)
 
 
-@composite(canonical=canonical_axis)
+@builtin_composite(canonical=canonical_axis)
 def concatenate_grad(grad: Tensor, *, extents: Shape, axis: int = 0) -> tuple[Tensor, ...]:
     """The gradient of each part, given the parts' extents along the axis."""
     adds_up = sum(extents) == grad.shape[axis] and min(extents, default=-1) >= 0
@@ -51,7 +51,7 @@ def concatenate_grad(grad: Tensor, *, extents: Shape, axis: int = 0) -> tuple[Te
     return tuple(grad[(*[slice(None)] * axis, slice(start, stop))] for start, stop in bounds)
 
 
-@composite(canonical=canonical_axis)
+@builtin_composite(canonical=canonical_axis)
 def batch_norm_grad(
     grad: Tensor, data: Tensor, scale: Tensor, *, epsilon: float = 1e-5, axis: int = -1
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -79,7 +79,7 @@ def _window_on_data(grad: TensorType, data: TensorType, **attrs: Any) -> dict[st
     return canonical_window(data, **attrs)
 
 
-@composite(
+@builtin_composite(
     canonical=_window_on_shape, macs_per_output=lambda grad, weights, **_: math.prod(weights.shape[:3])
 )
 def conv2d_data_grad(
@@ -108,7 +108,9 @@ def conv2d_data_grad(
     return conv2d(spread, flipped, dilation=dilation, padding=margins)[:, crops[0], crops[1]]
 
 
-@composite(canonical=_window_on_data, macs_per_output=lambda grad, data, **_: math.prod(grad.shape[:3]))
+@builtin_composite(
+    canonical=_window_on_data, macs_per_output=lambda grad, data, **_: math.prod(grad.shape[:3])
+)
 def conv2d_filter_grad(
     grad: Tensor,
     data: Tensor,
@@ -143,7 +145,7 @@ def _max_pool_grad_type(grad: TensorType, data: TensorType, **attrs: Any) -> Ten
     return data
 
 
-@operator(infer=_max_pool_grad_type, canonical=_window_on_data)
+@primitive(infer=_max_pool_grad_type, canonical=_window_on_data)
 def max_pool_grad(
     grad: Array, data: Array, *, size: Pair, stride: Pair = (1, 1), padding: Padding = NO_PADDING
 ) -> Array:
@@ -162,7 +164,7 @@ def max_pool_grad(
     return window.spread(shares(), data.shape).astype(float32)
 
 
-@composite(canonical=_window_on_shape)
+@builtin_composite(canonical=_window_on_shape)
 def average_pool_grad(
     grad: Tensor, *, data_shape: Shape, size: Pair, stride: Pair = (1, 1), padding: Padding = NO_PADDING
 ) -> Tensor:
@@ -178,7 +180,7 @@ def _sum_pool_grad_type(grad: TensorType, *, data_shape: Shape, **attrs: Any) ->
     return _max_pool_grad_type(grad, TensorType(float32, data_shape), **attrs)
 
 
-@operator(infer=_sum_pool_grad_type, canonical=_window_on_shape)
+@primitive(infer=_sum_pool_grad_type, canonical=_window_on_shape)
 def sum_pool_grad(
     grad: Array, *, data_shape: Shape, size: Pair, stride: Pair = (1, 1), padding: Padding = NO_PADDING
 ) -> Array:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from byoc.errors import GraphError, InputError
+from byoc.errors import InputError
 from byoc.ir import Array, Shape, TensorType
 from byoc.ops.builder import Tensor
-from byoc.ops.define import composite, operator
+from byoc.ops.define import builtin_composite, primitive
 from byoc.ops.rules import (
+    ANY,
     INTEGERS,
     broadcast_shape,
     canonical_axis,
@@ -33,7 +34,7 @@ def _reshape_type(data: TensorType, *, shape: Shape) -> TensorType:
     return data.with_shape(shape)
 
 
-@operator(infer=_reshape_type, canonical=_fill_in_extent)
+@primitive(infer=_reshape_type, canonical=_fill_in_extent, types=ANY, keeps_scale=True)
 def reshape(data: Array, *, shape: Shape) -> Array:
     """The same bytes under another shape. One extent may be given as -1."""
     return data.reshape(shape)
@@ -48,7 +49,7 @@ def _pad_type(data: TensorType, *, widths: tuple[tuple[int, int], ...], value: f
     return data.with_shape(extent + sum(pair) for extent, pair in zip(data.shape, widths, strict=True))
 
 
-@operator(infer=_pad_type)
+@primitive(infer=_pad_type, types=ANY, keeps_scale=True)
 def pad(data: Array, *, widths: tuple[tuple[int, int], ...], value: float = 0) -> Array:
     """Put (before, after) copies of a stored value around each axis."""
     return np.pad(data, widths, constant_values=value) if widths else data
@@ -60,13 +61,13 @@ def _broadcast_type(data: TensorType, *, shape: Shape) -> TensorType:
     return result
 
 
-@operator(infer=_broadcast_type)
+@primitive(infer=_broadcast_type, types=ANY, keeps_scale=True)
 def broadcast(data: Array, *, shape: Shape) -> Array:
     """Repeat along new leading axes, and along axes of extent 1."""
     return np.broadcast_to(data, shape)
 
 
-@composite()
+@builtin_composite(types=ANY, keeps_scale=True)
 def fill(value: Tensor, *, shape: Shape) -> Tensor:
     """One scalar everywhere."""
     require_rank(value.type, 0, "a value")
@@ -83,7 +84,7 @@ def _transpose_type(data: TensorType, *, axes: tuple[int, ...]) -> TensorType:
     return data.with_shape(data.shape[axis] for axis in axes)
 
 
-@operator(infer=_transpose_type, canonical=_axis_order)
+@primitive(infer=_transpose_type, canonical=_axis_order, types=ANY, keeps_scale=True)
 def transpose(data: Array, *, axes: tuple[int, ...] | None = None) -> Array:
     """Axis i of the result is axis `axes[i]` of the data. By default they are reversed."""
     return data.transpose(axes)
@@ -102,34 +103,11 @@ def _slice_type(data: TensorType, *, starts: Shape, steps: Shape, shape: Shape) 
     return data.with_shape(shape)
 
 
-@operator(infer=_slice_type)
+@primitive(infer=_slice_type)
 def strided_slice(data: Array, *, starts: Shape, steps: Shape, shape: Shape) -> Array:
     """Along each axis, `shape` elements from `starts` in `steps`. Indexing a tensor makes one."""
     from_starts = data[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
     return from_starts[tuple(map(slice, shape))]
-
-
-def indexed(data: Tensor, index: Any) -> Tensor:
-    """What NumPy's basic indexing selects."""
-    parts = index if isinstance(index, tuple) else (index,)
-    basic = all(part is None or part is ... or isinstance(part, slice | int | np.integer) for part in parts)
-    require(
-        basic, "a tensor is indexed by integers, slices, ... and None; use ops.gather for an array of indices"
-    )
-    try:
-        shape = np.broadcast_to(False, data.shape)[parts].shape
-    except (IndexError, TypeError, ValueError) as error:
-        raise GraphError(f"cannot index {data.type}: {error}") from error
-    parts = tuple(part for part in parts if part is not None)
-    gap = parts.index(...) if ... in parts else len(parts)
-    before, after = parts[:gap], parts[gap + 1 :]
-    per_axis = (*before, *[slice(None)] * (data.type.rank - len(before) - len(after)), *after)
-    picked = [range(extent)[part] for extent, part in zip(data.shape, per_axis, strict=True)]
-    runs = [each if isinstance(each, range) else range(each, each + 1) for each in picked]
-    if runs != [range(extent) for extent in data.shape]:
-        starts, steps = [max(run.start, 0) for run in runs], [run.step if len(run) > 1 else 1 for run in runs]
-        data = strided_slice(data, starts=starts, steps=steps, shape=[len(run) for run in runs])
-    return data if data.shape == shape else reshape(data, shape=shape)
 
 
 def _concatenate_type(first: TensorType, *others: TensorType, axis: int) -> TensorType:
@@ -147,7 +125,7 @@ def _concatenate_type(first: TensorType, *others: TensorType, axis: int) -> Tens
     )
 
 
-@operator(infer=_concatenate_type, canonical=canonical_axis)
+@primitive(infer=_concatenate_type, canonical=canonical_axis)
 def concatenate(*parts: Array, axis: int = 0) -> Array:
     """Join tensors along an axis."""
     return np.concatenate(parts, axis)
@@ -158,7 +136,7 @@ def _gather_type(data: TensorType, indices: TensorType, *, axis: int) -> TensorT
     return data.with_shape((*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]))
 
 
-@operator(infer=_gather_type, canonical=canonical_axis)
+@primitive(infer=_gather_type, canonical=canonical_axis)
 def gather(data: Array, indices: Array, *, axis: int = 0) -> Array:
     """The entries at some indices along an axis. An index outside it, or negative, is an error."""
     outside = indices[(indices < 0) | (indices >= data.shape[axis])]
@@ -167,7 +145,7 @@ def gather(data: Array, indices: Array, *, axis: int = 0) -> Array:
     return data.take(indices, axis)
 
 
-@composite()
+@builtin_composite()
 def embedding_lookup(table: Tensor, indices: Tensor) -> Tensor:
     """The table's row for each index."""
     return gather(table, indices)
@@ -184,7 +162,7 @@ def _dilate_type(data: TensorType, *, steps: Shape, value: float) -> TensorType:
     )
 
 
-@operator(infer=_dilate_type)
+@primitive(infer=_dilate_type)
 def dilate(data: Array, *, steps: Shape, value: float = 0) -> Array:
     """Set the elements `steps` apart along each axis, with `value` between them."""
     result = np.full(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from byoc.ir import Array, TensorType
-from byoc.ops.define import operator
+from byoc.ops.define import primitive
 from byoc.ops.rules import QUANTIZED, limits, require, require_dtype
 
 
@@ -20,7 +20,7 @@ def _lookup_type(data: TensorType, table: TensorType) -> TensorType:
     return TensorType(table.dtype, data.shape)
 
 
-@operator(infer=_lookup_type)
+@primitive(infer=_lookup_type)
 def lookup(data: Array, table: Array) -> Array:
     """The table's entry for each element. Its first entry is for the type's least value."""
     return table[data.astype(np.int32) - limits(data.dtype)[0]]

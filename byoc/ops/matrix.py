@@ -4,38 +4,63 @@ from typing import Any, Literal
 
 import numpy as np
 
-from byoc.ir import Array, TensorType, float32, int32, int64, uint8
+from byoc.ir import Array, Shape, TensorType, float32, int32, int64, uint8
 from byoc.ops.builder import Tensor
-from byoc.ops.define import composite, operator
-from byoc.ops.rules import broadcast_shape, require, require_dtype, require_rank
+from byoc.ops.convolution import sum_dtype
+from byoc.ops.define import builtin_composite, primitive
+from byoc.ops.rules import broadcast_shape, require, require_dtype, require_rank, require_stored
 
 Polarity = Literal["unipolar", "bipolar"]
 WORD_BITS = 64
 
 
-def _matmul_type(
-    left: TensorType, right: TensorType, *, transpose_left: bool, transpose_right: bool
-) -> TensorType:
-    require_dtype(left, [float32, int32, int64])
-    require(
-        left.dtype == right.dtype and min(left.rank, right.rank) >= 2, f"cannot multiply {left} by {right}"
-    )
+def _product_shape(
+    left: TensorType, right: TensorType, *, transpose_left: bool, transpose_right: bool, **_: Any
+) -> Shape:
+    require(min(left.rank, right.rank) >= 2, f"cannot multiply {left} by {right}")
     rows, depth = left.shape[-2:][:: -1 if transpose_left else 1]
     other_depth, columns = right.shape[-2:][:: -1 if transpose_right else 1]
     require(depth == other_depth, f"cannot multiply {rows}x{depth} by {other_depth}x{columns}")
     batch = broadcast_shape(left.with_shape(left.shape[:-2]), right.with_shape(right.shape[:-2]))
-    return TensorType(left.dtype, (*batch, rows, columns))
+    return (*batch, rows, columns)
 
 
-@operator(
-    infer=_matmul_type,
-    macs_per_output=lambda left, right, transpose_left, **_: left.shape[-2 if transpose_left else -1],
-)
+def _depth(left: TensorType, _: TensorType, *, transpose_left: bool, **__: Any) -> int:
+    return left.shape[-2 if transpose_left else -1]
+
+
+def _matmul_type(left: TensorType, right: TensorType, **attrs: Any) -> TensorType:
+    require_dtype(left, [float32, int32, int64])
+    require(left.dtype == right.dtype, f"cannot multiply {left} by {right}")
+    return TensorType(left.dtype, _product_shape(left, right, **attrs))
+
+
+@primitive(infer=_matmul_type, macs_per_output=_depth)
 def matmul(
     left: Array, right: Array, *, transpose_left: bool = False, transpose_right: bool = False
 ) -> Array:
     """The product over the last two axes. The axes before them broadcast."""
     return (left.mT if transpose_left else left) @ (right.mT if transpose_right else right)
+
+
+def _quantized_matmul_type(left: TensorType, right: TensorType, **attrs: Any) -> TensorType:
+    require_stored((left, right), attrs["zero_points"])
+    return TensorType(sum_dtype(left.dtype), _product_shape(left, right, **attrs))
+
+
+@primitive(infer=_quantized_matmul_type, macs_per_output=_depth)
+def quantized_matmul(
+    left: Array,
+    right: Array,
+    *,
+    zero_points: tuple[int, int] = (0, 0),
+    transpose_left: bool = False,
+    transpose_right: bool = False,
+) -> Array:
+    """`matmul` of stored integers less their zero points. Sums are int32, or int64 if `left` is int16."""
+    rows = (left.mT if transpose_left else left).astype(np.float64) - zero_points[0]
+    columns = (right.mT if transpose_right else right).astype(np.float64) - zero_points[1]
+    return (rows @ columns).astype(int64).astype(sum_dtype(left.dtype))
 
 
 def _planes_type(data: TensorType, *, bits: int) -> TensorType:
@@ -45,7 +70,7 @@ def _planes_type(data: TensorType, *, bits: int) -> TensorType:
     return TensorType(int64, (*data.shape[:-1], bits, -(-data.shape[-1] // WORD_BITS)))
 
 
-@operator(infer=_planes_type)
+@primitive(infer=_planes_type)
 def pack_bits(data: Array, *, bits: int) -> Array:
     """Rows as [bits, words]: plane b holds bit b of each element, the first in a word's lowest bit."""
     planes = data[..., None, :] >> np.arange(bits, dtype=uint8)[:, None] & 1
@@ -62,7 +87,7 @@ def _popcount_type(data: TensorType, weights: TensorType) -> TensorType:
     return TensorType(int32, (*data.shape[:-2], weights.shape[0]))
 
 
-@operator(infer=_popcount_type)
+@primitive(infer=_popcount_type)
 def popcount_dense(data: Array, weights: Array) -> Array:
     """The dot products of rows from `pack_bits`, by population counts of each pair of planes."""
     total: Any = 0
@@ -72,7 +97,7 @@ def popcount_dense(data: Array, weights: Array) -> Array:
     return total
 
 
-@composite(macs_per_output=lambda data, weights, **_: weights.shape[1])
+@builtin_composite(macs_per_output=lambda data, weights, **_: weights.shape[1])
 def bitserial_dense(
     data: Tensor,
     weights: Tensor,

@@ -8,7 +8,7 @@ from byoc.ir import TensorType
 from byoc.ops.arithmetic import clamp, reduce_sum
 from byoc.ops.builder import Tensor
 from byoc.ops.convolution import conv2d
-from byoc.ops.define import composite
+from byoc.ops.define import builtin_composite
 from byoc.ops.elementwise import exp, log, sqrt
 from byoc.ops.layout import reshape, transpose
 from byoc.ops.pooling import average_pool, max_pool
@@ -19,13 +19,13 @@ from byoc.ops.window import NO_PADDING, Padding, Pair, canonical_window
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-@composite()
+@builtin_composite()
 def relu(data: Tensor) -> Tensor:
     """max(data, 0)."""
     return clamp(data, minimum=0)
 
 
-@composite()
+@builtin_composite()
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """-sum(labels * log(softmax(logits))) along the last axis: one loss for each row."""
     require(logits.shape == labels.shape, f"labels {labels.type} do not fit logits {logits.type}")
@@ -49,7 +49,7 @@ def per_channel_count(data: Tensor, axis: int) -> int:
     return math.prod(extent for other, extent in enumerate(data.shape) if other != axis)
 
 
-@composite(canonical=canonical_axis)
+@builtin_composite(canonical=canonical_axis)
 def moments(data: Tensor, *, axis: int = -1) -> tuple[Tensor, Tensor]:
     """Each channel's mean and variance over the batch, as batch norm takes them in training."""
     count = per_channel_count(data, axis)
@@ -58,7 +58,7 @@ def moments(data: Tensor, *, axis: int = -1) -> tuple[Tensor, Tensor]:
     return mean, channel_sum(centred * centred, axis) / count
 
 
-@composite(canonical=canonical_axis)
+@builtin_composite(canonical=canonical_axis)
 def batch_norm(
     data: Tensor,
     scale: Tensor,
@@ -88,7 +88,7 @@ def _channels_first(op: Callable[..., Tensor], *operands: Tensor, **attrs: Any) 
     return transpose(op(*(transpose(operand, axes=TO_NHWC) for operand in operands), **attrs), axes=TO_NCHW)
 
 
-@composite(
+@builtin_composite(
     canonical=_channels_first_window, macs_per_output=lambda data, weights, **_: math.prod(weights.shape[1:])
 )
 def conv2d_nchw(
@@ -103,7 +103,7 @@ def conv2d_nchw(
     return _channels_first(conv2d, data, weights, stride=stride, dilation=dilation, padding=padding)
 
 
-@composite(canonical=_channels_first_window)
+@builtin_composite(canonical=_channels_first_window)
 def max_pool_nchw(
     data: Tensor, *, size: Pair, stride: Pair = (1, 1), padding: Padding = NO_PADDING
 ) -> Tensor:
@@ -111,7 +111,7 @@ def max_pool_nchw(
     return _channels_first(max_pool, data, size=size, stride=stride, padding=padding)
 
 
-@composite(canonical=_channels_first_window)
+@builtin_composite(canonical=_channels_first_window)
 def average_pool_nchw(
     data: Tensor, *, size: Pair, stride: Pair = (1, 1), padding: Padding = NO_PADDING
 ) -> Tensor:

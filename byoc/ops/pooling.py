@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from byoc.ir import Array, TensorType, float32
-from byoc.ops.define import operator
+from byoc.ops.define import primitive
 from byoc.ops.rules import QUANTIZED, limits, require, require_dtype
 from byoc.ops.window import NO_PADDING, Padding, Pair, Window, canonical_window
 
@@ -19,14 +19,14 @@ def pooled_type(data: TensorType, *, size: Pair, stride: Pair, padding: Padding)
     return data.with_shape((data.shape[0], rows, columns, data.shape[3]))
 
 
-@operator(infer=pooled_type, canonical=canonical_window)
+@primitive(infer=pooled_type, canonical=canonical_window)
 def max_pool(data: Array, *, size: Pair, stride: Pair = (1, 1), padding: Padding = NO_PADDING) -> Array:
     """The greatest value in each window."""
     taps = Window(size, stride, padding=padding).taps(data, limits(data.dtype)[0])
     return reduce(np.maximum, (pixels for _, _, pixels in taps))
 
 
-@operator(infer=pooled_type, canonical=canonical_window)
+@primitive(infer=pooled_type, canonical=canonical_window)
 def average_pool(data: Array, *, size: Pair, stride: Pair = (1, 1), padding: Padding = NO_PADDING) -> Array:
     """The mean of the stored values in each window. Integers round to nearest, ties away from zero."""
     window = Window(size, stride, padding=padding)

@@ -4,7 +4,7 @@ import numpy as np
 
 from byoc.ir import Array, TensorType, float32, int32, int64
 from byoc.ops import fixed_point
-from byoc.ops.define import operator
+from byoc.ops.define import primitive
 from byoc.ops.rules import BYTES, limits, require, require_dtype
 
 _DIFFERENCE_BITS = 5  # before the point, in an input's distance from the greatest
@@ -17,7 +17,7 @@ def _softmax_type(data: TensorType, *, beta: float) -> TensorType:
     return data
 
 
-@operator(infer=_softmax_type)
+@primitive(infer=_softmax_type)
 def softmax(data: Array, *, beta: float = 1.0) -> Array:
     """exp(beta * data), scaled to sum to one along the last axis."""
     powers = np.exp((data - data.max(-1, keepdims=True)) * np.float32(beta))
@@ -44,7 +44,7 @@ def _quantized_softmax_type(data: TensorType, table: TensorType) -> TensorType:
     return TensorType(data.dtype, data.shape)
 
 
-@operator(infer=_quantized_softmax_type)
+@primitive(infer=_quantized_softmax_type)
 def quantized_softmax(data: Array, table: Array) -> Array:
     """Probabilities in 256ths, up from the type's least value. `table` is from `exponential_table`."""
     powers = table[data.max(-1, keepdims=True).astype(int64) - data].astype(int64)

@@ -6,7 +6,7 @@ import numpy as np
 
 from byoc.ir import Array, TensorType, float32, int32, int64
 from byoc.ops import fixed_point
-from byoc.ops.define import operator
+from byoc.ops.define import primitive
 from byoc.ops.rules import (
     BYTES,
     INTEGERS,
@@ -16,6 +16,7 @@ from byoc.ops.rules import (
     require,
     require_dtype,
     require_fits,
+    require_stored,
 )
 
 Rounding = Literal["twice", "once", "coarse"]
@@ -53,7 +54,7 @@ def _requantize_type(data: TensorType, multiplier: TensorType, shift: TensorType
     return result
 
 
-@operator(infer=_requantize_type, canonical=_whole_range)
+@primitive(infer=_requantize_type, canonical=_whole_range)
 def requantize(
     data: Array,
     multiplier: Array,
@@ -79,9 +80,7 @@ def requantize(
 
 
 def _quantized_add_type(left: TensorType, right: TensorType, **attrs: Any) -> TensorType:
-    require_dtype(left, QUANTIZED)
-    for zero_point in attrs["zero_points"]:
-        require_fits(zero_point, left.dtype, "zero point")
+    require_stored((left, right), attrs["zero_points"])
     require(all(-31 <= shift <= 0 for shift in attrs["shifts"]), "its shifts are from -31 to 0")
     require(
         all(0 <= each < 2**31 for each in attrs["multipliers"]), "its multipliers are from 0 to 2**31 - 1"
@@ -90,7 +89,7 @@ def _quantized_add_type(left: TensorType, right: TensorType, **attrs: Any) -> Te
     return TensorType(int32, broadcasting(left, right).shape)
 
 
-@operator(infer=_quantized_add_type)
+@primitive(infer=_quantized_add_type)
 def quantized_add(
     left: Array,
     right: Array,
@@ -110,6 +109,17 @@ def quantized_add(
     return np.add(*scaled).astype(int32)
 
 
+def _quantized_multiply_type(left: TensorType, right: TensorType, **attrs: Any) -> TensorType:
+    require_stored((left, right), attrs["zero_points"])
+    return TensorType(int32, broadcasting(left, right).shape)
+
+
+@primitive(infer=_quantized_multiply_type)
+def quantized_multiply(left: Array, right: Array, *, zero_points: tuple[int, int] = (0, 0)) -> Array:
+    """The products of stored integers less their zero points, in int32. The operands broadcast."""
+    return (left.astype(int32) - zero_points[0]) * (right.astype(int32) - zero_points[1])
+
+
 def _quantize_type(data: TensorType, *, dtype: np.dtype, scale: float, zero_point: int) -> TensorType:
     result = TensorType(dtype, data.shape)
     require_dtype(data, [float32])
@@ -119,7 +129,7 @@ def _quantize_type(data: TensorType, *, dtype: np.dtype, scale: float, zero_poin
     return result
 
 
-@operator(infer=_quantize_type)
+@primitive(infer=_quantize_type)
 def quantize(data: Array, *, dtype: np.dtype, scale: float, zero_point: int = 0) -> Array:
     """data / scale in float32, ties away from zero, plus the zero point, saturated. NaN counts as 0."""
     steps = fixed_point.round_half_away(np.nan_to_num(data / np.float32(scale)))
@@ -132,7 +142,7 @@ def _dequantize_type(data: TensorType, *, scale: float, zero_point: int) -> Tens
     return TensorType(float32, data.shape)
 
 
-@operator(infer=_dequantize_type)
+@primitive(infer=_dequantize_type)
 def dequantize(data: Array, *, scale: float, zero_point: int = 0) -> Array:
     """(data - zero_point) * scale in float32."""
     return (data.astype(float32) - np.float32(zero_point)) * np.float32(scale)

@@ -5,8 +5,15 @@ from typing import Any
 import numpy as np
 
 from byoc.ir import Array, TensorType, int32, int64
-from byoc.ops.define import operator
-from byoc.ops.rules import NUMBERS, canonical_axes, canonical_axis, reduced_shape, require, require_dtype
+from byoc.ops.define import primitive
+from byoc.ops.rules import (
+    NUMBERS,
+    canonical_axes,
+    canonical_axis,
+    reduced_shape,
+    require,
+    require_dtype,
+)
 
 
 def _reduced_type(data: TensorType, *, axes: tuple[int, ...], keepdims: bool) -> TensorType:
@@ -15,19 +22,19 @@ def _reduced_type(data: TensorType, *, axes: tuple[int, ...], keepdims: bool) ->
     return data.with_shape(reduced_shape(data, axes, keepdims))
 
 
-@operator(infer=_reduced_type, canonical=canonical_axes)
+@primitive(infer=_reduced_type, canonical=canonical_axes, types=NUMBERS, keeps_scale=True)
 def reduce_max(data: Array, *, axes: tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """The greatest value over some axes; NaN if there is one."""
     return data.max(axes, keepdims=keepdims)
 
 
-@operator(infer=_reduced_type, canonical=canonical_axes)
+@primitive(infer=_reduced_type, canonical=canonical_axes, types=NUMBERS, keeps_scale=True)
 def reduce_min(data: Array, *, axes: tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """The least value over some axes; NaN if there is one."""
     return data.min(axes, keepdims=keepdims)
 
 
-@operator(infer=_reduced_type, canonical=canonical_axes)
+@primitive(infer=_reduced_type, canonical=canonical_axes)
 def reduce_prod(data: Array, *, axes: tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
     """The product over some axes, in the data's type."""
     return data.prod(axes, data.dtype, keepdims=keepdims)
@@ -39,13 +46,13 @@ def _position_type(data: TensorType, *, axis: int, dtype: np.dtype) -> TensorTyp
     return result
 
 
-@operator(infer=_position_type, canonical=canonical_axis)
+@primitive(infer=_position_type, canonical=canonical_axis, types=NUMBERS)
 def arg_max(data: Array, *, axis: int = -1, dtype: np.dtype = int32) -> Array:
     """The first index of the greatest value along an axis, or of a NaN."""
     return data.argmax(axis).astype(dtype)
 
 
-@operator(infer=_position_type, canonical=canonical_axis)
+@primitive(infer=_position_type, canonical=canonical_axis, types=NUMBERS)
 def arg_min(data: Array, *, axis: int = -1, dtype: np.dtype = int32) -> Array:
     """The first index of the least value along an axis, or of a NaN."""
     return data.argmin(axis).astype(dtype)
@@ -61,7 +68,7 @@ def _argsort_type(
     return TensorType(int32, data.shape)
 
 
-@operator(infer=_argsort_type, canonical=canonical_axis)
+@primitive(infer=_argsort_type, canonical=canonical_axis)
 def argsort(
     data: Array, valid_count: Array | None = None, *, axis: int = -1, descending: bool = False
 ) -> Array:

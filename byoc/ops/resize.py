@@ -5,9 +5,15 @@ from typing import Any
 import numpy as np
 
 from byoc.ir import Array, TensorType, float32, int8, int16, int32, int64
-from byoc.ops.define import operator
+from byoc.ops.define import primitive
 from byoc.ops.fixed_point import rounding_shift
-from byoc.ops.rules import QUANTIZED, require, require_dtype, require_rank
+from byoc.ops.rules import (
+    QUANTIZED,
+    SCALED,
+    require,
+    require_dtype,
+    require_rank,
+)
 from byoc.ops.window import Pair
 
 LONGEST_SIDE = 1 << 16
@@ -57,7 +63,7 @@ def _bilinear_type(data: TensorType, **attrs: Any) -> TensorType:
     return resized_type(data, **attrs)
 
 
-@operator(infer=_bilinear_type)
+@primitive(infer=_bilinear_type, types=SCALED, keeps_scale=True)
 def resize_bilinear(
     data: Array, *, size: Pair, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Array:

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from byoc.errors import GraphError
-from byoc.ir import Shape, TensorType, float32, int8, int16, int32, int64, uint8
+from byoc.ir import Shape, TensorType, bool_, float32, int8, int16, int32, int64, uint8
 
 BYTES = (uint8, int8)
 QUANTIZED = (*BYTES, int16)
 INTEGERS = (*QUANTIZED, int32, int64)
 NUMBERS = (*INTEGERS, float32)
+ANY = (*NUMBERS, bool_)
+FLOAT = (float32,)
+SCALED = (float32, *QUANTIZED)
+SIGNED = (float32, int8, int16)
 
 
 def require(condition: object, complaint: str) -> None:
@@ -33,6 +37,13 @@ def require_fits(number: float, dtype: np.dtype, role: str) -> None:
     low, high = limits(dtype)
     whole = dtype.kind == "f" or isinstance(number, int)
     require(whole and low <= number <= high, f"the {role} {number} does not fit {dtype}")
+
+
+def require_stored(operands: Iterable[TensorType], zero_points: Iterable[int]) -> None:
+    """Each operand holds the stored integers of a quantized tensor, and its zero point is one of them."""
+    for operand, zero_point in zip(operands, zero_points, strict=True):
+        require_dtype(operand, QUANTIZED)
+        require_fits(zero_point, operand.dtype, "zero point")
 
 
 def limits(dtype: np.dtype) -> tuple[Any, Any]:

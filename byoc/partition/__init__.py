@@ -24,25 +24,35 @@ class Partition:
     """For each node left to the CPU, why each target in turn did not take it."""
 
 
-def partition(graph: Graph, targets: Sequence[Target]) -> Partition:
-    """Targets are tried in order, and within a target the first pattern that matches wins."""
-    claims: list[tuple[int, Match]] = []
-    taken: set[Node] = set()
-    offers = [_Offer(target) for target in targets]
-    for owner, offer in enumerate(offers):
-        for match in find_matches(graph, offer.patterns, taken, offer.record):
-            claims.append((owner, match))
-            taken.update(match.nodes)
+class Partitioner:
+    """Offers graphs to some targets. They are tried in order, and a target's first matching pattern wins."""
 
-    left_over = [node for node in graph.nodes if node not in taken]
-    claims += [(len(targets) + is_builtin(node.op), Match(_LEFT_OVER, (node,), {})) for node in left_over]
-    claims.sort(key=lambda claim: graph.position[claim[1].root])
-    owners = [*targets, None, None]
-    regions = tuple((owners[group.owner], Region.of(graph, group.matches)) for group in form_groups(claims))
-    reasons = {
-        node: (*(offer.reason(node) for offer in offers), *_advice(node, targets)) for node in left_over
-    }
-    return Partition(graph, regions, reasons)
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self._targets, self._offers = targets, [_Offer(target) for target in targets]
+        self.wants_whole_operators = any(
+            op.whole for offer in self._offers for pattern in offer.patterns for op in pattern.operators
+        )
+
+    def partition(self, graph: Graph) -> Partition:
+        targets, offers = self._targets, self._offers
+        claims: list[tuple[int, Match]] = []
+        taken: set[Node] = set()
+        for owner, offer in enumerate(offers):
+            for match in offer.matches(graph, taken):
+                claims.append((owner, match))
+                taken.update(match.nodes)
+
+        left_over = [node for node in graph.nodes if node not in taken]
+        claims += [(len(targets) + is_builtin(node.op), Match(_LEFT_OVER, (node,), {})) for node in left_over]
+        claims.sort(key=lambda claim: graph.position[claim[1].root])
+        owners = [*targets, None, None]
+        regions = tuple(
+            (owners[group.owner], Region.of(graph, group.matches)) for group in form_groups(claims)
+        )
+        reasons = {
+            node: (*(offer.reason(node) for offer in offers), *_advice(node, targets)) for node in left_over
+        }
+        return Partition(graph, regions, reasons)
 
 
 class _Offer:
@@ -52,14 +62,22 @@ class _Offer:
         self.name = target.name
         self.patterns = tuple(target.patterns)
         self._objections: dict[Node, str] = {}
+        self._layer_objections: dict[str, str] = {}
+        """Why a composite was declined. It outlasts the composite, to explain where its parts run."""
 
-    def record(self, match: Match, objection: Reject) -> None:
+    def matches(self, graph: Graph, taken: set[Node]) -> list[Match]:
+        self._objections = {}
+        return find_matches(graph, self.patterns, taken, self._record)
+
+    def _record(self, match: Match, objection: Reject) -> None:
         for node in match.nodes:
             self._objections.setdefault(node, objection.reason)
+            if node.op.expansion:
+                self._layer_objections.setdefault(node.layer, objection.reason)
 
     def reason(self, node: Node) -> str:
-        if node in self._objections:
-            return f"{self.name}: {self._objections[node]}"
+        if objection := self._objections.get(node) or self._layer_objections.get(node.layer):
+            return f"{self.name}: {objection}"
         if wanted_by := [quoted(pattern.name) for pattern in self.patterns if node.op in pattern.operators]:
             patterns = " or ".join(wanted_by)
             return f"{self.name} takes {node.op.name} only within pattern {patterns}, which does not fit here"

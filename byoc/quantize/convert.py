@@ -8,14 +8,26 @@ import numpy as np
 from byoc import ops
 from byoc.errors import GraphError, InputError, ModelError
 from byoc.inputs.labels import real_values
-from byoc.ir import Array, Graph, Node, Quantization, TensorType, Value, float32, int8, int32, quoted, uint8
+from byoc.ir import (
+    Array,
+    Graph,
+    Node,
+    Operator,
+    Quantization,
+    TensorType,
+    Value,
+    float32,
+    int8,
+    int32,
+    quoted,
+    uint8,
+)
 from byoc.ops import Builder, Tensor, layers
 from byoc.passes import fold_constants, remove_dead_code
 from byoc.quantize.calibration import Range, Runner, array_range, calibrate, int8_scale, interpreted, joined
-from byoc.tflite.operators import row_of
 
 IO_TYPES = ("int8", "uint8", "float32")
-_WEIGHT_AXES = {
+_WEIGHT_AXES: dict[Operator, int] = {
     layers.convolution: 0,
     layers.depthwise: 3,
     layers.fully_connected: 0,
@@ -67,19 +79,13 @@ def _floats(values: Iterable[Value]) -> list[Value]:
 
 
 def _is_convertible(node: Node) -> bool:
-    row = row_of(node.op)
-    if row is None or int8 not in row.types or node.op in _LEFT_IN_FLOAT:
+    if int8 not in node.op.types or node.op in _LEFT_IN_FLOAT:
         return False
-    if not (row.keeps_scale or "output" in node.attrs or node.op in (ops.arg_max, ops.arg_min)):
+    if not (node.op.keeps_scale or "output" in node.attrs or node.op in (ops.arg_max, ops.arg_min)):
         return False
     if node.op in _WEIGHT_AXES and not all(value.is_constant for value in node.inputs[1:]):
         return False
-    return node.inputs[row.data].dtype == float32
-
-
-def _keeps_scale(node: Node) -> bool:
-    row = row_of(node.op)
-    return row is not None and row.keeps_scale
+    return node.inputs[node.op.data_operand].dtype == float32
 
 
 def _share_ranges(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Quantization]:
@@ -96,13 +102,13 @@ def _share_ranges(graph: Graph, ranges: Mapping[Value, Range]) -> dict[Value, Qu
     for node in filter(_is_convertible, graph.nodes):
         if node.op in _FIXED_SCALES:
             fixed[node.output] = _FIXED_SCALES[node.op]
-        elif _keeps_scale(node):
+        elif node.op.keeps_scale:
             first, *others = dict.fromkeys(map(leader, _floats((*node.inputs, *node.outputs))))
             for other in others:
                 leaders[other], spans[first] = first, joined(spans[first], spans[other])
     scales = {value: int8_scale(*spans[leader(value)]) for value in spans}
     # What merely rearranges a result with a fixed scale keeps that scale.
-    for node in filter(_keeps_scale, graph.nodes):
+    for node in (node for node in graph.nodes if node.op.keeps_scale):
         sources = {fixed.get(value) for value in _floats(node.inputs)}
         if node.op is not ops.pad and len(sources) == 1 and (scale := sources.pop()):
             fixed.update(dict.fromkeys(_floats(node.outputs), scale))
@@ -157,7 +163,7 @@ class _Converter:
             data = self._as(node.inputs[0], self._type(node.inputs[0], int8))
             operands = [data, *self._weights_and_bias(node, data.quant.scale)]
         else:
-            like = node.outputs[0] if dtype == int8 and _keeps_scale(node) else None
+            like = node.outputs[0] if dtype == int8 and node.op.keeps_scale else None
             operands = [self._as(value, self._type(value, dtype, like)) for value in node.inputs]
         if dtype == int8 and "output" in attrs:
             attrs["output"] = self._scales[node.outputs[0]]

@@ -1,16 +1,17 @@
 """Run Verilog as a target: describe it with a `Design`, and drive it through a `Device`."""
 
 from byoc.rtl.bench import run_bench
-from byoc.rtl.build import Build
-from byoc.rtl.buses import Apb, AxiLite, AxiMemory, Counter, Pin, Sram, Stream
-from byoc.rtl.design import Design
-from byoc.rtl.device import Device
-from byoc.rtl.memory import Buffer
-from byoc.rtl.native import SimulationError
-from byoc.rtl.packing import concat
-from byoc.rtl.probes import conditions, coverage, waveform
+from byoc.rtl.building.toolchain import tool
+from byoc.rtl.buses.memories import AxiMemory, Buffer, Sram
+from byoc.rtl.buses.pins import Counter, Pin
+from byoc.rtl.buses.registers import Apb, AxiLite
+from byoc.rtl.buses.streams import Stream
+from byoc.rtl.design import Build, Design
+from byoc.rtl.running.device import Device
+from byoc.rtl.running.native import SimulationError
+from byoc.rtl.running.packing import concat
+from byoc.rtl.running.probes import conditions, coverage, waveform
 from byoc.rtl.target import RtlTarget
-from byoc.rtl.toolchain import tool
 
 __all__ = [
     "Apb",

@@ -2,19 +2,20 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
 
 from byoc.errors import HardwareError, InputError, ToolError
-from byoc.rtl import probes
-from byoc.rtl.build import cached_build
-from byoc.rtl.cxx import Compilation
+from byoc.rtl.building.builds import cached_build
+from byoc.rtl.building.cxx import Compilation
+from byoc.rtl.building.toolchain import require, run
 from byoc.rtl.design import Design
-from byoc.rtl.toolchain import require
+from byoc.rtl.running import probes
 
 
 def run_bench(
@@ -31,9 +32,10 @@ def run_bench(
     Returns their names. Raises unless some ran and all passed. The bench finds `env` in `os.environ`.
     """
     try:
-        from cocotb_tools.runner import Icarus, Verilator
+        from cocotb_tools.config import pygpi_entry_point
+        from find_libpython import find_libpython
     except ImportError as error:
-        raise ToolError("benches need cocotb 2; install byoc with its cocotb extra") from error
+        raise ToolError("benches need cocotb 2.1; install byoc with its cocotb extra") from error
     module = Path(bench).resolve()
     if not module.is_file():
         raise InputError(f"there is no bench {bench}")
@@ -48,28 +50,26 @@ def run_bench(
                 f"+verilator+coverage+file+{stack.enter_context(coverage.collecting(design.root))}"
             )
 
-        # cocotb sets up the environment, but would look for the simulator on PATH and build on its own.
-        class Runner(Icarus if simulator == "icarus" else Verilator):  # type: ignore[misc]
-            def _simulator_in_path(self) -> None:
-                pass
-
-            def _test_command(self) -> list[list[str]]:
-                self.env |= {name: str(value) for name, value in (env or {}).items()}
-                self.env["PYTHONPATH"] = f"{module.parent}{os.pathsep}{self.env['PYTHONPATH']}"
-                return [command]
-
-        log, results = folder / "log", folder / "results.xml"
-        with suppress(SystemExit, RuntimeError):  # the results say what went wrong
-            Runner().test(
-                module.stem,
-                design.top,
-                hdl_toplevel_lang="verilog",
-                seed=seed,
-                test_dir=design.root,  # for $readmemh
-                results_xml=str(results),
-                log_file=log,
-                test_filter=tests,
+        # cocotb's runner would build the design again, so it is started as its manual says for custom flows.
+        results, libpython = folder / "results.xml", os.environ.get("LIBPYTHON_LOC") or find_libpython()
+        if not libpython:
+            raise ToolError(
+                "cocotb needs a Python that was built with a shared library, and this one has none"
             )
+        environment = {
+            "GPI_USERS": f"{libpython};{pygpi_entry_point()}",
+            "COCOTB_TRUST_INERTIAL_WRITES": str(int(simulator == "verilator")),
+            **os.environ,
+            "PYGPI_PYTHON_BIN": sys.executable,
+            "PYTHONPATH": os.pathsep.join([str(module.parent), *map(str, sys.path)]),
+            "COCOTB_TOPLEVEL": design.top,
+            "COCOTB_TEST_MODULES": module.stem,
+            "COCOTB_TEST_FILTER": tests or "",
+            "COCOTB_RANDOM_SEED": str(seed),
+            "COCOTB_RESULTS_FILE": str(results),
+            **{name: str(value) for name, value in (env or {}).items()},
+        }
+        log = run(command, design.root, environment).stdout  # In that folder for $readmemh.
         cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
         ran = {case.get("name", ""): case for case in cases if case.find("skipped") is None}
         failed = [
@@ -77,7 +77,7 @@ def run_bench(
         ]
         if failed or not ran:
             problem = f"fails {', '.join(failed)}" if failed else "finished no test"
-            output = "\n".join(log.read_text(errors="replace").splitlines()[-150:]) if log.exists() else ""
+            output = "\n".join(log.splitlines()[-150:])
             raise HardwareError(f"{design.top} {problem} of {module.name} under {simulator}:\n{output}")
         return list(ran)
 

@@ -1,31 +1,33 @@
-"""A description of hardware: its sources, its parameters, and what its ports are."""
+"""A design, which is Verilog and the buses on its ports, and the build that simulates it."""
 
-import numbers
-import os
-import re
-import sys
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from types import FrameType
+from typing import Literal, cast
 
-from byoc import cache
 from byoc.errors import TargetError
-from byoc.rtl.buses import Bus
-from byoc.rtl.sources import Sources, scan
+from byoc.files import PathName
+from byoc.rtl.building.builds import cached_build
+from byoc.rtl.building.cxx import Compilation
+from byoc.rtl.building.ports import Port
+from byoc.rtl.building.toolchain import toolchain
+from byoc.rtl.building.verilog import Constant, Verilog, as_list
+from byoc.rtl.buses.binding import Bus
+from byoc.rtl.buses.streams import Stream
+from byoc.rtl.buses.wiring import Connections, Wiring
+from byoc.rtl.running import probes
+from byoc.rtl.running.device import Device
+from byoc.rtl.running.native import Simulation
 
-if TYPE_CHECKING:
-    from byoc.rtl.build import Build
 
-Name = str | os.PathLike[str]
-Constant = int | float | str
-
-
-class Design:
+class Design(Verilog):
     """Verilog and how to drive it. docs/rtl-api.md explains each argument."""
 
     def __init__(
         self,
-        sources: Name | Iterable[Name],
+        sources: PathName | Iterable[PathName],
         *,
         top: str | None = None,
         buses: Mapping[str, Bus] | None = None,
@@ -35,114 +37,99 @@ class Design:
         reset_active: Literal["high", "low"] | None = None,
         reset_cycles: int = 8,
         tie: Mapping[str, int] | None = None,
-        includes: Name | Iterable[Name] = (),
+        includes: PathName | Iterable[PathName] = (),
         defines: Mapping[str, Constant | None] | None = None,
         flags: Iterable[str] = (),
         watchdog: int = 1_000_000,
-        root: Name | None = None,
+        root: PathName | None = None,
     ) -> None:
-        caller = Path(sys._getframe(1).f_globals.get("__file__") or "in the current folder")
-        self.root = (caller.parent / Path(root or "").expanduser()).resolve()
-        listed, found = _listed(sources), Sources()
-        for name in listed:
-            found.add(name, self.root)
-        self.files = found.in_order()
-        """The sources, packages first."""
-        if not self.files:
-            raise TargetError("the design lists no source files")
-        if top is None and (len(listed) > 1 or "*" in str(listed[0])):
-            raise TargetError('a design of several files needs top="...", the name of its top module')
-        self.top = _identifier(top or Path(listed[0]).stem, "the top module")
-
-        named = [*((self.root / name).resolve() for name in _listed(includes)), *found.includes]
-        self.library_folders = tuple(found.libraries)
-        if missing := [folder for folder in (*named, *self.library_folders) if not folder.is_dir()]:
-            raise TargetError(f"there is no include folder {missing[0]}")
-        self.include_folders = tuple(dict.fromkeys([*named, *(file.parent for file in self.files)]))
-        self.defines = {
-            _identifier(name, "a define"): None if text is None else _define_text(name, text)
-            for name, text in {**found.defines, **(defines or {})}.items()
-        }
-        self.parameters = {
-            _identifier(name, "a parameter"): each for name, each in (parameters or {}).items()
-        }
-        self.literals = {name: _literal(name, each) for name, each in self.parameters.items()}
-        """The parameters as Verilog writes them."""
-        self.flags = (*found.flags, *map(str, _listed(flags)))
-
+        # Paths count from the file that makes the design, as a path in a Makefile counts from that file.
+        caller = cast(FrameType, cast(FrameType, inspect.currentframe()).f_back).f_globals.get("__file__")
+        folder = Path(caller).parent if caller else Path()
+        root = (folder / Path(root or "").expanduser()).resolve()
+        super().__init__(root, sources, top, parameters, includes, defines, flags)
         if reset_active not in (None, "high", "low"):
             raise TargetError(f'reset_active is "high" or "low", not {reset_active!r}')
         if reset_cycles < 1 or watchdog < 1:
             raise TargetError(f"reset_cycles and watchdog are at least 1, not {reset_cycles} and {watchdog}")
-        self.clock = None if clock is None else tuple(map(str, _listed(clock)))
-        self.reset = None if reset is None else tuple(map(str, _listed(reset)))
-        self.reset_active, self.reset_cycles, self.watchdog = reset_active, int(reset_cycles), int(watchdog)
-        self.tie = dict(tie or {})
+        self.reset_cycles, self.watchdog = int(reset_cycles), int(watchdog)
         if not isinstance(buses or {}, Mapping) or not all(
             isinstance(bus, Bus) for bus in (buses or {}).values()
         ):
             raise TargetError(f'buses are given by name, as in buses={{"a": rtl.Stream()}}, not {buses!r}')
         self.buses = dict(buses or {})
-
-    @property
-    def search_folders(self) -> tuple[Path, ...]:
-        """Where `$readmemh` looks for a relative path, before the current folder."""
-        return tuple(dict.fromkeys([self.root, *self.include_folders]))
+        clocks, resets = (None if each is None else tuple(map(str, as_list(each))) for each in (clock, reset))
+        self.connections = Connections(self.top, self.buses, clocks, resets, reset_active, dict(tie or {}))
 
     def build(self) -> "Build":
-        """Verilate and compile it, unless the cache has it, and bind its buses."""
-        from byoc.rtl.build import Build
-
+        """Verilate and compile the design, unless the cache has it, and bind its buses."""
         return Build(self)
 
-    def fingerprint(self) -> str:
-        """Changes with the parameters, the sources and any file that they name, but not with their folder."""
-        files = [*self.files, *(f for folder in self.library_folders for f in sorted(folder.glob("*.*v")))]
-        texts = [*self.literals.values(), *map(str, self.defines.values())]
 
-        def add_named(names: Iterable[str], beside: Path) -> None:
-            for name in names:
-                paths = (folder / name for folder in dict.fromkeys([beside, *self.search_folders]))
-                found = [path.resolve() for path in paths if os.path.isfile(path)]  # noqa: PTH113
-                files.extend(path for path in dict.fromkeys(found) if path not in files)
+class Build:
+    """A compiled design with its buses bound. Each simulation of it starts from power-up."""
 
-        add_named((text.strip('"') for text in texts if text.startswith('"')), self.root)
-        for file in files:  # grows as it goes
-            add_named(scan(file).strings, file.parent)
-        settings = repr((self.top, self.literals, self.defines, self.flags))
-        return cache.digest(settings, *(file.read_bytes() for file in files))
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.library, self.ports = self._compile(())
+        self.wiring = Wiring(design.connections, self.ports)
+        self._variants: dict[tuple[str, ...], Path] = {(): self.library}
 
-    def __repr__(self) -> str:
-        return f"<design {self.top}({', '.join(f'{name}={text}' for name, text in self.literals.items())})>"
+    def _compile(self, flags: tuple[str, ...]) -> tuple[Path, tuple[Port, ...]]:
+        # A stream's data changes in every cycle, so finding out whether it has is time lost.
+        streams = any(isinstance(bus, Stream) for bus in self.design.buses.values())
+        if streams and toolchain().verilator.is_at_least("5.052"):
+            flags = (*flags, "-fno-ico-change-detect")
+        return cached_build(
+            self.design,
+            flags,
+            "model.so",
+            Compilation.link_library,
+            lambda ports: Wiring(self.design.connections, ports),
+        )
 
+    def _variant(self, flags: tuple[str, ...]) -> Path:
+        """Waveforms and coverage have builds of their own, so that other runs pay nothing for them."""
+        if flags not in self._variants:
+            library, ports = self._compile(flags)
+            if ports != self.ports:
+                raise TargetError(
+                    f"the ports of {self.design.top} have changed since it was built; compile again"
+                )
+            self._variants[flags] = library
+        return self._variants[flags]
 
-def _listed(names: Name | Iterable[Name]) -> list[Name]:
-    return [names] if isinstance(names, str | os.PathLike) else list(names)
-
-
-def _identifier(name: str, what: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][\w$]*", name, re.ASCII):
-        raise TargetError(f"{name!r} cannot be the name of {what} in Verilog")
-    return name
-
-
-def _define_text(name: str, text: Constant) -> str:
-    if "\n" in str(text):
-        raise TargetError(f"the define {name} must be one line")
-    return str(int(text) if isinstance(text, bool) else text)
-
-
-def _literal(name: str, constant: object) -> str:
-    if isinstance(constant, numbers.Integral):
-        number = int(constant)
-        if -(2**31) <= number < 2**31:
-            return str(number)
-        bits = -(-(number.bit_length() + (number < 0)) // 32) * 32
-        return f"{bits}'{'s' if number < 0 else ''}h{number % 2**bits:x}"
-    if isinstance(constant, numbers.Real):
-        return repr(float(constant))
-    if isinstance(constant, str | os.PathLike) and not re.search(r'["\\\n]', os.fspath(constant)):
-        return f'"{os.fspath(constant)}"'
-    raise TargetError(
-        f"parameter {name} must be a number, or text with no quote or backslash, not {constant!r}"
-    )
+    @contextmanager
+    def simulate(self, label: str = "", progress: Callable[[str], None] | None = None) -> Iterator[Device]:
+        """The design just after reset. `label` says in messages what it is running."""
+        design, conditions = self.design, probes.current_conditions()
+        waveform, coverage = probes.current_waveform(), probes.current_coverage()
+        wave = waveform if waveform and not waveform.is_over else None
+        library = self._variant((*(wave.flags if wave else ()), *(coverage.flags if coverage else ())))
+        power = (
+            int(conditions.random_state),
+            conditions.seed,
+            conditions.stalls,
+            design.reset_cycles,
+            design.watchdog,
+        )
+        lines = [f"power {' '.join(map(str, power))}", *(f"folder {each}" for each in design.search_folders)]
+        simulation = Simulation(library, design.top, label, progress)
+        cycles = None
+        try:
+            lines += [wave.request()] if wave else []
+            simulation.start("\n".join([*lines, self.wiring.description]), len(design.buses))
+            device = Device(simulation, self.wiring.drivers)
+            yield device
+            device.finish()
+            cycles = simulation.cycles
+            device._power_down()
+        finally:
+            cycles = simulation.cycles if cycles is None else cycles
+            if coverage:
+                with coverage.collecting(design.root) as path:
+                    simulation.close(path)
+            else:
+                simulation.close()
+            if waveform:
+                waveform.advance(cycles)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from byoc.errors import ByocError
 from byoc.files import shipped
+from byoc.rtl.building.toolchain import toolchain
+from byoc.rtl.building.verilator import design_arguments, diagnostics
 from byoc.rtl.design import Design
-from byoc.rtl.toolchain import toolchain
-from byoc.rtl.verilator import design_arguments, diagnostics
 
 
 def lint(design: Design) -> str:

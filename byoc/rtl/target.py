@@ -8,10 +8,10 @@ from byoc import cache
 from byoc.backend import Kernel, Match, Meter, Region, Target, operands_of
 from byoc.errors import TargetError
 from byoc.ir import Array, quoted, read_only
-from byoc.rtl.buses import Stream
-from byoc.rtl.cxx import harness_digest
+from byoc.rtl.building.cxx import harness_digest
+from byoc.rtl.buses.streams import Stream
 from byoc.rtl.design import Design
-from byoc.rtl.device import Device
+from byoc.rtl.running.device import Device
 
 
 class RtlTarget(Target):

@@ -6,18 +6,15 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from byoc.backend import Meter, Region, Target
+from byoc.backend import Kernel, Meter, Region, Target
 from byoc.errors import InputError
 from byoc.files import replacing
 from byoc.ir import Array, Graph, Node, Value
-from byoc.ir.text import Names, format_graph
-
-if TYPE_CHECKING:
-    from byoc.runtime.program import Program, Stage
+from byoc.ir.text import Names
 
 _LONGEST_FILE_STEM = 80
 
@@ -25,43 +22,43 @@ _LONGEST_FILE_STEM = 80
 def debug_run(
     folder: str | os.PathLike[str],
     graph: Graph,
-    stages: Sequence["Stage"],
+    stages: Sequence[tuple[Target, Region]],
     known: dict[Value, Array],
     host: Target,
-    on_host: Callable[[Graph], "Program"],
+    on_host: Callable[[Graph], Kernel],
 ) -> tuple[Array, ...]:
     """Write graph.txt, tensors/*.npy and nodes.json. What ran before a failure is kept."""
     record = _Record(Path(folder), graph)
     try:
         for value, array in known.items():
             record.tensor(value, array)
-        for stage in stages:
+        for target, region in stages:
             # The smallest piece that can run is a match: on the CPU, that is one node.
-            for match in stage.region.matches:
+            for match in region.matches:
                 part = Region(match.graph.inputs, match.nodes, match.root.outputs, matches=(match,))
                 inputs, meter = [known[value] for value in part.inputs], Meter()
-                kernel = on_host(part).execute if stage.target is host else stage.target.compile(part)
+                kernel = on_host(part) if target is host else target.compile(part)
                 start = perf_counter()
                 results = kernel(inputs, meter)
                 seconds = perf_counter() - start
                 for value, result in zip(part.outputs, results, strict=True):
-                    known[value] = stage.target.checked(value, part.nodes[-1].layer, result).copy()
+                    known[value] = target.checked(value, part.nodes[-1].layer, result).copy()
                     record.tensor(value, known[value])
                 if len(part.nodes) > 1:
                     _record_hidden_values(record, part, inputs, on_host)
-                record.step(part.nodes, stage.target, seconds, meter)
+                record.step(part.nodes, target, seconds, meter)
     finally:
         record.close()
     return tuple(np.array(value.array if value.is_constant else known[value]) for value in graph.outputs)
 
 
 def _record_hidden_values(
-    record: "_Record", part: Region, inputs: list[Array], on_host: Callable[[Graph], "Program"]
+    record: "_Record", part: Region, inputs: list[Array], on_host: Callable[[Graph], Kernel]
 ) -> None:
     """Values inside a match never leave the device, so the CPU computes them, and the record says so."""
     hidden = tuple(value for node in part.nodes[:-1] for value in node.outputs)
     for value, array in zip(
-        hidden, on_host(Graph(part.inputs, part.nodes, hidden)).run(*inputs), strict=True
+        hidden, on_host(Graph(part.inputs, part.nodes, hidden))(inputs, Meter()), strict=True
     ):
         record.tensor(value, array, stand_in=True)
 
@@ -79,7 +76,7 @@ class _Record:
         except OSError as error:
             raise InputError(f"cannot write to {folder}: {error.strerror}") from error
         with replacing(folder / "graph.txt") as file:
-            file.write(f"{format_graph(graph, names=self._names)}\n".encode())
+            file.write(f"{graph.text(names=self._names)}\n".encode())
 
     def tensor(self, value: Value, array: Array, stand_in: bool = False) -> None:
         stem = re.sub(r"[^A-Za-z0-9_-]+", "_", value.name)[-_LONGEST_FILE_STEM:]

@@ -98,11 +98,11 @@ class Program:
         return arrays
 
     def execute(
-        self, arrays: list[Array], meter: Meter, observe: Observer | None = None
+        self, arrays: Sequence[Array], meter: Meter, observe: Observer | None = None
     ) -> tuple[Array, ...]:
         """Run on arrays from `bind`, with a meter that may ask for progress or a waveform."""
         self._last_run = None
-        slots: list[Any] = arrays + self._held
+        slots: list[Any] = [*arrays, *self._held]
         for stage, meter.target, kernel, sources, released in self._schedule:
             operands = [slots[index] for index in sources]
             results = kernel(operands, meter)
@@ -180,7 +180,10 @@ class Program:
         known = zip(
             [*self.graph.inputs, *self.graph.parameters], self.bind(inputs, named) + self._held, strict=False
         )
-        return debug_run(folder, self.graph, self.stages, dict(known), self.host, self._on_host)
+        stages = [(stage.target, stage.region) for stage in self.stages]
+        return debug_run(
+            folder, self.graph, stages, dict(known), self.host, lambda part: self._on_host(part).execute
+        )
 
     def __repr__(self) -> str:
         return f"<program of {len(self.stages)} regions for {', '.join([*map(str, self.targets), HOST])}>"

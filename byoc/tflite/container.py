@@ -12,7 +12,7 @@ from byoc.errors import GraphError
 from byoc.ir import Array, Quantization, TensorType, Value, int32, quoted
 from byoc.ops.rules import require
 from byoc.tflite import limits, metadata
-from byoc.tflite.operators import CUSTOM_DEFAULTS, Row
+from byoc.tflite.operators import CUSTOM_DEFAULTS, FileForm
 from byoc.tflite.schema import DTYPES_BY_NAME, enum_names
 
 _EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
@@ -23,7 +23,7 @@ _ELEMENT_BYTES = 64
 
 
 @dataclass(frozen=True)
-class Entry:
+class OperatorEntry:
     """An operator before its tensors are looked at. An operand that is left out has the index -1."""
 
     code: str
@@ -74,14 +74,14 @@ class Container:
         self.spend(_ELEMENT_BYTES * len(indices))
         return indices
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[OperatorEntry]:
         count = self._subgraph.OperatorsLength()
         require(
             count <= limits.MOST_OPERATORS,
             f"{count:,} operators are past the limit of {limits.MOST_OPERATORS:,}",
         )
         return [
-            Entry(
+            OperatorEntry(
                 *self._code(table.OpcodeIndex()),
                 self._indices(table, "Inputs"),
                 self._indices(table, "Outputs"),
@@ -178,7 +178,7 @@ class Container:
         array = (raw != 0 if kind.dtype.kind == "b" else raw.view(kind.dtype)).reshape(kind.shape)
         return array if array.flags.aligned and not array.flags.writeable else Value.constant(array).array
 
-    def options(self, entry: Entry, row: Row) -> dict[str, Any]:
+    def options(self, entry: OperatorEntry, row: FileForm) -> dict[str, Any]:
         """The options that a row's fields read."""
         names = [name for field in row.fields.values() for name in field.options]
         if entry.is_custom:

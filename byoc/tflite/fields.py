@@ -42,7 +42,7 @@ class Option(Field):
         )
 
 
-class Choice(Field):
+class EnumOption(Field):
     """An enumeration, by its names in lower case."""
 
     def __init__(self, option: str, enum: type) -> None:
@@ -60,7 +60,7 @@ class Choice(Field):
         )
 
 
-class Padding(Choice):
+class PaddingOption(EnumOption):
     def __init__(self) -> None:
         super().__init__("Padding", tflite.Padding)
 
@@ -83,7 +83,7 @@ class Vector(Option):
 
 
 @dataclass
-class Operand(Field):
+class InOperand(Field):
     """A constant operand of integers that is an attribute in the graph."""
 
     index: int
@@ -129,7 +129,7 @@ class StoredValue(Field):
 
 
 @dataclass
-class Result(Field):
+class InResult(Field):
     """The `quant` or `dtype` that the file declares for the result."""
 
     part: str
@@ -143,7 +143,7 @@ class ResultCount(Field):
         return len(source.outputs)
 
 
-class ResultShape(Operand):
+class ResultShape(InOperand):
     """An operand that holds the result's shape. If only a run knows it, the declared shape stands."""
 
     def read(self, source: FileOperator) -> Any:

@@ -14,7 +14,7 @@ from byoc.ir import Array, Graph, Node, Shape, TensorType, Value, quoted
 from byoc.ops import Window, evaluate
 from byoc.ops.rules import require
 from byoc.tflite import foreign, limits
-from byoc.tflite.container import Container, Entry
+from byoc.tflite.container import Container, OperatorEntry
 from byoc.tflite.fields import ResultShape
 from byoc.tflite.folding import FOLDED
 from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS
@@ -98,7 +98,7 @@ class _Reader:
         results = tuple(map(self._known, self._file.outputs))
         return Graph(inputs, tuple(self._nodes), results, metadata=self._file.metadata())
 
-    def _refuse_unsupported(self, entries: Sequence[Entry]) -> None:
+    def _refuse_unsupported(self, entries: Sequence[OperatorEntry]) -> None:
         if lacking := Counter(filter(None, map(self._lack, entries))):
             listed = ", ".join(
                 each + f" ({lacking[each]} times)" * (lacking[each] > 1) for each in sorted(lacking)
@@ -107,7 +107,7 @@ class _Reader:
             way = "; ".join(ways) or "the manual's operators page lists what byoc runs"
             raise ModelError(f"unsupported operators: {listed}; {way}")
 
-    def _lack(self, entry: Entry) -> str | None:
+    def _lack(self, entry: OperatorEntry) -> str | None:
         if entry.is_custom and entry.code not in CUSTOM_DEFAULTS:
             return f"custom operator {quoted(entry.code)}"
         if entry.code not in ROWS:
@@ -116,8 +116,8 @@ class _Reader:
             index: self._file.type_name(index) for index in (*entry.inputs, *entry.outputs) if index != -1
         }
         row, strange = ROWS[entry.code], sorted(set(names.values()) - DTYPES_BY_NAME.keys())
-        data = names.get(dict(enumerate(entry.inputs)).get(row.operands[row.data], -1))
-        if data and not strange and DTYPES_BY_NAME[data] not in row.types:
+        data = names.get(dict(enumerate(entry.inputs)).get(row.operands[row.op.data_operand], -1))
+        if data and not strange and DTYPES_BY_NAME[data] not in row.op.types:
             strange = [data]
         return f"{entry.code} on {' and '.join(strange)}" if strange else None
 
@@ -159,7 +159,7 @@ class _Reader:
             self._values[index] = value
         return self._values[index]
 
-    def _add(self, entry: Entry, declared: list[Value], layer: str) -> None:
+    def _add(self, entry: OperatorEntry, declared: list[Value], layer: str) -> None:
         operands = {at: self._known(index) for at, index in enumerate(entry.inputs) if index != -1}
         source = FileOperator(entry.code, operands, declared)
         if entry.code in FOLDED:
@@ -190,7 +190,7 @@ class _Reader:
 
     def _define(
         self,
-        entry: Entry,
+        entry: OperatorEntry,
         declared: Sequence[Value],
         types: Sequence[TensorType],
         arrays: Sequence[Array] = (),

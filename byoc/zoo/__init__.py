@@ -10,13 +10,13 @@ from typing import Any
 
 from byoc import cache
 from byoc.errors import DownloadError, InputError
-from byoc.files import shipped
+from byoc.files import python_files, shipped
 from byoc.ir import Graph
 
-Entry = Mapping[str, Any]
+Source = Mapping[str, Any]
 
 
-def manifest() -> dict[str, Entry]:
+def manifest() -> dict[str, Source]:
     """Where each model comes from."""
     return tomllib.loads(shipped("models", "zoo.toml").read_text(encoding="utf-8"))
 
@@ -31,7 +31,7 @@ def photo(name: str) -> Path:
 
 def mobilenet_v1() -> Path:
     """Google's uint8 MobileNet v1, with its labels packed in."""
-    return _cached("mobilenet-v1", manifest()["mobilenet-v1"], _unpack_archive)
+    return _cached("mobilenet-v1", manifest()["mobilenet-v1"], _unpack_archive, quantized_here=False)
 
 
 def mobilenet_v2() -> Path:
@@ -44,7 +44,9 @@ def seeded_mobilenet_v2() -> Path:
     return _cached("seeded-mobilenet-v2", manifest()["mobilenet-v2"], _seed_weights)
 
 
-def _cached(name: str, entry: Entry, make: Callable[[Entry, Path], Graph]) -> Path:
+def _cached(
+    name: str, entry: Source, make: Callable[[Source, Path], Graph], quantized_here: bool = True
+) -> Path:
     def fill(folder: Path) -> None:
         from byoc.tflite import write_model
 
@@ -53,10 +55,17 @@ def _cached(name: str, entry: Entry, make: Callable[[Entry, Path], Graph]) -> Pa
         except DownloadError as error:
             raise DownloadError(f"{name}: {error}; try again online, or give a .tflite file") from error
 
-    return cache.entry("models", cache.digest(name, json.dumps(entry)), fill) / f"{name}.tflite"
+    kind, key = "models", cache.digest(name, json.dumps(entry))
+    if quantized_here:
+        code = python_files("inputs", "ops", "passes", "quantize", "tflite", "zoo")
+        kind, key = (
+            "quantized",
+            cache.digest(key, cache.digest_of_files([*code, *map(photo, entry["photos"])])),
+        )
+    return cache.entry(kind, key, fill) / f"{name}.tflite"
 
 
-def _unpack_archive(entry: Entry, folder: Path) -> Graph:
+def _unpack_archive(entry: Source, folder: Path) -> Graph:
     from byoc.tflite import parse_model
     from byoc.zoo.download import from_url
 
@@ -70,7 +79,7 @@ def _unpack_archive(entry: Entry, folder: Path) -> Graph:
     return replace(graph, metadata={**graph.metadata, "labels": [labels]})
 
 
-def _convert_checkpoint(entry: Entry, _: Path) -> Graph:
+def _convert_checkpoint(entry: Source, _: Path) -> Graph:
     from safetensors.numpy import load_file
 
     from byoc.zoo.download import from_hub
@@ -82,13 +91,13 @@ def _convert_checkpoint(entry: Entry, _: Path) -> Graph:
     return replace(graph, metadata={**graph.metadata, "labels": [[names[str(at)] for at in range(1000)]]})
 
 
-def _seed_weights(entry: Entry, _: Path) -> Graph:
+def _seed_weights(entry: Source, _: Path) -> Graph:
     from byoc.zoo.mobilenet import build_mobilenet_v2, seeded_checkpoint
 
     return _quantized(build_mobilenet_v2(seeded_checkpoint), entry)
 
 
-def _quantized(graph: Graph, entry: Entry) -> Graph:
+def _quantized(graph: Graph, entry: Source) -> Graph:
     from byoc.inputs import read_samples
     from byoc.quantize import quantize
 

@@ -7,7 +7,7 @@ import byoc
 from byoc import ops
 from byoc.errors import TargetError
 from byoc.explore.check import check
-from byoc.rtl.toolchain import toolchain
+from byoc.rtl.building.toolchain import toolchain
 from tests.support import assert_same, random_inputs
 
 

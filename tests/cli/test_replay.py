@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from byoc import rtl
-from byoc.explore.scaffold import scaffold
+from byoc.rtl.scaffold import scaffold
 from byoc.tflite import write_model
 from tests.support import Network
 from tests.support.cli import run_cli

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from byoc import ops
 from byoc.cpu import Cpu
 from byoc.cpu.machine import INSTRUCTION_SETS
-from byoc.cpu.records import Record, append_records, machine_name
+from byoc.cpu.planning.records import TuningRecord, append_records, machine_name
 from byoc.errors import GraphError
 from byoc.passes import apply_passes
 from tests.cpu.support import AnyCpu, check
@@ -145,7 +145,9 @@ def test_every_step_and_method_gives_the_same_sums(tmp_path, cpu, dtype, shape, 
     best_of_each = {each.dot: each for each in reversed(workload.candidates)}
     assert any(dot.startswith("winograd") for dot in best_of_each)
     for number, schedule in enumerate(best_of_each.values()):
-        append_records(path := tmp_path / str(number), [Record(machine_name(machine), name, schedule, 1)])
+        append_records(
+            path := tmp_path / str(number), [TuningRecord(machine_name(machine), name, schedule, 1)]
+        )
         run_like_interpreter(graph, AnyCpu(cpu=cpu, records=path, checked_memory=True))
 
 

@@ -6,8 +6,12 @@ import pytest
 import byoc
 from byoc import ops
 from byoc.backend import Meter
-from byoc.cpu import Cpu, lowerings, mathlib, registry  # noqa: F401  (`lowerings` must not undo the fixture's patch)
-from byoc.cpu.kernel import load_kernel
+from byoc.cpu import (
+    Cpu,
+    lowerings,  # noqa: F401  (`lowerings` must not undo the fixture's patch)
+)
+from byoc.cpu.emit import mathlib, registry
+from byoc.cpu.running.kernel import load_kernel
 from tests.support import random_array
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from byoc import ops
-from byoc.cpu.linear_add import linearize_adds
+from byoc.cpu.planning.linear_add import linearize_adds
 from byoc.ops import layers
 from byoc.ops.rules import limits
 from tests.cpu.support import check

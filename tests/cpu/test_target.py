@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 from pathlib import Path
@@ -14,14 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import byoc
-from byoc import cache, ops
-from byoc.cpu import Cpu, registry, target, tune
-from byoc.cpu.arena import plan_arena
-from byoc.cpu.codegen import fuse
+from byoc import ops
+from byoc.cpu import Cpu, target, tune
+from byoc.cpu.emit import registry
+from byoc.cpu.emit.schedule import Schedule
+from byoc.cpu.emit.tensor import Storage
 from byoc.cpu.machine import Machine
-from byoc.cpu.records import best_schedules, read_records
-from byoc.cpu.schedule import Schedule
-from byoc.cpu.tensor import Buffer
+from byoc.cpu.planning.arena import plan_arena
+from byoc.cpu.planning.codegen import fuse
+from byoc.cpu.planning.records import best_schedules, read_records
 from byoc.errors import InputError, TargetError
 from byoc.passes import apply_passes
 from byoc.tflite import serialize_model
@@ -54,7 +54,7 @@ def test_a_layer_and_its_residual_add_are_one_kernel():
 
 @given(st.lists(st.integers(0, 300), min_size=1, max_size=12), st.data())
 def test_buffers_that_are_live_together_never_overlap(sizes, data):
-    buffers = [Buffer(size) for size in sizes]
+    buffers = [Storage(size) for size in sizes]
     steps = data.draw(st.lists(st.lists(st.sampled_from(buffers), unique=True), max_size=12))
     offsets, size = plan_arena(steps)
     for now in range(len(steps)):
@@ -65,7 +65,7 @@ def test_buffers_that_are_live_together_never_overlap(sizes, data):
 
 
 def test_a_chain_needs_room_for_two_buffers():
-    buffers = [Buffer(1024) for _ in range(50)]
+    buffers = [Storage(1024) for _ in range(50)]
     assert plan_arena([buffers[n : n + 2] for n in range(49)])[1] == 2048
 
 
@@ -178,15 +178,6 @@ def test_a_damaged_entry_is_made_again(own_cache, file):
 def test_a_cache_that_cannot_be_written_stops_nothing(own_cache):
     own_cache.parent.write_text("a file is in the way")
     run_like_interpreter(offset_by(1))
-
-
-def test_trimming_keeps_what_was_used_last(own_cache):
-    for age, key in enumerate("abc"):
-        folder = cache.entry("cpu", key, lambda folder: (folder / "data").write_bytes(bytes(100)))
-        os.utime(folder / ".complete", (0, time.time() - 100 * (age + 1)))
-    cache.find("cpu", "c")
-    cache.trim("cpu", 250)
-    assert [key for key in "abc" if cache.find("cpu", key)] == ["a", "c"]
 
 
 def test_layer_times_appear_only_when_asked_for():

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from byoc.explore import summary
-from byoc.explore.cost import Cost, bottleneck
-from byoc.explore.table import sweep_table
+from byoc.explore.analysis import summary
+from byoc.explore.analysis.cost import Cost, bottleneck
+from byoc.explore.analysis.tables import sweep_table
 from tests.support.sweeps import point, results
 
 

@@ -8,8 +8,8 @@ from PIL import Image
 
 from byoc.errors import InputError
 from byoc.explore import load_sweep, sweep
-from byoc.explore.spreadsheets import as_text
-from byoc.explore.storage import to_json
+from byoc.explore.reports.spreadsheets import as_text
+from byoc.explore.sweeps.storage import to_json
 from tests.support.sweeps import HOSTILE_NAMES, point, profile_of, read_csv, results, small_model
 from tests.support.toy_target import Toy
 

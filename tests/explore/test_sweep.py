@@ -103,7 +103,7 @@ def test_points_are_reused_until_what_they_depend_on_changes(project, monkeypatc
 
 def test_the_compiler_digest_covers_python_verilog_and_the_harness(tmp_path, monkeypatch):
     files = [tmp_path / "byoc/passes/fold.py", tmp_path / "hw/adder/adder.sv", tmp_path / "sim/harness.cpp"]
-    monkeypatch.setattr(sources, "_PACKAGE", tmp_path / "byoc")
+    monkeypatch.setattr(sources, "PACKAGE", tmp_path / "byoc")
     monkeypatch.setattr(sources, "shipped", tmp_path.joinpath)
     digests = {sources.compiler_digest()}
     for file in files:

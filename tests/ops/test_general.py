@@ -243,6 +243,23 @@ def test_matmul(left, right, dtype, transpose_left, transpose_right):
     )
 
 
+@pytest.mark.parametrize("transpose_left", [False, True])
+@pytest.mark.parametrize("transpose_right", [False, True])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize(("left", "right"), [((3, 17, 70), (3, 70, 37)), ((2, 1, 1, 5), (3, 5, 2))])
+def test_quantized_matmul(left, right, dtype, transpose_left, transpose_right):
+    rng = np.random.default_rng(0)
+    a, b = random_array(rng, dtype, left), random_array(rng, dtype, right)
+    flags = {"transpose_left": transpose_left, "transpose_right": transpose_right}
+    expected = (a.astype("i8") - 3) @ (b.astype("i8") - 127)
+    assert_computes(
+        lambda a, b: ops.quantized_matmul(a, b, zero_points=(3, 127), **flags),
+        expected if dtype == "int16" else expected.astype("i4"),
+        a.mT if transpose_left else a,
+        b.mT if transpose_right else b,
+    )
+
+
 def test_softmax_and_its_cross_entropy():
     logits, labels = sample(5, 19) * 40, np.eye(19, dtype="f4")[[0, 3, 3, 18, 7]]
     logarithms = logits - np.logaddexp.reduce(logits.astype("f8"), -1, keepdims=True)

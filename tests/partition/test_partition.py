@@ -11,11 +11,15 @@ import byoc
 from byoc import ops
 from byoc.backend import Pattern, Reject, op
 from byoc.compiler import plan
-from byoc.partition import partition
+from byoc.partition import Partitioner
 from tests.support import Network, placement, run_like_interpreter
 from tests.support.targets import python_target
 
 BINARY = [ops.add, ops.subtract, ops.multiply, ops.minimum, ops.maximum]
+
+
+def partition(graph, targets):
+    return Partitioner(targets).partition(graph)
 
 
 def random_case(seed, size=25):

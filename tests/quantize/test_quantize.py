@@ -54,7 +54,7 @@ def test_narrow_weights_are_quantized_too(name):
 
 
 @pytest.mark.parametrize(
-    "code", [code for code, row in ROWS.items() if np.float32 in row.types and code != "QUANTIZE"]
+    "code", [code for code, row in ROWS.items() if np.float32 in row.op.types and code != "QUANTIZE"]
 )
 def test_every_operator_survives(code):
     net = Case("float32", 2)

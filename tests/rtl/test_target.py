@@ -5,7 +5,7 @@ import pytest
 
 import byoc
 from byoc.errors import TargetError
-from byoc.explore.scaffold import scaffold
+from byoc.rtl.scaffold import scaffold
 from byoc.tflite import write_model
 from tests.support import Network, random_inputs
 from tests.support.cli import run_cli

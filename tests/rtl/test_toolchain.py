@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from byoc.errors import DownloadError, ToolError
-from byoc.rtl import toolchain
+from byoc.rtl.building import toolchain
 from tests.support.cli import run_cli
 
 

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from byoc import rtl
 from byoc.errors import TargetError
-from byoc.rtl.packing import Layout
-from byoc.rtl.ports import Port
-from byoc.rtl.wiring import Wiring
+from byoc.rtl.building.ports import Port
+from byoc.rtl.buses.wiring import Wiring
+from byoc.rtl.running.packing import Layout
 
 
 def wire(inputs, outputs="", **options):
     ports = [Port(name, name in inputs.split(), 1) for name in f"{inputs} {outputs}".split()]
-    return Wiring(rtl.Design("designs/loop.sv", **options), ports)
+    return Wiring(rtl.Design("designs/loop.sv", **options).connections, ports)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import byoc
-from byoc.explore.results import ModelInfo, Point, SweepResults, TargetInfo, measured
+from byoc.explore.analysis.results import ModelInfo, Point, SweepResults, TargetInfo, measured
 from byoc.files import shipped
 from byoc.tflite import write_model
 from tests.support import Network, random_inputs, toy_target

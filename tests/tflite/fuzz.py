@@ -42,7 +42,7 @@ def original(rng):
         metadata = {"labels": [list("abcdefghij")], "pixels": [{"mean": [1, 2, 3], "std": [4]}]}
         return serialize_model(replace(Network("uint8").small_mobilenet(), metadata=metadata))
     code = rng.choice(list(ROWS))
-    return serialize_model(build(code, rng.choice(ROWS[code].types), rng.randrange(3))[0])
+    return serialize_model(build(code, rng.choice(ROWS[code].op.types), rng.randrange(3))[0])
 
 
 def damage_bytes(rng, content):

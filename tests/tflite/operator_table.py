@@ -7,7 +7,7 @@ from pathlib import Path
 
 import byoc
 from byoc.ops import reshape
-from byoc.partition import partition
+from byoc.partition import Partitioner
 from byoc.passes import apply_passes
 from byoc.tflite.folding import FOLDED
 from byoc.tflite.operators import ROWS
@@ -32,7 +32,7 @@ def best_share(target, graphs):
     owners = [
         {
             owner
-            for owner, region in partition(graph, [target]).regions
+            for owner, region in Partitioner([target]).partition(graph).regions
             if any(node.op is not reshape for node in region.nodes)
         }
         for graph in graphs
@@ -41,7 +41,7 @@ def best_share(target, graphs):
 
 
 def line(code, targets):
-    names = {dtype: SHORT.get(dtype.name, dtype.name) for dtype in ROWS[code].types}
+    names = {dtype: SHORT.get(dtype.name, dtype.name) for dtype in ROWS[code].op.types}
     graphs = {dtype: [apply_passes(build(code, dtype, seed)[0]) for seed in range(12)] for dtype in names}
     cells = [f"`{code}`", " ".join(names.values())]
     for target in targets:

@@ -15,7 +15,7 @@ from tests.support.litert import assert_like_litert, litert_outputs
 from tests.tflite import operator_table
 from tests.tflite.cases import build
 
-EVERY_USE = [(code, dtype.name) for code, row in ROWS.items() for dtype in row.types]
+EVERY_USE = [(code, dtype.name) for code, row in ROWS.items() for dtype in row.op.types]
 LITERT_LACKS = {
     "ARG_MAX": ("int16", "int64"),
     "ARG_MIN": ("int16", "int64"),

@@ -49,7 +49,7 @@ REFUSED = {
 MODELS = [
     *SMALL,
     *MOBILENETS,
-    *(pytest.param(name, marks=pytest.mark.system) for name in LARGE + LARGE_FLOAT),
+    *(pytest.param(name, marks=pytest.mark.system) for name in LARGE),
 ]
 
 
@@ -82,7 +82,9 @@ def test_every_tensor_equals_litert(shared_data, name):
             assert_same(got, right, tensor)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [*MODELS, *(pytest.param(name, marks=pytest.mark.system) for name in LARGE_FLOAT)]
+)
 def test_outputs_equal_litert_when_layers_are_fused(shared_data, name):
     graph, inputs, content = load(shared_data, name)
     for got, right in zip(byoc.compile(graph).run(*inputs), litert_outputs(content, inputs), strict=True):

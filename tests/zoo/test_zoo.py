@@ -7,6 +7,7 @@ import sys
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -129,3 +130,16 @@ def test_mobilenet_v2_names_photos_that_it_was_not_calibrated_on(shared_data):
         (scores,) = litert_outputs(zoo.mobilenet_v2().read_bytes(), sample.arrays)
         best = top_classes(scores, graph.outputs[0].type, output_labels(graph)[0])[0][0]
         assert any(word in best.label for word in words), best
+
+
+def test_a_model_is_quantized_again_when_the_quantizer_changes(monkeypatch, tmp_path):
+    keys = []
+    monkeypatch.setattr("byoc.files.PACKAGE", tmp_path / "byoc")
+    monkeypatch.setattr(zoo, "photo", lambda name: Path(__file__))
+    monkeypatch.setattr("byoc.cache.entry", lambda kind, key, fill: keys.append(key) or tmp_path)
+    monkeypatch.setattr(zoo, "manifest", lambda: {"mobilenet-v2": {"photos": ["cat"]}})
+    (tmp_path / "byoc" / "quantize").mkdir(parents=True)
+    for text in ("old", "old", "new"):
+        (tmp_path / "byoc" / "quantize" / "convert.py").write_text(text)
+        zoo.mobilenet_v2()
+    assert keys[0] == keys[1] != keys[2]

@@ -9,7 +9,7 @@ import numpy as np
 from byoc.accelerators.npu.isa import BEAT_BYTES, REPORT_BYTES, Command, Engine
 
 
-class Memory:
+class AccessLog:
     """Remembers, for each block of a memory, the last command of each engine to read it and to write it."""
 
     def __init__(self, size: int, block: int = BEAT_BYTES) -> None:
@@ -26,10 +26,10 @@ class Memory:
         return earlier
 
 
-Access = tuple[Memory, range]
+Access = tuple[AccessLog, range]
 
 
-class Entry(NamedTuple):
+class TimedCommand(NamedTuple):
     command: Command
     layer: str
     start: float
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 class Assembler:
     def __init__(self, latency: int) -> None:
-        self.queues: dict[Engine, list[Entry]] = {engine: [] for engine in Engine}
+        self.queues: dict[Engine, list[TimedCommand]] = {engine: [] for engine in Engine}
         self._latency = latency
         self._free = dict.fromkeys(Engine, 0.0)
 
@@ -62,7 +62,7 @@ class Assembler:
         start = max([self._free[command.engine], *(entry.finish for entry in awaited)])
         self._free[command.engine] = end = start + cycles + 1
         queue.append(
-            Entry(command, layer, start, end + (command.engine is not Engine.COMPUTE) * self._latency)
+            TimedCommand(command, layer, start, end + (command.engine is not Engine.COMPUTE) * self._latency)
         )
 
     def add_reports(self, address: int) -> dict[Engine, list[str]]:

@@ -49,7 +49,7 @@ class Box(NamedTuple):
         return map(Box._make, product(*map(cut, self, size)))
 
 
-class Buffer(NamedTuple):
+class PlacedBox(NamedTuple):
     """A box of a tensor in the scratchpad. Its rows are dense and `pitch` apart."""
 
     box: Box

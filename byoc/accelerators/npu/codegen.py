@@ -7,7 +7,7 @@ from byoc.accelerators.npu.boxes import round_up
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.emitter import Emitter
 from byoc.accelerators.npu.isa import REPORT_BYTES, Engine, disassemble
-from byoc.accelerators.npu.layers import lower
+from byoc.accelerators.npu.operations import lower
 from byoc.accelerators.npu.planner import plan
 from byoc.backend import Region
 from byoc.errors import TargetError
@@ -17,7 +17,7 @@ PAGE = 4096
 
 
 @dataclass(frozen=True)
-class Image:
+class Executable:
     """All that a host needs to run a region. Addresses are in system memory."""
 
     stream: bytes
@@ -43,7 +43,7 @@ class Image:
         return disassemble(self.stream)
 
 
-def compile_region(config: Config, region: Region) -> Image:
+def compile_region(config: Config, region: Region) -> Executable:
     layers, outputs = lower(region)
     stages = plan(config, layers, outputs)
     addresses = _Addresses()
@@ -58,7 +58,7 @@ def compile_region(config: Config, region: Region) -> Image:
     turns = assembler.add_reports(reports_address)
     addresses.take(_reports_bytes(turns))
     stream = assembler.stream()
-    return Image(
+    return Executable(
         stream=stream,
         stream_address=addresses.take(len(stream)),
         weights=weights,

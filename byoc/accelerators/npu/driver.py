@@ -6,24 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 from byoc import rtl
-from byoc.accelerators.npu.codegen import Image
-from byoc.accelerators.npu.isa import Counter, Engine, Fault, Register
+from byoc.accelerators.npu.codegen import Executable
+from byoc.accelerators.npu.isa import CounterId, Engine, Fault, Register
 from byoc.errors import HardwareError
 from byoc.ir import Array
 
 _WRITE_CYCLES = 3
 # Engines work on different layers at once, so each answers for the counters that it moves.
 _COUNTERS_OF = {
-    Engine.LOAD: [Counter.BYTES_READ],
-    Engine.COMPUTE: [counter for counter in Counter if not counter.name.startswith("BYTES")],
-    Engine.STORE: [Counter.BYTES_WRITTEN],
+    Engine.LOAD: [CounterId.BYTES_READ],
+    Engine.COMPUTE: [counter for counter in CounterId if not counter.name.startswith("BYTES")],
+    Engine.STORE: [CounterId.BYTES_WRITTEN],
 }
 
 
 class Run(NamedTuple):
     outputs: list[Array]
     totals: list[int]
-    """By `Counter`."""
+    """By `CounterId`."""
     reports: list[list[int]]
 
 
@@ -47,11 +47,11 @@ def execute(device: rtl.Device, stream_address: int, stream_bytes: int) -> list[
     if fault:
         raise HardwareError(f"the NPU stopped with a {fault.name.lower()} fault: {fault.meaning}")
 
-    addresses = (Register.COUNTERS + 8 * counter for counter in Counter)
+    addresses = (Register.COUNTERS + 8 * counter for counter in CounterId)
     totals = [registers.read(address) | registers.read(address + 4) << 32 for address in addresses]
-    checked = Counter.CYCLES, Counter.BYTES_READ, Counter.BYTES_WRITTEN
+    checked = CounterId.CYCLES, CounterId.BYTES_READ, CounterId.BYTES_WRITTEN
     for counter, start, stop in zip(checked, before, after, strict=True):
-        if not 0 <= stop - start - totals[counter] <= (hesitation if counter is Counter.CYCLES else 0):
+        if not 0 <= stop - start - totals[counter] <= (hesitation if counter is CounterId.CYCLES else 0):
             raise HardwareError(
                 f"the NPU counted {totals[counter]:,} for {counter.name.lower()}, "
                 f"but its ports show {stop - start:,}"
@@ -59,7 +59,7 @@ def execute(device: rtl.Device, stream_address: int, stream_bytes: int) -> list[
     return totals
 
 
-def run(device: rtl.Device, image: Image, inputs: Sequence[Array]) -> Run:
+def run(device: rtl.Device, image: Executable, inputs: Sequence[Array]) -> Run:
     memory, given = device.memory, dict(zip(image.inputs, inputs, strict=True))
     buffers = {}
     for tensor, address in image.tensors.items():
@@ -75,14 +75,14 @@ def run(device: rtl.Device, image: Image, inputs: Sequence[Array]) -> Run:
     )
     totals = execute(device, image.stream_address, len(image.stream))
     outputs = [buffers[tensor].array for tensor in image.outputs]
-    return Run(outputs, totals, reports.array.reshape(-1, len(Counter)).tolist())
+    return Run(outputs, totals, reports.array.reshape(-1, len(CounterId)).tolist())
 
 
 def by_layer(
-    image: Image, totals: Sequence[int], reports: Sequence[Sequence[int]], layers: Iterable[str]
+    image: Executable, totals: Sequence[int], reports: Sequence[Sequence[int]], layers: Iterable[str]
 ) -> dict[str, dict[str, int]]:
     """Charge each layer what its engines' counters gained during their turns on it."""
-    rows = {layer: dict.fromkeys(Counter, 0) for layer in layers}
+    rows = {layer: dict.fromkeys(CounterId, 0) for layer in layers}
     unread = iter(reports)
     for engine, turns in image.turns.items():
         *earlier, last = turns
@@ -97,9 +97,9 @@ def by_layer(
     return {layer: _named(counts) for layer, counts in rows.items()}
 
 
-def _named(counts: dict[Counter, int]) -> dict[str, int]:
+def _named(counts: dict[CounterId, int]) -> dict[str, int]:
     explained = sum(
-        counts[counter] for counter in _COUNTERS_OF[Engine.COMPUTE] if counter is not Counter.CYCLES
+        counts[counter] for counter in _COUNTERS_OF[Engine.COMPUTE] if counter is not CounterId.CYCLES
     )
     named = {counter.name.lower(): count for counter, count in counts.items()}
-    return named | {"stall_pipeline": counts[Counter.CYCLES] - explained}
+    return named | {"stall_pipeline": counts[CounterId.CYCLES] - explained}

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle, product
 from typing import NamedTuple
 
-from byoc.accelerators.npu.assembler import Assembler, Memory
-from byoc.accelerators.npu.boxes import Box, Buffer, ceil_div
+from byoc.accelerators.npu.assembler import AccessLog, Assembler
+from byoc.accelerators.npu.boxes import Box, PlacedBox, ceil_div
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import BEAT_BYTES, Load, Store, Transfer
-from byoc.accelerators.npu.layers import View
 from byoc.accelerators.npu.mapping import Mapping
-from byoc.accelerators.npu.stage import Stage
+from byoc.accelerators.npu.operations import View
+from byoc.accelerators.npu.stage import FusedGroup
 from byoc.ir import Value
 
 
@@ -25,20 +25,20 @@ class _Pass(NamedTuple):
 class _Buffers:
     """What a stage has in the scratchpad."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: FusedGroup) -> None:
         assert stage.layout is not None
         self._slots = {view: (cycle(addresses), pitch) for view, (addresses, pitch) in stage.layout.items()}
-        self._held: dict[View, tuple[int, Buffer]] = {}
+        self._held: dict[View, tuple[int, PlacedBox]] = {}
 
-    def __getitem__(self, view: View) -> Buffer:
+    def __getitem__(self, view: View) -> PlacedBox:
         return self._held[view][1]
 
     def holds(self, view: View, image: int, box: Box) -> bool:
         return view in self._held and (self._held[view][0], self[view].box) == (image, box)
 
-    def renew(self, view: View, image: int, box: Box) -> Buffer:
+    def renew(self, view: View, image: int, box: Box) -> PlacedBox:
         addresses, pitch = self._slots[view]
-        self._held[view] = image, Buffer(box, next(addresses), pitch)
+        self._held[view] = image, PlacedBox(box, next(addresses), pitch)
         return self[view]
 
 
@@ -65,13 +65,15 @@ class Emitter:
         self.weights: dict[bytes, int] = {}
         """Each distinct block, with its address."""
         self._config, self._tensors, self._weights_end = config, tensors, weights_address
-        self._scratchpad = Memory(config.scratchpad_bytes)
-        self._weight_memory = Memory(config.weight_rows, block=1)
-        self._system = {tensor: Memory(tensor.type.size, tensor.type.size // 1024 + 1) for tensor in tensors}
+        self._scratchpad = AccessLog(config.scratchpad_bytes)
+        self._weight_memory = AccessLog(config.weight_rows, block=1)
+        self._system = {
+            tensor: AccessLog(tensor.type.size, tensor.type.size // 1024 + 1) for tensor in tensors
+        }
         self._packed: dict[tuple[Mapping, range, Box, int], bytes] = {}
         self._ring = _Ring(config.weight_rows)
 
-    def emit(self, stage: Stage) -> None:
+    def emit(self, stage: FusedGroup) -> None:
         buffers, last = _Buffers(stage), stage.mappings[-1].layer
         for image, tile in product(range(stage.output.batch), stage.tiles()):
             kernels = stage.kernels(tile.channels)
@@ -81,7 +83,7 @@ class Emitter:
             self._transfer(Store, last.name, stage.output, image, buffers[stage.output])
 
     def _layers(
-        self, stage: Stage, buffers: _Buffers, image: int, boxes: dict[View, Box], part: _Pass | None
+        self, stage: FusedGroup, buffers: _Buffers, image: int, boxes: dict[View, Box], part: _Pass | None
     ) -> None:
         for mapping in stage.mappings:
             layer = mapping.layer
@@ -95,7 +97,7 @@ class Emitter:
                 self._compute(mapping, sources, buffers[layer.output], part)
 
     def _compute(
-        self, mapping: Mapping, sources: Sequence[Buffer], result: Buffer, part: _Pass | None
+        self, mapping: Mapping, sources: Sequence[PlacedBox], result: PlacedBox, part: _Pass | None
     ) -> None:
         layer, channels = mapping.layer, result.box.channels
         read = [(self._scratchpad, source.extent) for source in sources]
@@ -120,7 +122,7 @@ class Emitter:
             self.assembler.add(load, layer, self._duration(load), [], [(self._weight_memory, rows)])
         return self._ring.resident[block]
 
-    def _transfer(self, kind: type[Transfer], layer: str, view: View, image: int, buffer: Buffer) -> None:
+    def _transfer(self, kind: type[Transfer], layer: str, view: View, image: int, buffer: PlacedBox) -> None:
         chip = [(self._scratchpad, buffer.extent)]
         for command in _transfers(kind, view, image, buffer):
             end = command.address + (command.rows - 1) * command.stride + command.row_bytes
@@ -141,7 +143,7 @@ class _Axis(NamedTuple):
     """On the chip."""
 
 
-def _transfers(kind: type[Transfer], view: View, image: int, buffer: Buffer) -> Iterator[Transfer]:
+def _transfers(kind: type[Transfer], view: View, image: int, buffer: PlacedBox) -> Iterator[Transfer]:
     """The fewest commands that move a buffer's box. Their addresses count from the tensor's start."""
     if buffer.box.is_empty:
         return

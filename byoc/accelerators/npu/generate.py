@@ -14,12 +14,12 @@ ENUMS: dict[type[isa.Documented], int] = {
     isa.Mode: 2,
     isa.Fault: 3,
     isa.Register: 8,
-    isa.Counter: 3,
+    isa.CounterId: 3,
 }
 RECORDS: list[type[isa.Record]] = [isa.Scale, isa.Command, isa.Transfer, isa.Compute]
 
 
-def _verilog_type(field: isa.Field) -> str:
+def _verilog_type(field: isa.BitField) -> str:
     if issubclass(field.kind, isa.Record):
         return f"{field.kind.__name__.lower()}_t"
     return f"logic{' signed' * field.signed}{f' [{field.width - 1}:0]' * (field.width > 1)}"
@@ -30,13 +30,13 @@ def _package_lines() -> Iterator[str]:
     yield "package npu_isa_pkg;"
     yield "  /* verilator lint_off UNUSEDPARAM */"
     yield from (f"  localparam int {name} = {getattr(isa, name)};" for name in CONSTANTS)
-    yield f"  localparam int COUNTERS = {len(isa.Counter)};"
+    yield f"  localparam int COUNTERS = {len(isa.CounterId)};"
     yield f"  localparam int TRANSFER_BEATS = {isa.Transfer.beats()};"
     yield f"  localparam int COMPUTE_BEATS = {isa.Compute.beats()};"
     for enum, width in ENUMS.items():
         yield ""
         for member in enum:
-            name = f"{enum.__name__.upper()}_{member.name}"
+            name = f"{enum.__name__.removesuffix('Id').upper()}_{member.name}"
             yield f"  localparam logic [{width - 1}:0] {name} = {width}'d{member.value};"
     for record in RECORDS:
         yield "\n  typedef struct packed {"
@@ -54,7 +54,7 @@ def _table_lines() -> Iterator[str]:
             place = f"{field.position + field.width - 1}:" * (field.width > 1) + str(field.position)
             yield f"| {place} | `{field.name}`{' (signed)' * field.signed} | {field.meaning} |"
     for enum in ENUMS:
-        yield f"\n## {enum.__name__}s\n\n| value | name | meaning |\n|---|---|---|"
+        yield f"\n## {enum.__name__.removesuffix('Id')}s\n\n| value | name | meaning |\n|---|---|---|"
         for member in enum:
             value = f"{member.value:#04x}" if enum is isa.Register else member.value
             yield f"| {value} | `{member.name.lower()}` | {member.meaning} |"

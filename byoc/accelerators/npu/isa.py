@@ -71,7 +71,7 @@ class Register(Documented):
     COUNTERS = 0x40, "read: the counters, 64 bits each, low word first"
 
 
-class Counter(Documented):
+class CounterId(Documented):
     CYCLES = 0, "clock cycles"
     COMPUTE_CYCLES = 1, "cycles in which the MACs took a step"
     STALL_WEIGHTS = 2, "cycles spent waiting for weights"
@@ -82,11 +82,11 @@ class Counter(Documented):
     BYTES_WRITTEN = 7, "bytes written on the AXI4 port"
 
 
-REPORT_BYTES = 4 * len(Counter)
+REPORT_BYTES = 4 * len(CounterId)
 """A report holds the low word of each counter."""
 
 
-class Field(NamedTuple):
+class BitField(NamedTuple):
     name: str
     position: int
     width: int
@@ -116,16 +116,16 @@ def byte(meaning: str) -> Any:
     return bits(9, meaning, signed=True)
 
 
-_LAYOUTS: dict[type, tuple[Field, ...]] = {}
+_LAYOUTS: dict[type, tuple[BitField, ...]] = {}
 
 
-def layout(record: type["Record"]) -> tuple[Field, ...]:
+def layout(record: type["Record"]) -> tuple[BitField, ...]:
     """A record's fields, from bit 0 up."""
     if record not in _LAYOUTS:
         fields = dataclasses.fields(record)
         positions = accumulate((field.metadata["width"] for field in fields), initial=0)
         _LAYOUTS[record] = tuple(
-            Field(name=field.name, position=position, kind=field.type, **field.metadata)
+            BitField(name=field.name, position=position, kind=field.type, **field.metadata)
             for field, position in zip(fields, positions, strict=False)
         )
     return _LAYOUTS[record]
@@ -163,7 +163,7 @@ class Record:
         return " ".join(_show(field, value) for field, value in values if int(value) or field.kind is Mode)
 
 
-def _show(field: Field, value: Any) -> str:
+def _show(field: BitField, value: Any) -> str:
     if field.kind is bool:
         return field.name
     if field.kind is Mode:

@@ -7,10 +7,10 @@ from itertools import groupby, product
 
 import numpy as np
 
-from byoc.accelerators.npu.boxes import Box, Buffer, Size, ceil_div, cut
+from byoc.accelerators.npu.boxes import Box, PlacedBox, Size, ceil_div, cut
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import BAND_ROWS, HEADER_ROWS, MACS_PER_LANE, Compute, Mode
-from byoc.accelerators.npu.layers import Layer, reciprocal
+from byoc.accelerators.npu.operations import Operation, reciprocal
 from byoc.backend import pack_weights
 from byoc.ir import Array
 
@@ -23,7 +23,7 @@ class Mapping:
     """A lane works on one output byte of a column. A column is one pixel, or `fold` of them."""
 
     config: Config
-    layer: Layer
+    layer: Operation
     kernel_size: Size
     """The most rows, columns and channels of the kernel that one command sums over."""
     fold: int = 1
@@ -32,7 +32,7 @@ class Mapping:
     """Takes one of three kernel columns from the pixel before, to save a step."""
 
     @classmethod
-    def best(cls, config: Config, layer: Layer, may_fold: bool) -> "Mapping":
+    def best(cls, config: Config, layer: Operation, may_fold: bool) -> "Mapping":
         """The quickest that sums over the whole kernel at once."""
         height, width, channels = layer.output.size
         groups = cut(range(channels if layer.is_grouped else min(channels, config.lanes)), config.lanes)
@@ -198,7 +198,7 @@ class Mapping:
         return steps
 
     def command(
-        self, outputs: Box, piece: range, kernel: Box, sources: Sequence[Buffer], result: Buffer
+        self, outputs: Box, piece: range, kernel: Box, sources: Sequence[PlacedBox], result: PlacedBox
     ) -> Compute:
         """The command for one piece of some outputs, all but its place in the weight memory."""
         layer, source = self.layer, sources[0]

@@ -6,21 +6,21 @@ from itertools import product
 from byoc.accelerators.npu.boxes import Size, ceil_div, round_up
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import MACS_PER_LANE, Mode
-from byoc.accelerators.npu.layers import Layer
 from byoc.accelerators.npu.mapping import Mapping
-from byoc.accelerators.npu.stage import Stage
+from byoc.accelerators.npu.operations import Operation
+from byoc.accelerators.npu.stage import FusedGroup
 from byoc.ir import Value
 
 LONGEST_STAGE = 48
 """Bounds the search. Longer stages would save next to nothing."""
 
 
-def plan(config: Config, layers: Sequence[Layer], outputs: Collection[Value]) -> list[Stage]:
+def plan(config: Config, layers: Sequence[Operation], outputs: Collection[Value]) -> list[FusedGroup]:
     mappings = [Mapping.best(config, layer, may_fold=True) for layer in layers]
     last_use = {view.storage: index for index, layer in enumerate(layers) for view in layer.inputs}
     last_use |= dict.fromkeys(outputs, len(layers))
     # The cheapest way to run the first n layers, for each n.
-    best: list[tuple[float, list[Stage]]] = [(0, [])]
+    best: list[tuple[float, list[FusedGroup]]] = [(0, [])]
     for end in range(1, len(layers) + 1):
         endings = [_alone(mappings[end - 1]), *_fused(mappings[:end], last_use)]
         stage = min(endings, key=lambda stage: best[end - len(stage.mappings)][0] + stage.cost)
@@ -45,7 +45,7 @@ def _halving(extent: int, multiple: int = 1) -> list[int]:
     return list(dict.fromkeys(min(length, extent) for length in lengths))
 
 
-def _fused(mappings: Sequence[Mapping], last_use: dict[Value, int]) -> Iterator[Stage]:
+def _fused(mappings: Sequence[Mapping], last_use: dict[Value, int]) -> Iterator[FusedGroup]:
     """Stages of two or more layers that end with the last one, each in the tallest stripes that fit."""
     last = mappings[-1]
     height, width, channels = last.layer.output.size
@@ -58,34 +58,34 @@ def _fused(mappings: Sequence[Mapping], last_use: dict[Value, int]) -> Iterator[
         if not (stays_inside and last_use[storage] < len(mappings) and mappings[start].fits and last.fits):
             return
         read.update(layer.inputs)
-        while not (stage := Stage(last.config, mappings[start:], (heights[0], width, channels))).layout:
+        while not (stage := FusedGroup(last.config, mappings[start:], (heights[0], width, channels))).layout:
             del heights[0]
             if not heights:
                 return
         yield stage
 
 
-def _alone(whole: Mapping) -> Stage:
+def _alone(whole: Mapping) -> FusedGroup:
     """The best stage of one layer. Its kernel is cut only if no tile of outputs fits otherwise."""
     stages = (whole.fits and list(_tiled(whole))) or list(_reduced_in_parts(whole))
     return min(stages, key=lambda stage: stage.cost)
 
 
-def _tiled(folded: Mapping) -> Iterator[Stage]:
+def _tiled(folded: Mapping) -> Iterator[FusedGroup]:
     config, layer = folded.config, folded.layer
     height, width, depth = layer.output.size
     plain = folded if folded.fold == 1 else Mapping.best(config, layer, may_fold=False)
     for channels, columns in product(_halving(depth, config.lanes), _halving(width)):
         mappings = [folded if channels == depth else plain]
         for rows in _shrinking(height) if (channels, columns) == (depth, width) else _halving(height):
-            if (stage := Stage(config, mappings, (rows, columns, channels))).layout:
+            if (stage := FusedGroup(config, mappings, (rows, columns, channels))).layout:
                 yield stage
                 if (channels, columns) == (depth, width) and rows >= min(height, 4):
                     return
                 break
 
 
-def _reduced_in_parts(whole: Mapping) -> Iterator[Stage]:
+def _reduced_in_parts(whole: Mapping) -> Iterator[FusedGroup]:
     """A tile is then one group of channels, and no more pixels than a lane has partial sums."""
     config, layer = whole.config, whole.layer
     height, width, depth = layer.output.size
@@ -97,6 +97,8 @@ def _reduced_in_parts(whole: Mapping) -> Iterator[Stage]:
     for kernel_size, pixels in product(kernel_sizes, _halving(config.partials)):
         mapping = Mapping(config, layer, kernel_size)
         across = min(width, pixels)
-        stage = Stage(config, [mapping], (min(height, pixels // across), across, min(depth, config.lanes)))
+        stage = FusedGroup(
+            config, [mapping], (min(height, pixels // across), across, min(depth, config.lanes))
+        )
         if mapping.fits and stage.layout:
             yield stage

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from byoc.accelerators.npu.boxes import Box, Size, ceil_div, cut, hull, round_up
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import BEAT_BYTES, OFFSET_BITS, Mode
-from byoc.accelerators.npu.layers import View
 from byoc.accelerators.npu.mapping import Mapping
+from byoc.accelerators.npu.operations import View
 
 TRAFFIC_WEIGHT = 0.1
 """Traffic that hides behind compute still costs energy, and is never hidden perfectly."""
@@ -24,7 +24,7 @@ class Slots(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class FusedGroup:
     """Only the last layer's output leaves the chip. The halo of a tile is computed again for the next."""
 
     config: Config

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from byoc import cache, rtl
 from byoc.accelerators.npu import driver
-from byoc.accelerators.npu.codegen import Image, compile_region
+from byoc.accelerators.npu.codegen import Executable, compile_region
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import MACS_PER_LANE
 from byoc.accelerators.npu.patterns import PATTERNS
@@ -68,7 +68,7 @@ class Npu(rtl.RtlTarget):
             watchdog=watchdog,
         )
 
-    def image(self, region: Region) -> Image:
+    def image(self, region: Region) -> Executable:
         """The command stream and constants that run a region. Printed, it is the disassembly."""
         return compile_region(self.config, region)
 
@@ -90,5 +90,4 @@ class Npu(rtl.RtlTarget):
         return kernel
 
     def fingerprint(self) -> str:
-        sources = sorted(Path(__file__).parent.glob("*.py"))
-        return cache.digest(super().fingerprint(), *(source.read_bytes() for source in sources))
+        return cache.digest(super().fingerprint(), cache.digest_of_files(Path(__file__).parent.glob("*.py")))

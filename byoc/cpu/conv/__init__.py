@@ -7,7 +7,7 @@ from byoc.cpu.conv.depthwise import Depthwise
 from byoc.cpu.conv.direct import Direct
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.winograd import Winograd
-from byoc.cpu.schedule import Schedule, describe, ranked
+from byoc.cpu.emit.schedule import Schedule, describe, ranked
 
 __all__ = ["Convolution", "convolve", "convolve_depthwise"]
 

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from byoc.cpu.builder import unravel
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.problem import Convolution
-from byoc.cpu.conv.tile import LEVEL_2_BYTES, Tile, load_vectors, store_pixels
-from byoc.cpu.expr import INDEX, Expr, Index, maximum, minimum, where
-from byoc.cpu.schedule import Schedule, ceil_divide, even_part
-from byoc.cpu.tensor import Tensor, power_of_two_in
+from byoc.cpu.conv.tile import LEVEL_2_BYTES, RegisterTile, load_vectors, store_pixels
+from byoc.cpu.emit.builder import unravel
+from byoc.cpu.emit.expr import INDEX, Expr, Index, maximum, minimum, where
+from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
+from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 from byoc.ir import int16, int32, uint8
 
 
@@ -97,7 +97,9 @@ class Depthwise:
                     pending.value = maximum(stop, 0)
                     with k.loop(ceil_divide(columns, schedule.pixels)) as across:
                         x = k.block_start(across, schedule.pixels, columns)
-                        tile = Tile(k, dot, schedule.pixels, load_vectors(initial.at(block), self.lanes))
+                        tile = RegisterTile(
+                            k, dot, schedule.pixels, load_vectors(initial.at(block), self.lanes)
+                        )
                         # Unrolled, this loop would have LLVM reorder the sums until they spill.
                         with k.loop(window.size[0]) as row:
                             y = start + row * window.dilation[0]
@@ -148,7 +150,7 @@ class Depthwise:
         for edge in range(max(start + 1, inner_stop), stop):
             write(edge, min(pitch, depth))
 
-    def _add_row(self, tile: Tile, line: Tensor, x: Expr, weights: Tensor) -> None:
+    def _add_row(self, tile: RegisterTile, line: Tensor, x: Expr, weights: Tensor) -> None:
         dot, lanes, step = self.dot, self.lanes, self.conv.window.stride[1] // self.pitch
         words = line.moved(x * step)
         load = functools.cache(lambda word, first: words.run((word, first), lanes).bits_as(dot.data))

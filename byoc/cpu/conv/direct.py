@@ -13,14 +13,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from byoc.cpu.builder import unravel
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.packing import pack
 from byoc.cpu.conv.problem import Convolution
-from byoc.cpu.conv.tile import BYTES_PER_CYCLE, Tile, band_bytes, load_vectors, store_pixels, tile_shapes
-from byoc.cpu.expr import INDEX, Expr, minimum
-from byoc.cpu.schedule import Schedule, ceil_divide, even_part
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.conv.tile import (
+    BYTES_PER_CYCLE,
+    RegisterTile,
+    band_bytes,
+    load_vectors,
+    store_pixels,
+    tile_shapes,
+)
+from byoc.cpu.emit.builder import unravel
+from byoc.cpu.emit.expr import INDEX, Expr, minimum
+from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
+from byoc.cpu.emit.tensor import Tensor
 from byoc.errors import TargetError
 from byoc.ir import Array, int8, int32
 
@@ -196,7 +203,7 @@ class Direct:
         with k.loop(ceil_divide(size, schedule.pixels)) as number:
             first = k.block_start(number, schedule.pixels, size)
             windows = self._windows(patch, band, first, schedule.pixels)
-            tile = Tile(k, dot, schedule.pixels, load_vectors(blocks.initial.at(block), self.lanes))
+            tile = RegisterTile(k, dot, schedule.pixels, load_vectors(blocks.initial.at(block), self.lanes))
             with k.loop(
                 *entries, usual=blocks.places.shape[0] // blocks.first.size, never_empty=True
             ) as entry:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from byoc.cpu import mathlib
-from byoc.cpu.expr import Expr, call, llvm_type, unify
+from byoc.cpu.emit import mathlib
+from byoc.cpu.emit.expr import Expr, call, llvm_type, unify
 from byoc.cpu.machine import Machine
 from byoc.ir import float32, int8, int16, int32, int64, uint8
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from byoc.cpu.builder import Builder
 from byoc.cpu.conv.dot import Dot, dots
-from byoc.cpu.expr import Expr, Index
-from byoc.cpu.registry import take_bias
-from byoc.cpu.tensor import Tensor, merge_axes
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, Index
+from byoc.cpu.emit.registry import take_bias
+from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.ir import Array, int8, int16, int64
 from byoc.ops import Window
 
@@ -18,7 +18,7 @@ from byoc.ops import Window
 class Convolution:
     """NHWC data and results, and OHWI weights. The operands may have any strides."""
 
-    k: Builder
+    k: KernelBuilder
     out: Tensor
     data: Tensor
     weights: Tensor

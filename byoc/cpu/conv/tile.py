@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from byoc.cpu.builder import Builder
 from byoc.cpu.conv.dot import Dot
-from byoc.cpu.expr import Expr, Index, join
-from byoc.cpu.schedule import ceil_divide
-from byoc.cpu.tensor import Tensor, power_of_two_in
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, Index, join
+from byoc.cpu.emit.schedule import ceil_divide
+from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
 LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
 """What a band may take of each cache, on most processors."""
@@ -22,7 +22,7 @@ def band_bytes(weight_bytes: float, pixel_bytes: int) -> int:
     return min(max(_PIXELS_PER_FETCH * pixel_bytes, LEVEL_1_BYTES), LEVEL_2_BYTES)
 
 
-def tile_shapes(k: Builder, dot: Dot, pixels: int, channels: int) -> Iterator[tuple[int, int]]:
+def tile_shapes(k: KernelBuilder, dot: Dot, pixels: int, channels: int) -> Iterator[tuple[int, int]]:
     """The pixels and vectors of each tile that fits the registers and is no larger than the work."""
     for vectors in (1, 2, 3, 4, 8) if pixels <= 2 else (1, 2, 3, 4):
         if (vectors - 1) * dot.lanes(k.machine) < channels:
@@ -31,8 +31,8 @@ def tile_shapes(k: Builder, dot: Dot, pixels: int, channels: int) -> Iterator[tu
                     yield count, vectors
 
 
-class Tile:
-    def __init__(self, k: Builder, dot: Dot, pixels: int, initial: Sequence[Expr]) -> None:
+class RegisterTile:
+    def __init__(self, k: KernelBuilder, dot: Dot, pixels: int, initial: Sequence[Expr]) -> None:
         """Each pixel starts from the same vectors."""
         self.dot, self.lanes = dot, initial[0].lanes
         self.sums = [[k.variable(vector) for vector in initial] for _ in range(pixels)]

@@ -12,14 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from byoc.cpu.builder import unravel
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.problem import Convolution
-from byoc.cpu.conv.tile import BYTES_PER_CYCLE, Tile, band_bytes, load_vectors, store_pixels, tile_shapes
-from byoc.cpu.expr import Expr
+from byoc.cpu.conv.tile import (
+    BYTES_PER_CYCLE,
+    RegisterTile,
+    band_bytes,
+    load_vectors,
+    store_pixels,
+    tile_shapes,
+)
+from byoc.cpu.emit.builder import unravel
+from byoc.cpu.emit.expr import Expr
+from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
+from byoc.cpu.emit.tensor import Tensor, dense_strides
 from byoc.cpu.image import ALIGNMENT
-from byoc.cpu.schedule import Schedule, ceil_divide, even_part
-from byoc.cpu.tensor import Tensor, dense_strides
 from byoc.ir import float32, int16, int64
 from byoc.ops import Window
 
@@ -134,7 +141,9 @@ class Winograd:
 
     def _multiply(self, schedule: Schedule, data: Tensor, sums: Tensor, filters: Tensor) -> None:
         k, dot = self.k, self.dot
-        tile = Tile(k, dot, schedule.pixels, [k.number(0, dot.sums).spread(self.lanes)] * schedule.vectors)
+        tile = RegisterTile(
+            k, dot, schedule.pixels, [k.number(0, dot.sums).spread(self.lanes)] * schedule.vectors
+        )
         with k.loop(self.words) as word:
             tile.add([data.at(n) for n in range(schedule.pixels)], [word * dot.depth], filters.at(word))
         for pixel, vectors in enumerate(tile.values):

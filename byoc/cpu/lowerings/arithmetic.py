@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from byoc import ops
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import INDEX, Expr, Operand, maximum, minimum
-from byoc.cpu.registry import Site, elementwise, lowering
-from byoc.cpu.schedule import ceil_divide, even_part
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import INDEX, Expr, Operand, maximum, minimum
+from byoc.cpu.emit.registry import Site, elementwise, lowering
+from byoc.cpu.emit.schedule import ceil_divide, even_part
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node, float32, float64
 from byoc.ops.rules import limits
 
@@ -42,7 +42,7 @@ def clamp(at: Site, node: Node, data: Expr) -> Expr:
 
 
 def reduce_axes(
-    k: Builder,
+    k: KernelBuilder,
     out: Tensor,
     data: Tensor,
     axes: Collection[int],
@@ -118,7 +118,7 @@ def reduce_axes(
 
 
 @lowering(ops.reduce_sum, epilogue=True)
-def reduce_sum(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def reduce_sum(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     dtype, zero_point = node.output.dtype, node.attrs["zero_point"]
     is_long = dtype == float32 and data.size > _LONGEST_FLOAT32_SUM * out.size
     reduce_axes(

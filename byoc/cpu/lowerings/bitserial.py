@@ -3,11 +3,11 @@
 import numpy as np
 
 from byoc import ops
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import Expr, intrinsic
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, intrinsic
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.cpu.lowerings.rearrange import copy_transposed
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
 from byoc.ir import Node, int32, int64, uint8
 from byoc.ops.matrix import WORD_BITS
 
@@ -16,7 +16,7 @@ _TO_TOP_BYTE = 0x0102_0408_1020_4080  # A product with this moves the low bit of
 
 
 @lowering(ops.pack_bits)
-def pack_bits(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def pack_bits(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     length, (bits, words) = data.shape[-1], out.shape[-2:]
     rows = data.reshape(data.size // length, length)
     if length % WORD_BITS:
@@ -34,7 +34,7 @@ def pack_bits(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
 
 
 @lowering(ops.popcount_dense)
-def popcount_dense(k: Builder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> None:
+def popcount_dense(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> None:
     (units, weight_bits, words), data_bits = weights.shape, data.shape[-2]
     rows = data.reshape(out.size // units, data_bits, words)
     by_unit = weights.view(lambda array: array.transpose(1, 2, 0))

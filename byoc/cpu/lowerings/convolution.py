@@ -1,28 +1,28 @@
 """Convolutions."""
 
 from byoc import ops
-from byoc.cpu.builder import Builder
 from byoc.cpu.conv import Convolution, convolve, convolve_depthwise
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node
 from byoc.ops import Window
 
 _WIDEST_DEPTHWISE = 32  # The depthwise method unrolls a window's row.
 
 
-def _problem(k: Builder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> Convolution:
+def _problem(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> Convolution:
     zero_points = node.attrs["data_zero_point"], node.attrs["weight_zero_point"]
     return Convolution(k, out, data, weights, Window.of(node), *zero_points)
 
 
 @lowering(ops.conv2d, epilogue=True)
-def conv2d(k: Builder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> None:
+def conv2d(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> None:
     convolve(_problem(k, node, out, data, weights))
 
 
 @lowering(ops.depthwise_conv2d, epilogue=True)
-def depthwise_conv2d(k: Builder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> None:
+def depthwise_conv2d(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> None:
     filters, multiplier = weights.view(lambda a: a.transpose(3, 1, 2, 0)), out.shape[3] // data.shape[3]
     if weights.values is None or data.shape[3] == 1 or weights.shape[2] > _WIDEST_DEPTHWISE:
         convolve(_problem(k, node, out, data, filters))

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from byoc import ops
-from byoc.cpu import mathlib
-from byoc.cpu.expr import Expr, floor, maximum, minimum, where
-from byoc.cpu.registry import Site, elementwise
+from byoc.cpu.emit import mathlib
+from byoc.cpu.emit.expr import Expr, floor, maximum, minimum, where
+from byoc.cpu.emit.registry import Site, elementwise
 from byoc.ir import Node, Operator, float16, float32
 from byoc.ops.rules import limits
 

@@ -3,11 +3,11 @@
 import math
 
 from byoc import ops
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import Expr, maximum, minimum, where
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, maximum, minimum, where
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.cpu.lowerings.arithmetic import reduce_axes
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
 from byoc.ir import Node, int32
 from byoc.ops.rules import limits
 
@@ -15,7 +15,7 @@ _SHORTEST_VECTOR_ROW = 8
 
 
 @lowering(ops.reduce_max, ops.reduce_min, ops.reduce_prod, epilogue=True)
-def reduce(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def reduce(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     least, greatest = limits(data.dtype)
     rules = {ops.reduce_max.name: (maximum, least), ops.reduce_min.name: (minimum, greatest)}
     combine, identity = rules.get(node.op.name, (Expr.__mul__, 1))
@@ -23,7 +23,7 @@ def reduce(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
 
 
 @lowering(ops.arg_max, ops.arg_min)
-def position_of_extreme(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def position_of_extreme(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     """Finds the extreme, and then the first place that holds it."""
     axis, (least, greatest) = node.attrs["axis"], limits(data.dtype)
     combine, identity = (maximum, least) if node.op is ops.arg_max else (minimum, greatest)

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from byoc import ops
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import Expr, maximum, minimum, where
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, maximum, minimum, where
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node, float32, int32
 from byoc.ops import Window
 
 
 def _collect(
-    k: Builder, window: Window, out: Tensor, grad: Tensor, share: Callable[[list[Expr], Expr], Expr]
+    k: KernelBuilder, window: Window, out: Tensor, grad: Tensor, share: Callable[[list[Expr], Expr], Expr]
 ) -> None:
     """Sum `share(index of a window, number of the pixel)` over each pixel's windows."""
 
@@ -30,18 +30,18 @@ def _collect(
     _over_pixels(k, out, total)
 
 
-def _over_pixels(k: Builder, out: Tensor, element: Callable[..., Expr]) -> None:
+def _over_pixels(k: KernelBuilder, out: Tensor, element: Callable[..., Expr]) -> None:
     """`k.compute` with vectors along the channels alone, since windows differ from pixel to pixel."""
     k.compute(out, element, lanes=1 if out.shape[3] == 1 else None)
 
 
 @lowering(ops.sum_pool_grad, epilogue=True)
-def sum_pool_grad(k: Builder, node: Node, out: Tensor, grad: Tensor) -> None:
+def sum_pool_grad(k: KernelBuilder, node: Node, out: Tensor, grad: Tensor) -> None:
     _collect(k, Window.of(node), out, grad, lambda index, _: grad[index])
 
 
 @lowering(ops.max_pool_grad, epilogue=True)
-def max_pool_grad(k: Builder, node: Node, out: Tensor, grad: Tensor, data: Tensor) -> None:
+def max_pool_grad(k: KernelBuilder, node: Node, out: Tensor, grad: Tensor, data: Tensor) -> None:
     window, winners = Window.of(node), k.scratch(grad.shape, int32)
 
     def winner(batch: Expr, row: Expr, column: Expr, channel: Expr) -> Expr:

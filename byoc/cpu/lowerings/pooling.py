@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from byoc import ops
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import Expr, Index, divide_toward_zero, maximum, minimum, where
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, Index, divide_toward_zero, maximum, minimum, where
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node, float32, float64, int32, int64
 from byoc.ops import Window
 from byoc.ops.rules import limits
@@ -15,7 +15,7 @@ _LARGEST_SMALL_WINDOW = 2**14  # Its sums of int16 fit int32.
 
 
 def pool(
-    k: Builder,
+    k: KernelBuilder,
     window: Window,
     out: Tensor,
     data: Tensor,
@@ -37,13 +37,13 @@ def pool(
 
 
 @lowering(ops.max_pool, epilogue=True)
-def max_pool(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def max_pool(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     least = limits(data.dtype)[0]
     pool(k, Window.of(node), out, data, lambda extents, pixel: k.reduce(extents, pixel, maximum, least))
 
 
 @lowering(ops.average_pool, epilogue=True)
-def average_pool(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def average_pool(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     window = Window.of(node)
     small = window.size[0] * window.size[1] <= _LARGEST_SMALL_WINDOW
     dtype = (float32 if small else float64) if data.dtype == float32 else (int32 if small else int64)

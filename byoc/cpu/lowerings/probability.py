@@ -1,11 +1,11 @@
 """Softmax."""
 
 from byoc import ops
-from byoc.cpu import fixed_point, mathlib
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import Expr, maximum, minimum
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit import fixed_point, mathlib
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, maximum, minimum
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node, float32, float64, int32, int64
 from byoc.ops.fixed_point import INT32_MAX
 from byoc.ops.rules import limits
@@ -14,7 +14,7 @@ _SUM_BITS = 12  # Before the point, in the sum of exponentials.
 
 
 @lowering(ops.softmax)
-def softmax(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def softmax(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     classes, lanes = data.shape[-1], k.lanes(float32)
     out, data = out.reshape(-1, classes), data.reshape(-1, classes)
     with k.parallel(out.shape[:1]) as (row,):
@@ -27,7 +27,7 @@ def softmax(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
 
 
 @lowering(ops.quantized_softmax)
-def quantized_softmax(k: Builder, node: Node, out: Tensor, data: Tensor, table: Tensor) -> None:
+def quantized_softmax(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, table: Tensor) -> None:
     classes, least, lanes = data.shape[-1], limits(data.dtype)[0], k.lanes(int32) // 2
     out, data = out.reshape(-1, classes), data.reshape(-1, classes)
     with k.parallel(out.shape[:1]) as (row,):

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from byoc import ops
-from byoc.cpu.builder import Builder
 from byoc.cpu.conv import Convolution, convolve
-from byoc.cpu.expr import Expr
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.cpu.lowerings.rearrange import copy_transposed
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor, merge_axes
 from byoc.ir import Node, float32, int32, int64
 from byoc.ops import Window
 from byoc.ops.convolution import sum_dtype
@@ -18,7 +18,7 @@ from byoc.ops.convolution import sum_dtype
 _WORTH_PACKING = 4  # With fewer rows or columns than this, packing an operand costs more than it gains.
 
 
-def _batches_as_one_axis(k: Builder, matrices: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
+def _batches_as_one_axis(k: KernelBuilder, matrices: Tensor, batch_shape: tuple[int, ...]) -> Tensor:
     spread = matrices.broadcast_to((*batch_shape, *matrices.shape[-2:]))
     if merge_axes([spread.view(lambda a: a[..., :1, :1])])[0].ndim > 1:
         copied = k.scratch(spread.shape, spread.dtype)
@@ -27,7 +27,7 @@ def _batches_as_one_axis(k: Builder, matrices: Tensor, batch_shape: tuple[int, .
     return spread.reshape(math.prod(batch_shape), *spread.shape[-2:])
 
 
-def _with_dense_rows(k: Builder, matrices: Tensor) -> Tensor:
+def _with_dense_rows(k: KernelBuilder, matrices: Tensor) -> Tensor:
     if matrices.strides[-1] == 1:
         return matrices
     copied = k.scratch(matrices.shape, matrices.dtype)
@@ -36,7 +36,7 @@ def _with_dense_rows(k: Builder, matrices: Tensor) -> Tensor:
 
 
 def _without_packing(
-    k: Builder, out: Tensor, rows: Tensor, columns: Tensor, zero_points: tuple[int, int]
+    k: KernelBuilder, out: Tensor, rows: Tensor, columns: Tensor, zero_points: tuple[int, int]
 ) -> None:
     dtype = rows.dtype if rows.dtype in (int32, int64) else sum_dtype(rows.dtype)
     depth, lanes = rows.shape[2], 2 * k.lanes(dtype)
@@ -58,7 +58,7 @@ def _without_packing(
 
 
 def matmul(
-    k: Builder, out: Tensor, rows: Tensor, columns: Tensor, zero_points: tuple[int, int] = (0, 0)
+    k: KernelBuilder, out: Tensor, rows: Tensor, columns: Tensor, zero_points: tuple[int, int] = (0, 0)
 ) -> None:
     """out[..., m, n] = sum(rows[..., m, :] * columns[..., n, :]), of any views. `out` may be an epilogue."""
     batch_shape = np.broadcast_shapes(rows.shape[:-2], columns.shape[:-2])
@@ -88,13 +88,13 @@ def matmul(
 
 
 @lowering(ops.dense, epilogue=True)
-def dense(k: Builder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> None:
+def dense(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> None:
     zero_points = node.attrs["data_zero_point"], node.attrs["weight_zero_point"]
     matmul(k, out, data.reshape(-1, data.shape[-1]), weights, zero_points)
 
 
-@lowering(ops.matmul, epilogue=True)
-def matrix_product(k: Builder, node: Node, out: Tensor, left: Tensor, right: Tensor) -> None:
+@lowering(ops.matmul, ops.quantized_matmul, epilogue=True)
+def matrix_product(k: KernelBuilder, node: Node, out: Tensor, left: Tensor, right: Tensor) -> None:
     rows = left.view(lambda a: a.mT) if node.attrs["transpose_left"] else left
     columns = right if node.attrs["transpose_right"] else right.view(lambda a: a.mT)
-    matmul(k, out, rows, columns)
+    matmul(k, out, rows, columns, node.attrs.get("zero_points", (0, 0)))

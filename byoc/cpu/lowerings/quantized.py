@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from byoc import ops
-from byoc.cpu import fixed_point, mathlib
-from byoc.cpu.expr import Expr, clamp, where
+from byoc.cpu.emit import fixed_point, mathlib
+from byoc.cpu.emit.expr import Expr, clamp, where
+from byoc.cpu.emit.registry import Site, elementwise
 from byoc.cpu.lowerings.arithmetic import bounded
-from byoc.cpu.registry import Site, elementwise
 from byoc.ir import Array, Node, float32, int32, int64
 from byoc.ops.rules import limits
 
@@ -123,6 +123,12 @@ def quantized_add(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
 
     first, second = map(scaled, (left, right), attrs["zero_points"], attrs["multipliers"], attrs["shifts"])
     return first + second
+
+
+@elementwise(ops.quantized_multiply)
+def quantized_multiply(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
+    first, second = node.attrs["zero_points"]
+    return (left.cast(int32) - first) * (right.cast(int32) - second)
 
 
 @elementwise(ops.quantize)

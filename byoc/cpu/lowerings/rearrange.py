@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from byoc import ops
-from byoc.cpu.builder import Builder, power_of_two_in
-from byoc.cpu.expr import INDEX, Expr
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor, merge_axes
+from byoc.cpu.emit.builder import KernelBuilder, power_of_two_in
+from byoc.cpu.emit.expr import INDEX, Expr
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.ir import Node
 
 _INTERLEAVED_STEPS = (2, 4)  # LLVM is safe only with vectors whose length is a power of two.
@@ -16,19 +16,19 @@ _TILES_IN_A_BLOCK = 8  # On each side. A block's cache lines are used whole befo
 
 
 @lowering(ops.broadcast)
-def broadcast(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def broadcast(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     k.copy(out, data)
 
 
 @lowering(ops.strided_slice)
-def strided_slice(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def strided_slice(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     starts, steps = node.attrs["starts"], node.attrs["steps"]
     strides = tuple(stride * step for stride, step in zip(data.strides, steps, strict=True))
     k.copy(out, replace(data.at(*starts), shape=out.shape, strides=strides))
 
 
 @lowering(ops.concatenate)
-def concatenate(k: Builder, node: Node, out: Tensor, *parts: Tensor) -> None:
+def concatenate(k: KernelBuilder, node: Node, out: Tensor, *parts: Tensor) -> None:
     axis, start = node.attrs["axis"], 0
     for part in parts:
         k.copy(out.part(axis, start, start + part.shape[axis]), part)
@@ -36,7 +36,7 @@ def concatenate(k: Builder, node: Node, out: Tensor, *parts: Tensor) -> None:
 
 
 @lowering(ops.dilate)
-def dilate(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def dilate(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     if not data.ndim:
         k.copy(out, data)
         return
@@ -52,7 +52,7 @@ def dilate(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
                 _dilate_row(k, row, source, step, k.number(value, data.dtype))
 
 
-def _dilate_row(k: Builder, out: Tensor, data: Tensor, step: int, value: Expr) -> None:
+def _dilate_row(k: KernelBuilder, out: Tensor, data: Tensor, step: int, value: Expr) -> None:
     if step == 1 or data.size == 1:
         k.copy(out, data)
     elif step not in _INTERLEAVED_STEPS or data.size == 2:
@@ -79,7 +79,7 @@ def _transposed(rows: list[Expr]) -> list[Expr]:
     return rows
 
 
-def copy_transposed(k: Builder, destination: Tensor, source: Tensor) -> None:
+def copy_transposed(k: KernelBuilder, destination: Tensor, source: Tensor) -> None:
     """`k.copy` for a dense destination and a source whose neighbours lie along another axis."""
     into, merged = merge_axes([destination, source])
     if merged.strides[-1] == 1 or 1 not in merged.strides:
@@ -105,12 +105,12 @@ def copy_transposed(k: Builder, destination: Tensor, source: Tensor) -> None:
 
 
 @lowering(ops.transpose)
-def transpose(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def transpose(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     copy_transposed(k, out, data.view(lambda array: array.transpose(node.attrs["axes"])))
 
 
 @lowering(ops.gather)
-def gather(k: Builder, node: Node, out: Tensor, data: Tensor, indices: Tensor) -> None:
+def gather(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, indices: Tensor) -> None:
     axis = node.attrs["axis"]
     before, extent, after = math.prod(data.shape[:axis]), data.shape[axis], math.prod(data.shape[axis + 1 :])
     entries, result = data.reshape(before, extent, after), out.reshape(before, indices.size, after)

@@ -5,11 +5,11 @@ from functools import reduce
 import numpy as np
 
 from byoc import ops
-from byoc.cpu import fixed_point
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import Expr
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit import fixed_point
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node, float32, int8, int16, int32, int64
 from byoc.ops.resize import FIXED_POINT, WEIGHT_BITS, neighbours
 
@@ -17,7 +17,7 @@ _WIDE_TYPES: dict[np.dtype, np.dtype] = {int8: int32, int16: int64}
 
 
 @lowering(ops.resize_bilinear, epilogue=True)
-def resize_bilinear(k: Builder, node: Node, out: Tensor, data: Tensor) -> None:
+def resize_bilinear(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     (rows, row_weights), (columns, column_weights) = (
         map(k.constant, neighbours(data.shape[axis], out.shape[axis], data.dtype, **node.attrs))
         for axis in (1, 2)

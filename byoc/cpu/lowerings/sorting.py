@@ -3,10 +3,10 @@
 import numpy as np
 
 from byoc import ops
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import Expr, where
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, where
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node, int32
 
 _KEY = np.dtype(np.uint32)
@@ -24,7 +24,7 @@ def _key(x: Expr, descending: bool) -> Expr:
     return where(x != x, _LAST, key ^ _LAST if descending else key)
 
 
-def _sort_by_rank(k: Builder, order: Tensor, keys: Tensor) -> None:
+def _sort_by_rank(k: KernelBuilder, order: Tensor, keys: Tensor) -> None:
     """An entry's place is the number of entries that come before it."""
     with k.loop(keys.size) as entry:
         own, position = keys[entry], entry.cast(int32)
@@ -35,7 +35,7 @@ def _sort_by_rank(k: Builder, order: Tensor, keys: Tensor) -> None:
         order[k.reduce_vectors(keys.size, precedes, lanes=k.lanes(_KEY) // 2)] = position
 
 
-def _sort_by_digits(k: Builder, order: Tensor, keys: Tensor) -> None:
+def _sort_by_digits(k: KernelBuilder, order: Tensor, keys: Tensor) -> None:
     """One stable pass for each byte of the keys, the lowest first. An entry is its key above its index."""
     starts = k.scratch([_DIGITS, _BUCKETS], int32)
     entries = [k.scratch(keys.shape, np.uint64) for _ in range(2)]
@@ -59,7 +59,9 @@ def _sort_by_digits(k: Builder, order: Tensor, keys: Tensor) -> None:
 
 
 @lowering(ops.argsort)
-def argsort(k: Builder, node: Node, out: Tensor, data: Tensor, valid_count: Tensor | None = None) -> None:
+def argsort(
+    k: KernelBuilder, node: Node, out: Tensor, data: Tensor, valid_count: Tensor | None = None
+) -> None:
     out, data = (each.view(lambda array: np.moveaxis(array, node.attrs["axis"], -1)) for each in (out, data))
     length = data.shape[-1]
     with k.parallel(data.shape[:-1] or [1]) as index:

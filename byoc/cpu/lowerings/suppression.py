@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from byoc import ops
-from byoc.cpu.builder import Builder
-from byoc.cpu.expr import INDEX, Expr, maximum, minimum
-from byoc.cpu.registry import lowering
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import INDEX, Expr, maximum, minimum
+from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node, float32, int32
 
 
@@ -25,7 +25,7 @@ def _overlaps(box: Sequence[Expr], others: Sequence[Expr], threshold: float) -> 
 
 @lowering(ops.suppress_in_order)
 def suppress_in_order(
-    k: Builder,
+    k: KernelBuilder,
     node: Node,
     indices: Tensor,
     counts: Tensor,

@@ -3,10 +3,10 @@
 import numpy as np
 
 from byoc import ops
-from byoc.cpu import mathlib
-from byoc.cpu.expr import Expr, clamp, where
-from byoc.cpu.registry import Site, elementwise
-from byoc.cpu.tensor import Tensor
+from byoc.cpu.emit import mathlib
+from byoc.cpu.emit.expr import Expr, clamp, where
+from byoc.cpu.emit.registry import Site, elementwise
+from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node, float64, int32
 from byoc.ops.rules import limits
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from byoc.ir import Array, Graph, Value
 from byoc.ops.rules import limits
-from byoc.rtl.memory import JUNK
+from byoc.rtl.buses.memories import JUNK
 from byoc.runtime import MismatchError
 from byoc.runtime.verification import differences
 

@@ -21,8 +21,7 @@ from byoc.ops.fixed_point import quantize_multiplier
 from byoc.ops.probability import exponential_table
 from byoc.ops.rules import limits
 from byoc.ops.window import Window
-from byoc.pattern import Apply, Capture, Either, Pattern
-from byoc.pattern import Shape as PatternShape
+from byoc.pattern import Apply, Capture, Either, Pattern, Subpattern
 
 _MOST_ELEMENTS = 150_000
 _MOST_MACS = 2_000_000
@@ -53,7 +52,7 @@ class _Maker:
         self.variant, index = divmod(self.variant, len(options))
         return options[index]
 
-    def make(self, part: PatternShape, shape: Shape, dtype: np.dtype, fixed: bool | Array = False) -> Tensor:
+    def make(self, part: Subpattern, shape: Shape, dtype: np.dtype, fixed: bool | Array = False) -> Tensor:
         """`fixed` asks for a constant, or gives its data, where the pattern leaves that open."""
         if math.prod(shape) > _MOST_ELEMENTS or min(shape, default=1) < 1:
             raise GraphError(f"a tensor of {list(shape)} is no size for a test")
@@ -222,6 +221,18 @@ def _matmul(site: _Site) -> Tensor:
     return site.apply(left, site.operand(1, (site["depth"], site.shape[-1]), left.dtype))
 
 
+def _stored_product(site: _Site) -> Tensor:
+    """`quantized_matmul` or `quantized_multiply`, whose operands each have a zero point."""
+    if site.op is ops.quantized_matmul:
+        *batch, rows, columns = site.shape if site.shape[1:] else (1, *site.shape)
+        shapes = [(*batch, rows, site["depth"]), (*batch, site["depth"], columns)]
+    else:
+        shapes = [site.shape, site.shape if site["broadcast"] == "none" else site.shape[-1:]]
+    left, right = (site.operand(index, shape, site["data"]) for index, shape in enumerate(shapes))
+    zero_points = site.zero_point("zero_point", left.dtype), site.zero_point("weight_zero_point", left.dtype)
+    return site.apply(left, right, zero_points=zero_points)
+
+
 def _pool(site: _Site) -> Tensor:
     window, shape = _window(site, site.shape[-1])
     return site.apply(
@@ -327,6 +338,8 @@ _RECIPES: dict[Op, Callable[[_Site], Tensor]] = {
     ops.pad: _pad,
     ops.quantize: _quantize,
     ops.quantized_add: _quantized_add,
+    ops.quantized_matmul: _stored_product,
+    ops.quantized_multiply: _stored_product,
     ops.quantized_softmax: _softmax,
     ops.reduce_max: _reduction,
     ops.reduce_min: _reduction,

@@ -20,8 +20,8 @@ from byoc.errors import GraphError, HardwareError, InputError, TargetError, Tool
 from byoc.explore.check.cases import CONDITIONS, HARD_VALUES, KNOBS, SIZES, Case
 from byoc.explore.check.diagnosis import exhibit, symptoms
 from byoc.explore.check.graphs import make_graph
-from byoc.explore.replay import Replay, Trial, Window
-from byoc.explore.vectors import save_vectors
+from byoc.explore.check.replay import CycleWindow, Replay, Trial
+from byoc.explore.check.vectors import save_vectors
 from byoc.inputs import seeded_inputs
 from byoc.ir import Graph, quoted
 from byoc.ops import trace
@@ -87,7 +87,7 @@ def replay_case(
     case: Case,
     wave: str | os.PathLike[str] | None = None,
     *,
-    cycles: Window | None = None,
+    cycles: CycleWindow | None = None,
     vectors: str | os.PathLike[str] | None = None,
 ) -> Replay:
     """Run one case again, for a waveform or test vectors."""

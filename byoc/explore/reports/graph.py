@@ -19,7 +19,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Row:
+class GraphRow:
     number: int
     name: str
     result: str
@@ -34,7 +34,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Drawing:
-    rows: list[Row]
+    rows: list[GraphRow]
     edges: list[str]
     """As SVG paths."""
     spine: int
@@ -57,7 +57,9 @@ def draw_graph(program: Program, numbers: Mapping[str, int]) -> Drawing:
             if not pieces or pieces[-1].target != placed[node]:
                 pieces.append(Piece(placed[node], []))
             pieces[-1].operators.append(node.op.name)
-        rows.append(Row(numbers[name], name, str(nodes[-1].outputs[0].type), pieces, reasons.get(name, "")))
+        rows.append(
+            GraphRow(numbers[name], name, str(nodes[-1].outputs[0].type), pieces, reasons.get(name, ""))
+        )
 
     sources = ((graph.producer(value), node) for node in graph.nodes for value in node.inputs)
     ends = {(numbers[source.layer], numbers[node.layer]) for source, node in sources if source}

@@ -7,12 +7,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from byoc.explore.comparison import Placement, grouped
+from byoc.explore.analysis.comparison import Placement, grouped
+from byoc.explore.analysis.results import RESOURCES, Point, SweepResults
+from byoc.explore.analysis.summary import assumed
 from byoc.explore.reports.figures import HALF, Chart
 from byoc.explore.reports.palette import MUTED
-from byoc.explore.results import Point, SweepResults
-from byoc.explore.summary import assumed
-from byoc.explore.synthesis import RESOURCES
 from byoc.text import percent, settings
 
 Legend = list[tuple[Artist, str]]

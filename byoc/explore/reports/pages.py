@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-from byoc.explore.table import duration, is_number
+from byoc.explore.analysis.tables import duration, is_number
 from byoc.files import replacing
 from byoc.text import count, percent, printable, short_name
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 
-from byoc.explore.cost import COMPUTE, OTHER, UNFILLED
+from byoc.explore.analysis.cost import COMPUTE, OTHER, UNFILLED
 from byoc.runtime import HOST
 
 INK, MUTED, RULE, FAINT = "#1b2430", "#5d6877", "#e3e7ec", "#aab2bd"

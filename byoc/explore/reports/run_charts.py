@@ -6,7 +6,7 @@ from matplotlib.artist import Artist
 from matplotlib.ticker import MaxNLocator
 
 from byoc.backend import Target
-from byoc.explore.cost import Cost, traffic
+from byoc.explore.analysis.cost import Cost, traffic
 from byoc.explore.reports.figures import WIDE, Chart, scale_axis
 from byoc.explore.reports.palette import INK, SERIES
 from byoc.explore.reports.stacks import stack

@@ -8,13 +8,13 @@ from importlib.metadata import version
 from typing import Any
 
 from byoc.backend import COUNTERS
-from byoc.explore.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
-from byoc.explore.cost import UNFILLED, Cost, bottleneck, largest_loss, part_label, part_names
+from byoc.explore.analysis.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
+from byoc.explore.analysis.cost import UNFILLED, Cost, bottleneck, largest_loss, part_label, part_names
+from byoc.explore.analysis.summary import capitalized, left_to_cpu, no_cycles
+from byoc.explore.analysis.tables import Column
 from byoc.explore.reports.graph import draw_graph
 from byoc.explore.reports.pages import write_page
 from byoc.explore.reports.palette import part_colours, target_colours
-from byoc.explore.summary import capitalized, left_to_cpu, no_cycles
-from byoc.explore.table import Column
 from byoc.runtime import LayerProfile, Profile, Program
 from byoc.text import count, percent, short_name
 

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
-from byoc.explore.cost import Cost, part_label, part_names
+from byoc.explore.analysis.cost import Cost, part_label, part_names
 from byoc.explore.reports.figures import Chart
 from byoc.text import percent
 

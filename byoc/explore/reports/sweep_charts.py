@@ -8,16 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from byoc.explore.comparison import grouped
-from byoc.explore.cost import part_names
+from byoc.explore.analysis.comparison import grouped
+from byoc.explore.analysis.cost import part_names
+from byoc.explore.analysis.results import RESOURCES, Point, SweepResults
+from byoc.explore.analysis.summary import scaling
+from byoc.explore.analysis.tables import is_number
 from byoc.explore.reports.figures import HALF, WIDE, Chart, scale_axis, shortened, si
 from byoc.explore.reports.marks import MOST_LABELLED, Legend, Marks, Position, cycles, label_points, tooltip
 from byoc.explore.reports.palette import FAINT, INK, MUTED, SERIES, part_colours
 from byoc.explore.reports.stacks import stack
-from byoc.explore.results import Point, SweepResults
-from byoc.explore.summary import scaling
-from byoc.explore.synthesis import RESOURCES
-from byoc.explore.table import is_number
 from byoc.text import percent, settings
 
 _BARS_PER_INCH = 1.7

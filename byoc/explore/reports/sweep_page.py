@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from byoc.errors import InputError
-from byoc.explore import summary
-from byoc.explore.cost import NOTABLE, Cost, largest_loss, part_label
+from byoc.explore.analysis import summary
+from byoc.explore.analysis.cost import NOTABLE, Cost, largest_loss, part_label
+from byoc.explore.analysis.results import SweepResults
+from byoc.explore.analysis.tables import Column, sweep_table, times
 from byoc.explore.reports.pages import render, write_page
-from byoc.explore.results import SweepResults
-from byoc.explore.table import Column, sweep_table, times
 from byoc.files import replacing
 from byoc.runtime import LayerProfile
 from byoc.text import count, short_name

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from byoc.explore.clock import DEFAULT_CLOCK_MHZ, check_clock
-from byoc.explore.cost import Cost, traffic
+from byoc.explore.analysis.clock import DEFAULT_CLOCK_MHZ, check_clock
+from byoc.explore.analysis.cost import Cost, traffic
 from byoc.files import replacing
 from byoc.runtime import HOST, LayerProfile, Profile, Program
 from byoc.text import printable

@@ -10,19 +10,19 @@ from typing import Any
 
 from byoc.cpu.target import usable_cores
 from byoc.errors import InputError
-from byoc.explore.clock import check_clock
-from byoc.explore.results import SweepResults
-from byoc.explore.storage import load_sweep, prepare_folder
-from byoc.explore.sweeps.grid import Choice, Grid, check_size
+from byoc.explore.analysis.clock import check_clock
+from byoc.explore.analysis.results import SweepResults
+from byoc.explore.sweeps.grid import Grid, TargetChoice, check_size
 from byoc.explore.sweeps.plan import ordered_tasks, plan_points
 from byoc.explore.sweeps.sources import compiler_digest
+from byoc.explore.sweeps.storage import load_sweep, prepare_folder
 from byoc.explore.sweeps.tally import Tally
 from byoc.explore.sweeps.workload import Models, PackedTarget, Workload, pack_models
 
 
 def sweep(
     models: Models,
-    targets: Choice | Iterable[Choice],
+    targets: TargetChoice | Iterable[TargetChoice],
     grid: Mapping[str, Any] | None = None,
     *,
     inputs: Any = (),

@@ -17,7 +17,7 @@ from byoc.runtime import HOST
 
 MOST_POINTS = 100_000
 
-Choice = Target | type[Target] | str | os.PathLike[str]
+TargetChoice = Target | type[Target] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Configuration:
 class Grid:
     """Iterates over configurations, with the last axis changing fastest."""
 
-    def __init__(self, targets: Choice | Iterable[Choice], values: Mapping[str, Any]) -> None:
+    def __init__(self, targets: TargetChoice | Iterable[TargetChoice], values: Mapping[str, Any]) -> None:
         listed = (
             list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from byoc import cache
 from byoc.backend import Target
 from byoc.errors import TargetError
-from byoc.explore.results import TargetInfo
+from byoc.explore.analysis.results import TargetInfo
 from byoc.explore.sweeps.grid import Configuration, Grid, plain
 from byoc.explore.sweeps.tasks import Outcome, Task, create_targets, failure, hardware_of
 from byoc.explore.sweeps.workload import Workload, digest_of_object

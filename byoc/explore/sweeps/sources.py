@@ -17,11 +17,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import byoc
 from byoc import cache
-from byoc.files import shipped
+from byoc.files import PACKAGE, shipped
 
-_PACKAGE = Path(byoc.__file__).resolve().parent
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys", "/usr/bin", "/usr/lib", "/usr/share")
 _READING_EVENTS = {"open", "ctypes.dlopen", "subprocess.Popen"}
 _watching = threading.local()
@@ -38,8 +36,8 @@ def file_digest(path: str | Path) -> str | None:
 
 def compiler_digest() -> str:
     """Changes with byoc's Python, its Verilog and harness, and the libraries that compute."""
-    presentation = (_PACKAGE / "cli", _PACKAGE / "explore" / "reports")
-    python = [path for path in _PACKAGE.rglob("*.py") if not any(map(path.is_relative_to, presentation))]
+    presentation = (PACKAGE / "cli", PACKAGE / "explore" / "reports")
+    python = [path for path in PACKAGE.rglob("*.py") if not any(map(path.is_relative_to, presentation))]
     native = [path for part in ("hw", "sim") for path in shipped(part).rglob("[!.]*") if path.is_file()]
     contents = [path.read_bytes() for paths in (python, native) for path in sorted(paths)]
     return cache.digest(*contents, version("numpy"), version("llvmlite"))
@@ -48,7 +46,7 @@ def compiler_digest() -> str:
 @once
 def _installed() -> tuple[str, ...]:
     """The folders of Python, its packages, byoc and the system."""
-    folders = [str(Path(os.__file__).parent), str(_PACKAGE), *_SYSTEM]
+    folders = [str(Path(os.__file__).parent), str(PACKAGE), *_SYSTEM]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
     return tuple({path + os.sep for each in folders for path in (each, os.path.realpath(each))})
 

@@ -10,7 +10,7 @@ from byoc.explore.sweeps.tasks import Outcome
 from byoc.files import replacing
 
 
-class Store:
+class PointStore:
     """Sees each of the user's files as it was when this sweep first looked at it."""
 
     def __init__(self) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any
 
-from byoc.explore.results import Point, measured
+from byoc.explore.analysis.results import Point, measured
 from byoc.explore.sweeps.cluster import files_to_send, run_on_cluster
 from byoc.explore.sweeps.local import run_locally
 from byoc.explore.sweeps.plan import Planned
-from byoc.explore.sweeps.store import Store
+from byoc.explore.sweeps.store import PointStore
 from byoc.explore.sweeps.tasks import Outcome, Task
 from byoc.explore.sweeps.workload import Workload
 
@@ -18,7 +18,7 @@ class Tally:
     """Begins with what is stored. `collect` does the tasks that are still `waiting`."""
 
     def __init__(self, tasks: Sequence[Task], fresh: bool, on_progress: Callable[[str], None]) -> None:
-        self._store, self._on_progress, self._total = Store(), on_progress, len(tasks)
+        self._store, self._on_progress, self._total = PointStore(), on_progress, len(tasks)
         self._fields: dict[str, dict[str, Any]] = {}
         self.tools: dict[str, str] = {}
         self.remarks: dict[str, None] = {}

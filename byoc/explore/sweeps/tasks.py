@@ -14,11 +14,11 @@ from byoc import api, rtl
 from byoc.backend import Meter, Target
 from byoc.errors import ByocError, HardwareError, ToolError
 from byoc.explore.sweeps import sources
+from byoc.explore.sweeps.synthesis import synthesize
 from byoc.explore.sweeps.workload import Workload, moved
-from byoc.explore.synthesis import synthesize
 from byoc.ir import Array, Graph
 from byoc.passes import apply_passes
-from byoc.rtl.toolchain import toolchain
+from byoc.rtl.building.toolchain import toolchain
 from byoc.runtime import HOST
 
 Outcome = dict[str, Any]
@@ -67,7 +67,7 @@ def hardware_of(targets: Iterable[Target]) -> tuple[str | None, ...]:
     )
 
 
-class Runner:
+class TaskRunner:
     """Does the tasks of one workload, and keeps what they share."""
 
     def __init__(self, workload: Workload) -> None:

@@ -95,7 +95,7 @@ class Worker:
 
 def serve(descriptor: int) -> None:
     """The process's side."""
-    from byoc.explore.sweeps.tasks import Runner
+    from byoc.explore.sweeps.tasks import TaskRunner
 
     # Standard input closes when the parent dies, however it dies.
     lifeline = os.dup(0)
@@ -110,7 +110,7 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     os.set_inheritable(descriptor, False)
     with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
-        runner = Runner(connection.recv())
+        runner = TaskRunner(connection.recv())
         while connection.poll(_IDLE_SECONDS):
             outcome = runner.run(connection.recv_bytes(), connection.send)
             sys.stdout.flush()

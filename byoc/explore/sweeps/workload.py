@@ -18,7 +18,7 @@ import cloudpickle
 from byoc import api, cache, plugins
 from byoc.backend import Target
 from byoc.errors import InputError, ModelError
-from byoc.explore.results import ModelInfo
+from byoc.explore.analysis.results import ModelInfo
 from byoc.explore.sweeps.sources import file_digest, is_users
 from byoc.inputs import read_samples
 from byoc.ir import Array, Graph, Operator, quoted

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from byoc.ir import Quantization, bool_, float32, int16, int32, int64
+from byoc.ir import Quantization, bool_, float32, int8, int16, int32, int64
 from byoc.ops import elementwise
 from byoc.ops.builder import Tensor
 from byoc.ops.define import Op
@@ -20,15 +20,14 @@ from byoc.ops.layers.scaling import (
     centred,
     given,
     layer,
-    named_layer,
     narrowed,
     rescaled,
     rounding_divide,
     truncating_divide,
 )
 from byoc.ops.lookup import every_value, lookup
-from byoc.ops.quantized import quantized_add, requantize
-from byoc.ops.rules import BYTES, QUANTIZED, require, require_dtype
+from byoc.ops.quantized import quantized_add, quantized_multiply, requantize
+from byoc.ops.rules import ANY, BYTES, NUMBERS, QUANTIZED, SCALED, SIGNED, require, require_dtype
 
 
 def _are_quantized(left: Tensor, right: Tensor) -> bool:
@@ -66,7 +65,7 @@ def _difference(left: Tensor, right: Tensor, multipliers: Any, shifts: Any, left
     return minuend - subtrahend
 
 
-@layer()
+@layer(types=NUMBERS)
 def add(
     left: Tensor,
     right: Tensor,
@@ -84,7 +83,7 @@ def add(
     return rescaled(sums, scale / output.scale, left.dtype, output, activation)
 
 
-@layer()
+@layer(types=NUMBERS)
 def subtract(
     left: Tensor,
     right: Tensor,
@@ -101,14 +100,14 @@ def subtract(
     return rescaled(_difference(left, right, **scaling), scale / output.scale, left.dtype, output, activation)
 
 
-@layer()
+@layer(types=NUMBERS)
 def multiply(
     left: Tensor, right: Tensor, *, activation: Activation = "none", output: Quantization | None = None
 ) -> Tensor:
     """TFLite's MUL."""
     if not _are_quantized(left, right):
         return activated(left * right, activation)
-    products = centred(left) * centred(right)
+    products = quantized_multiply(left, right, zero_points=(left.quant.zero_point, right.quant.zero_point))
     fraction, shift = math.frexp(left.quant.scale * right.quant.scale / given(output).scale)
     # A product that calibration saw only as 0 has a vanishing scale. LiteRT then shifts by the low 5 bits.
     shift = shift % 32 if shift > 0 else shift
@@ -117,7 +116,7 @@ def multiply(
     return rescaled(products, math.ldexp(fraction, shift), left.dtype, given(output), activation)
 
 
-@layer()
+@layer(types=(*SCALED, int32))
 def divide(
     left: Tensor, right: Tensor, *, activation: Activation = "none", output: Quantization | None = None
 ) -> Tensor:
@@ -143,7 +142,7 @@ def _quantized_quotient(left: Tensor, right: Tensor, activation: Activation, out
     return narrowed(steps, left.dtype, output, activation)
 
 
-@layer()
+@layer(types=(float32, int8, int32))
 def squared_difference(left: Tensor, right: Tensor, *, output: Quantization | None = None) -> Tensor:
     """TFLite's SQUARED_DIFFERENCE."""
     if not _are_quantized(left, right):
@@ -166,25 +165,25 @@ def prelu(data: Tensor, alpha: Tensor, *, output: Quantization | None = None) ->
     return where(steps >= 0, above, below)
 
 
-@layer()
+@layer(types=(*SIGNED, int32, int64))
 def floor_mod(left: Tensor, right: Tensor) -> Tensor:
     """TFLite's FLOOR_MOD."""
     return left - left // right * right
 
 
-@layer()
+@layer(types=(float32, int32))
 def add_n(*terms: Tensor) -> Tensor:
     """TFLite's ADD_N."""
     return reduce(Tensor.__add__, terms)
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True, data_operand=1)
 def select(condition: Tensor, chosen: Tensor, other: Tensor, *, output: Quantization | None = None) -> Tensor:
     """TFLite's SELECT_V2, on stored values."""
     return where(condition, chosen, other)
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True, data_operand=1)
 def select_rows(
     condition: Tensor, chosen: Tensor, other: Tensor, *, output: Quantization | None = None
 ) -> Tensor:
@@ -197,7 +196,7 @@ def _on_stored_values(name: str, primitive: Op) -> Op:
     def expansion(left: Tensor, right: Tensor, *, output: Quantization | None = None) -> Tensor:
         return primitive(left, right)
 
-    return named_layer(name, expansion)
+    return layer(name, NUMBERS, keeps_scale=True)(expansion)
 
 
 def _comparison(
@@ -212,7 +211,7 @@ def _comparison(
         multipliers, shifts = quantize_multiplier([left.quant.scale, right.quant.scale])
         return compare(_difference(left, right, multipliers, shifts, 8), 0)
 
-    return named_layer(name, expansion)
+    return layer(name, NUMBERS)(expansion)
 
 
 def _logical(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> Op:
@@ -220,10 +219,10 @@ def _logical(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> Op:
         require_dtype(right.type, [bool_])
         return combine(left, right)
 
-    return named_layer(name, expansion)
+    return layer(name, (bool_,))(expansion)
 
 
-@layer()
+@layer(types=(bool_,))
 def logical_not(data: Tensor) -> Tensor:
     """TFLite's LOGICAL_NOT."""
     return where(data, np.False_, np.True_)

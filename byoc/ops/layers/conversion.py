@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from byoc.ir import Array, Quantization, TensorType, float16, float32
+from byoc.ir import Array, Quantization, TensorType, float16, float32, int32
 from byoc.ops import quantized
 from byoc.ops.builder import Tensor
 from byoc.ops.elementwise import cast
 from byoc.ops.layers.scaling import layer, rescaled
+from byoc.ops.rules import QUANTIZED, SCALED
 
 
 def along_axis(numbers: tuple[float, ...], kind: TensorType) -> Array:
@@ -17,7 +18,7 @@ def along_axis(numbers: tuple[float, ...], kind: TensorType) -> Array:
     )
 
 
-@layer()
+@layer(types=(*SCALED, int32))
 def quantize(data: Tensor, *, dtype: np.dtype, output: Quantization) -> Tensor:
     """TFLite's QUANTIZE, from floats or from another quantized type."""
     if data.dtype == float32:
@@ -27,7 +28,7 @@ def quantize(data: Tensor, *, dtype: np.dtype, output: Quantization) -> Tensor:
     )
 
 
-@layer()
+@layer(types=(*QUANTIZED, float16))
 def dequantize(data: Tensor) -> Tensor:
     """TFLite's DEQUANTIZE, from float16 or from integers."""
     if data.dtype == float16:

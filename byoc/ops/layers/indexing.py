@@ -11,7 +11,14 @@ from byoc.ops.elementwise import cast
 from byoc.ops.layers.movement import reshaped
 from byoc.ops.layers.scaling import layer
 from byoc.ops.reduction import argsort
-from byoc.ops.rules import BYTES, positive_axis, require, require_dtype
+from byoc.ops.rules import (
+    ANY,
+    BYTES,
+    SCALED,
+    positive_axis,
+    require,
+    require_dtype,
+)
 
 
 def _checked(indices: Tensor, extent: int) -> Tensor:
@@ -19,7 +26,7 @@ def _checked(indices: Tensor, extent: int) -> Tensor:
     return layout.gather(indices.builder.constant(np.arange(extent, dtype=int32)), indices)
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def gather(data: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
     """TFLite's GATHER. The first `batch_dims` axes of data and indices go together."""
     axis, shared = positive_axis(axis, data.type.rank), batch_dims + indices.type.rank * (batch_dims < 0)
@@ -38,7 +45,7 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0)
     return reshaped(gathered, *data.shape[:axis], *indices.shape[shared:], *data.shape[axis + 1 :])
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
     """TFLite's GATHER_ND: the last axis of the indices holds a place in the data's first axes."""
     require(
@@ -52,7 +59,7 @@ def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
     return layout.gather(reshaped(data, math.prod(data.shape[:depth]), *data.shape[depth:]), rows)
 
 
-@layer()
+@layer(types=(*SCALED, int32), keeps_scale=True)
 def top_k(data: Tensor, *, count: int) -> tuple[Tensor, Tensor]:
     """TFLite's TOPK_V2: the greatest values along the last axis, and their indices."""
     require(data.type.rank and 0 <= count <= data.shape[-1], f"cannot take the top {count} of {data.type}")

@@ -14,7 +14,13 @@ from byoc.ops.fixed_point import round_half_away
 from byoc.ops.layers import tables
 from byoc.ops.layers.scaling import Activation, activated, layer
 from byoc.ops.lookup import lookup
-from byoc.ops.rules import canonical_axis, positive_axis, require, require_rank
+from byoc.ops.rules import (
+    ANY,
+    canonical_axis,
+    positive_axis,
+    require,
+    require_rank,
+)
 from byoc.ops.window import Pair
 
 Widths = tuple[Pair, ...]
@@ -33,14 +39,14 @@ def _along(data: Tensor, axis: int, part: slice | int) -> Tensor:
     return data[(*[slice(None)] * axis, part)]
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def pad(data: Tensor, *, widths: Widths, output: Quantization | None = None) -> Tensor:
     """TFLite's PAD: padding with a real zero."""
     quant = output or data.type.quant
     return layout.pad(data, widths=widths, value=quant.zero_point if quant else 0)
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def mirror_pad(data: Tensor, *, widths: Widths, mode: Literal["reflect", "symmetric"] = "reflect") -> Tensor:
     """TFLite's MIRROR_PAD. "symmetric" repeats the edge, and "reflect" does not."""
     fits = len(widths) == data.type.rank and np.min(widths, initial=0) == 0
@@ -57,7 +63,7 @@ def mirror_pad(data: Tensor, *, widths: Widths, mode: Literal["reflect", "symmet
     return data
 
 
-@layer(canonical=canonical_axis)
+@layer(canonical=canonical_axis, types=ANY, keeps_scale=True)
 def concatenate(
     *parts: Tensor, axis: int, activation: Activation = "none", output: Quantization | None = None
 ) -> Tensor:
@@ -71,7 +77,7 @@ def concatenate(
     return activated(layout.concatenate(*map(in_scale, parts), axis=axis), activation, output)
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def pack(*parts: Tensor, axis: int) -> Tensor:
     """TFLite's PACK: join along a new axis."""
     require(len({part.shape for part in parts}) == 1, "takes tensors of one shape")
@@ -79,7 +85,7 @@ def pack(*parts: Tensor, axis: int) -> Tensor:
     return layout.concatenate(*(expand_dims(part, axis=axis) for part in parts), axis=axis)
 
 
-@layer(canonical=canonical_axis)
+@layer(canonical=canonical_axis, types=ANY, keeps_scale=True)
 def unpack(data: Tensor, *, axis: int, count: int) -> tuple[Tensor, ...]:
     """TFLite's UNPACK."""
     require(count == data.shape[axis], f"axis {axis} of {data.type} does not have {count} entries")
@@ -95,20 +101,20 @@ def _pieces(data: Tensor, axis: int, sizes: Shape) -> tuple[Tensor, ...]:
     return tuple(_along(data, axis, slice(*bound)) for bound in bounds)
 
 
-@layer(canonical=canonical_axis)
+@layer(canonical=canonical_axis, types=ANY, keeps_scale=True)
 def split_sizes(data: Tensor, *, axis: int, sizes: Shape) -> tuple[Tensor, ...]:
     """TFLite's SPLIT_V. One size may be -1, for the rest."""
     return _pieces(data, axis, sizes)
 
 
-@layer(canonical=canonical_axis)
+@layer(canonical=canonical_axis, types=ANY, keeps_scale=True)
 def split(data: Tensor, *, axis: int, count: int) -> tuple[Tensor, ...]:
     """TFLite's SPLIT, into equal parts."""
     require(count > 0, f"cannot split into {count} parts")
     return _pieces(data, axis, (data.shape[axis] // count,) * count)
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def squeeze(data: Tensor, *, axes: Shape = ()) -> Tensor:
     """TFLite's SQUEEZE. Without `axes`, every axis of extent 1 goes."""
     ones = {axis for axis, extent in enumerate(data.shape) if extent == 1}
@@ -117,14 +123,14 @@ def squeeze(data: Tensor, *, axes: Shape = ()) -> Tensor:
     return reshaped(data, *(extent for axis, extent in enumerate(data.shape) if axis not in dropped))
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def expand_dims(data: Tensor, *, axis: int) -> Tensor:
     """TFLite's EXPAND_DIMS."""
     axis = positive_axis(axis, data.type.rank + 1)
     return reshaped(data, *data.shape[:axis], 1, *data.shape[axis:])
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def slice_box(data: Tensor, *, starts: Shape, sizes: Shape) -> Tensor:
     """TFLite's SLICE. A size of -1 reaches the end."""
     require(len(starts) == len(sizes) == data.type.rank, f"takes a start and a size per axis of {data.type}")
@@ -135,7 +141,7 @@ def slice_box(data: Tensor, *, starts: Shape, sizes: Shape) -> Tensor:
     return layout.strided_slice(data, starts=starts, steps=[1] * len(starts), shape=shape)
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def strided_slice(
     data: Tensor,
     *,
@@ -163,14 +169,14 @@ def strided_slice(
     return data[tuple(map(part, range(len(begin))))]
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def reverse(data: Tensor, *, axes: Shape) -> Tensor:
     """TFLite's REVERSE_V2."""
     flipped = {positive_axis(axis, data.type.rank) for axis in axes}
     return data[tuple(slice(None, None, -1 if axis in flipped else 1) for axis in range(data.type.rank))]
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def tile(data: Tensor, *, repeats: Shape) -> Tensor:
     """TFLite's TILE."""
     require(len(repeats) == data.type.rank, f"takes a count per axis of {data.type}")
@@ -179,7 +185,7 @@ def tile(data: Tensor, *, repeats: Shape) -> Tensor:
     return reshaped(layout.broadcast(spaced, shape=tuple(itertools.chain(*pairs))), *map(math.prod, pairs))
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def depth_to_space(data: Tensor, *, block: int) -> Tensor:
     """TFLite's DEPTH_TO_SPACE."""
     require_rank(data.type, 4)
@@ -190,7 +196,7 @@ def depth_to_space(data: Tensor, *, block: int) -> Tensor:
     return rearranged(data, split_shape, (0, 1, 3, 2, 4), (batch, height * block, width * block, channels))
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def space_to_depth(data: Tensor, *, block: int) -> Tensor:
     """TFLite's SPACE_TO_DEPTH."""
     require_rank(data.type, 4)
@@ -209,7 +215,7 @@ def _require_blocks(data: Tensor, blocks: Shape, margins: Widths) -> None:
     )
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def space_to_batch(data: Tensor, *, blocks: Shape, widths: Widths) -> Tensor:
     """TFLite's SPACE_TO_BATCH_ND, which older converters put before a dilated convolution."""
     _require_blocks(data, blocks, widths)
@@ -222,7 +228,7 @@ def space_to_batch(data: Tensor, *, blocks: Shape, widths: Widths) -> Tensor:
     return rearranged(padded, split_shape, axes, (batch * math.prod(blocks), *counts, channels))
 
 
-@layer()
+@layer(types=ANY, keeps_scale=True)
 def batch_to_space(data: Tensor, *, blocks: Shape, crops: Widths) -> Tensor:
     """TFLite's BATCH_TO_SPACE_ND."""
     _require_blocks(data, blocks, crops)
@@ -235,7 +241,7 @@ def batch_to_space(data: Tensor, *, blocks: Shape, crops: Widths) -> Tensor:
     return slice_box(spread, starts=(0, *(before for before, _ in crops), 0), sizes=(batch, *kept, channels))
 
 
-@layer()
+@layer(keeps_scale=True)
 def resize_nearest(
     data: Tensor, *, size: Pair, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:

@@ -22,7 +22,7 @@ from byoc.ops.layers.scaling import (
 from byoc.ops.lookup import lookup
 from byoc.ops.probability import exponential_table, quantized_softmax
 from byoc.ops.probability import softmax as float_softmax
-from byoc.ops.rules import limits, require
+from byoc.ops.rules import BYTES, FLOAT, limits, require
 
 
 @layer()
@@ -57,14 +57,14 @@ def _softmax_16(data: Tensor, step: float) -> Tensor:
     return cast(arithmetic.clamp(steps, minimum=0, maximum=32767), dtype=int16)
 
 
-@layer()
+@layer(types=FLOAT)
 def log_softmax(data: Tensor) -> Tensor:
     """TFLite's LOG_SOFTMAX."""
     below = data - reduction.reduce_max(data, axes=-1, keepdims=True)
     return below - elementwise.log(arithmetic.reduce_sum(elementwise.exp(below), axes=-1, keepdims=True))
 
 
-@layer()
+@layer(types=(float32, *BYTES))
 def l2_normalize(
     data: Tensor, *, activation: Activation = "none", output: Quantization | None = None
 ) -> Tensor:

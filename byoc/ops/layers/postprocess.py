@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from byoc.ir import float32
+from byoc.ir import float32, uint8
 from byoc.ops import layout
 from byoc.ops.arithmetic import reduce_sum
 from byoc.ops.builder import Tensor
@@ -20,7 +20,7 @@ from byoc.ops.rules import require, require_rank
 _MOST_DETECTIONS = 1 << 14
 
 
-@layer()
+@layer(types=(float32, uint8))
 def detection_postprocess(
     deltas: Tensor,
     predictions: Tensor,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from byoc.ir import Quantization, float32, int8, int32, int64
+from byoc.ir import Quantization, bool_, float32, int8, int32, int64
 from byoc.ops import arithmetic, pooling, quantized, reduction
 from byoc.ops.builder import Tensor
 from byoc.ops.elementwise import cast
@@ -19,13 +19,20 @@ from byoc.ops.layers.scaling import (
     rescaled,
     truncating_divide,
 )
-from byoc.ops.rules import QUANTIZED, canonical_axes, reduced_shape, require
+from byoc.ops.rules import (
+    NUMBERS,
+    QUANTIZED,
+    SIGNED,
+    canonical_axes,
+    reduced_shape,
+    require,
+)
 from byoc.ops.window import NO_PADDING, Padding, Pair, canonical_window
 
 _MOST_FACTORS = 64
 
 
-@layer(canonical=canonical_window)
+@layer(canonical=canonical_window, keeps_scale=True)
 def average_pool(
     data: Tensor,
     *,
@@ -40,7 +47,7 @@ def average_pool(
     return activated(pooled, activation, output or data.type.quant)
 
 
-@layer(canonical=canonical_window)
+@layer(canonical=canonical_window, keeps_scale=True)
 def max_pool(
     data: Tensor,
     *,
@@ -55,7 +62,7 @@ def max_pool(
     return activated(pooled, activation, output or data.type.quant)
 
 
-@layer(canonical=canonical_axes)
+@layer(canonical=canonical_axes, types=NUMBERS)
 def mean(
     data: Tensor,
     *,
@@ -80,7 +87,7 @@ def mean(
     return quantized.requantize(sums, *scaling, dtype=data.dtype, zero_point=output.zero_point)
 
 
-@layer(canonical=canonical_axes)
+@layer(canonical=canonical_axes, types=NUMBERS)
 def total(
     data: Tensor,
     *,
@@ -95,7 +102,7 @@ def total(
     return rescaled(sums, data.quant.scale / given(output).scale, data.dtype, given(output))
 
 
-@layer(canonical=canonical_axes)
+@layer(canonical=canonical_axes, types=(*SIGNED, int32, int64))
 def product(
     data: Tensor,
     *,
@@ -121,13 +128,13 @@ def product(
     )
 
 
-@layer(canonical=canonical_axes)
+@layer(canonical=canonical_axes, types=(bool_,))
 def any_true(data: Tensor, *, axes: tuple[int, ...] | None = None, keepdims: bool = False) -> Tensor:
     """TFLite's REDUCE_ANY."""
     return reduction.reduce_max(cast(data, dtype=int8), axes=axes, keepdims=keepdims) > 0
 
 
-@layer(canonical=canonical_axes)
+@layer(canonical=canonical_axes, types=(bool_,))
 def all_true(data: Tensor, *, axes: tuple[int, ...] | None = None, keepdims: bool = False) -> Tensor:
     """TFLite's REDUCE_ALL."""
     return reduction.reduce_min(cast(data, dtype=int8), axes=axes, keepdims=keepdims) > 0

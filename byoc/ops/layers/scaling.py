@@ -1,6 +1,5 @@
 """What whole operators share: fused activations, and the step from sums to a quantized result."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -10,11 +9,11 @@ from byoc.errors import GraphError
 from byoc.ir import Quantization, float32, int32
 from byoc.ops.arithmetic import clamp
 from byoc.ops.builder import Tensor
-from byoc.ops.define import Op, composite
+from byoc.ops.define import Definition, builtin_composite
 from byoc.ops.elementwise import cast, where
 from byoc.ops.fixed_point import quantize_multiplier, quantize_multiplier_like_float, round_half_away
 from byoc.ops.quantized import Rounding, requantize
-from byoc.ops.rules import limits, require
+from byoc.ops.rules import SCALED, limits, require
 
 Activation = Literal["none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1"]
 ACTIVATIONS = {
@@ -26,15 +25,11 @@ ACTIVATIONS = {
 }
 
 
-def layer(**options: Any) -> Any:
-    """Define a whole operator of `byoc.ops.layers`."""
-    return composite(prefix="layers.", **options)
-
-
-def named_layer(name: str, expansion: Callable[..., Any], **options: Any) -> Op:
-    """The same for one of a family, whose members share a function's text."""
-    expansion.__name__ = name
-    return layer(**options)(expansion)
+def layer(name: str | None = None, types: tuple[np.dtype, ...] = SCALED, **facts: Any) -> Definition:
+    """Define a whole operator of `byoc.ops.layers`. By default it is named after its function."""
+    return lambda expansion: builtin_composite(
+        name=f"layers.{name or expansion.__name__}", whole=True, types=types, **facts
+    )(expansion)
 
 
 def centred(data: Tensor, dtype: np.dtype = int32) -> Tensor:

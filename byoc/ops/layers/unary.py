@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from byoc.ir import Array, Quantization, float32, int16
+from byoc.ir import Array, Quantization, float32, int8, int16, int32
 from byoc.ops import elementwise
 from byoc.ops.arithmetic import clamp
 from byoc.ops.builder import Tensor
 from byoc.ops.define import Op
 from byoc.ops.elementwise import where
 from byoc.ops.layers import tables
-from byoc.ops.layers.scaling import Activation, activated, given, layer, named_layer, rescaled
+from byoc.ops.layers.scaling import Activation, activated, given, layer, rescaled
 from byoc.ops.layers.tables import in_float32
 from byoc.ops.lookup import every_value, lookup
-from byoc.ops.rules import QUANTIZED, limits
+from byoc.ops.rules import BYTES, FLOAT, QUANTIZED, SIGNED, limits
 
 Table = Callable[[np.dtype, Quantization, Quantization], Array]
 _ERFC_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
@@ -28,28 +28,28 @@ def _tabulated(data: Tensor, table: Table, output: Quantization | None) -> Tenso
     return lookup(data, table(data.dtype, data.quant, given(output)))
 
 
-def _function(name: str, on_floats: Callable[[Tensor], Tensor], table: Table) -> Op:
+def _function(name: str, on_floats: Callable[[Tensor], Tensor], table: Table, **facts: Any) -> Op:
     def expansion(data: Tensor, *, output: Quantization | None = None) -> Tensor:
         return _tabulated(data, table, output) if data.dtype in QUANTIZED else on_floats(data)
 
-    return named_layer(name, expansion)
+    return layer(name, **facts)(expansion)
 
 
 def _float_function(name: str, on_floats: Callable[[Tensor], Tensor]) -> Op:
     def expansion(data: Tensor) -> Tensor:
         return on_floats(data)
 
-    return named_layer(name, expansion)
+    return layer(name, FLOAT)(expansion)
 
 
-def _rectifier(activation: Activation) -> Op:
+def _rectifier(activation: Activation, **facts: Any) -> Op:
     def expansion(data: Tensor, *, output: Quantization | None = None) -> Tensor:
         if data.dtype not in QUANTIZED or output in (None, data.quant):
             return activated(data, activation, data.type.quant)
         factor, zero_point = data.quant.scale / given(output).scale, data.quant.zero_point
         return rescaled(data, factor, data.dtype, given(output), activation, input_zero_point=zero_point)
 
-    return named_layer(activation, expansion)
+    return layer(activation, **facts)(expansion)
 
 
 def _sigmoid_table(dtype: np.dtype, source: Quantization, output: Quantization) -> Array:
@@ -92,22 +92,26 @@ def _round_to_even(data: Tensor) -> Tensor:
 
 relu = _rectifier("relu")
 relu6 = _rectifier("relu6")
-relu_n1_to_1 = _rectifier("relu_n1_to_1")
-relu_0_to_1 = _rectifier("relu_0_to_1")
+relu_n1_to_1 = _rectifier("relu_n1_to_1", types=(float32, *BYTES))
+relu_0_to_1 = _rectifier("relu_0_to_1", types=(float32, *BYTES))
 logistic = _function("logistic", elementwise.sigmoid, _sigmoid_table)
 tanh = _function("tanh", elementwise.tanh, _tanh_table)
-exp = _function("exp", elementwise.exp, partial(tables.sampled, in_float32(np.exp)))
-log = _function("log", elementwise.log, _log_table)
-sqrt = _function("sqrt", elementwise.sqrt, _sqrt_table)
-rsqrt = _function("rsqrt", lambda data: 1 / elementwise.sqrt(data), _rsqrt_table)
-absolute = _function("absolute", abs, tables.absolute)
+exp = _function("exp", elementwise.exp, partial(tables.sampled, in_float32(np.exp)), types=SIGNED)
+log = _function("log", elementwise.log, _log_table, types=SIGNED)
+sqrt = _function("sqrt", elementwise.sqrt, _sqrt_table, types=SIGNED)
+rsqrt = _function("rsqrt", lambda data: 1 / elementwise.sqrt(data), _rsqrt_table, types=SIGNED)
+absolute = _function("absolute", abs, tables.absolute, types=(*SIGNED, int32))
 hard_swish = _function(
-    "hard_swish", lambda data: data * clamp(data + 3, minimum=0, maximum=6) / 6, tables.hard_swish
+    "hard_swish",
+    lambda data: data * clamp(data + 3, minimum=0, maximum=6) / 6,
+    tables.hard_swish,
+    types=(float32, *BYTES),
 )
 elu = _function(
     "elu",
     lambda data: where(data < 0, elementwise.exp(data) - 1, data),
     partial(tables.sampled, in_float32(lambda real: np.where(real < 0, np.expm1(real), real))),
+    types=(float32, int8),
 )
 square = _float_function("square", lambda data: data * data)
 ceil = _float_function("ceil", lambda data: -elementwise.floor(-data))

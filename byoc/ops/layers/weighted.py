@@ -11,14 +11,14 @@ from byoc.ir import Array, Quantization, Shape, float32, int16, int32, int64
 from byoc.ops import layout
 from byoc.ops.arithmetic import bias_add
 from byoc.ops.builder import Tensor
-from byoc.ops.convolution import conv2d, dense, depthwise_conv2d, sum_dtype
+from byoc.ops.convolution import conv2d, dense, depthwise_conv2d
 from byoc.ops.elementwise import cast
 from byoc.ops.float_scaling import requantize_in_float
 from byoc.ops.layers.dynamic import dynamic_products
 from byoc.ops.layers.movement import rearranged, reshaped
 from byoc.ops.layers.scaling import Activation, activated, activation_range, given, layer, rescaled
-from byoc.ops.matrix import matmul
-from byoc.ops.rules import BYTES, require, require_rank
+from byoc.ops.matrix import matmul, quantized_matmul
+from byoc.ops.rules import BYTES, SIGNED, require, require_rank
 from byoc.ops.window import NO_PADDING, Padding, Pair, Window, canonical_window
 
 _GREATEST_TRANSPOSED_STRIDE = 64
@@ -212,7 +212,7 @@ def transposed_convolution(
     return spread[:, top : top + shape[1], left : left + shape[2]]
 
 
-@layer()
+@layer(types=SIGNED)
 def batch_matmul(
     left: Tensor,
     right: Tensor,
@@ -238,9 +238,8 @@ def batch_matmul(
             weights = matrix if transpose_right else swapped(matrix)
             sums = dense(rows, weights, data_zero_point=data_zero_point, weight_zero_point=weight_zero_point)
             return reshaped(sums, *[1] * (matrices.type.rank - rows.type.rank), *sums.shape)
-        wide = sum_dtype(rows.dtype)
-        operands = cast(rows, dtype=wide) - data_zero_point, cast(matrices, dtype=wide) - weight_zero_point
-        return matmul(*operands, transpose_right=transpose_right)
+        zero_points = data_zero_point, weight_zero_point
+        return quantized_matmul(rows, matrices, zero_points=zero_points, transpose_right=transpose_right)
 
     rows = swapped(left) if transpose_left else left
     if _is_dynamic(left, right):

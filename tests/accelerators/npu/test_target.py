@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import byoc
-from byoc import ops
+from byoc import ops, rtl
 from byoc.accelerators.npu import Npu, driver, isa
 from byoc.errors import HardwareError, TargetError
 from byoc.ops import layers
@@ -70,23 +70,27 @@ def small():
     return Network().small_mobilenet()
 
 
-def test_each_cycle_has_one_layer_and_one_cause(small):
+def test_each_cycle_has_one_layer_and_one_cause(small, tmp_path):
     program = run_like_interpreter(small, [SMALLEST])
     assert [layer for layer, target in placement(program).items() if target != "npu"] == ["softmax"]
     profile = program.profile.to_dict()
     rows = {row["name"]: row for row in profile["layers"] if row["target"] == "npu"}
-    for row in rows.values():
-        assert row["stall_pipeline"] > 0
-        assert row["cycles"] == row["compute_cycles"] + sum(row[stall] for stall in Npu.counters)
+    # `stall_pipeline` is what the other counters leave, so a cycle that they miss or count twice shows there.
+    (stage,) = (each for each in program.stages if each.target is SMALLEST)
+    commands = str(SMALLEST.image(stage.region)).lower().count("compute")
+    assert all(row["stall_pipeline"] > 0 for row in rows.values())
+    assert 10 * commands < profile["stall_pipeline"] < 40 * commands
     # 36 pixels, in 6 groups of one step and in 2 groups of three.
     assert rows["expand"]["compute_cycles"] == rows["project"]["compute_cycles"] == 216
     assert rows["stem"]["stall_command"] > SMALLEST.read_latency
     assert rows["logits"]["stall_output"] > SMALLEST.write_latency
     assert rows["stem"]["bytes_read"] > small.inputs[0].type.size
     assert rows["expand"]["bytes_written"] == 0
-    assert sum(row["cycles"] for row in rows.values()) == profile["cycles"]
 
-    program.run(*random_inputs(small, seed=1))
+    with rtl.waveform(tmp_path / "first.vcd", (0, 1)) as clock:
+        program.run(*random_inputs(small, seed=1))
+    # The harness's own count also has the cycles in which the host reads the counters.
+    assert 0 <= clock.cycles - sum(row["cycles"] for row in rows.values()) < 100
     assert program.profile.cycles == profile["cycles"]
 
 

@@ -9,7 +9,7 @@ from cocotb.triggers import ClockCycles
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 from unit import Unit, chance, pack, test, unpack, word
 
-from byoc.accelerators.npu.isa import Command, Compute, Counter, Fault, Load, Register, Store
+from byoc.accelerators.npu.isa import Command, Compute, CounterId, Fault, Load, Register, Store
 
 
 async def host_of(dut):
@@ -55,7 +55,7 @@ async def registers_keep_the_first_fault_and_interrupt_once_the_bus_is_idle(dut)
 
 async def counter_values(unit):
     words = []
-    for index in range(2 * len(Counter)):
+    for index in range(2 * len(CounterId)):
         await unit.set(word=index)
         words.append(unit.value)
     return [low | high << 32 for low, high in zip(words[::2], words[1::2], strict=True)]
@@ -67,7 +67,7 @@ async def counters_add_up_and_carry_into_their_high_words(dut):
     flags = "multiplying", "stall_weights", "stall_input", "stall_output", "stall_command"
     await unit.tick(timing=1)
     expected = [2, 0, 0, 0, 0, 0, 2**32 - 500, 0]
-    dut.g_counter[int(Counter.BYTES_READ)].count_q.value = expected[Counter.BYTES_READ]
+    dut.g_counter[int(CounterId.BYTES_READ)].count_q.value = expected[CounterId.BYTES_READ]
     for _ in range(100):
         raised, read, written = [chance(0.5) for _ in flags], random.randrange(17), random.randrange(17)
         await unit.tick(**dict(zip(flags, raised, strict=True)), beats_read=read, beats_written=written)
@@ -82,7 +82,7 @@ async def counters_report_for_one_engine_at_a_time(dut):
     await unit.tick()
     for request, winner, address in (0b110, 0b010, 0x2000), (0b100, 0b100, 0x3000), (0b111, 0b001, 0x1000):
         await unit.set(request=request, report_sent=0)
-        cycles = (await counter_values(unit))[Counter.CYCLES]
+        cycles = (await counter_values(unit))[CounterId.CYCLES]
         assert unit.granted == winner
         await unit.tick()
         assert (unit.granted, unit.report_valid, unit.report % 2**32) == (0, 1, cycles)

@@ -8,7 +8,7 @@ import numpy as np
 from unit import Unit, chance, pack, signed, test, unpack
 
 from byoc.accelerators.npu.isa import Compute, Mode
-from byoc.accelerators.npu.layers import scale
+from byoc.accelerators.npu.operations import scale
 from byoc.ops.quantized import ROUNDINGS
 
 LANES = 4

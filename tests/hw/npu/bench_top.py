@@ -11,7 +11,7 @@ from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiSlave
 
 import byoc
-from byoc.accelerators.npu.isa import Command, Compute, Counter, Fault, Load, Mode, Register, Store
+from byoc.accelerators.npu.isa import Command, Compute, CounterId, Fault, Load, Mode, Register, Store
 from byoc.ops import layers
 from tests.support import Network, random_inputs
 from tests.support.npu import SMALLEST, image_of
@@ -128,7 +128,7 @@ class System:
         for tensor in image.tensors.keys() - image.inputs:
             changed[image.tensors[tensor] :][: tensor.type.size] = False
         assert not changed.any(), "guard bytes were written"
-        counted = await self.host.read_qwords(Register.COUNTERS + 8 * Counter.BYTES_READ, 2)
+        counted = await self.host.read_qwords(Register.COUNTERS + 8 * CounterId.BYTES_READ, 2)
         assert counted == [16 * beats for beats in self.beats.values()]
 
 

@@ -1,0 +1,1 @@
+"""Writing LLVM IR: expressions, tensors, loops, and the registry of lowerings."""

@@ -1,0 +1,255 @@
+"""The kernel builder: what a lowering writes its loops with. docs/cpu-kernels.md shows how."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import ArrayLike, DTypeLike
+
+from byoc.cpu import image
+from byoc.cpu.emit.expr import (
+    BOOL,
+    INDEX,
+    POINTER,
+    Expr,
+    Index,
+    Operand,
+    call,
+    clamp,
+    constant,
+    minimum,
+    where,
+)
+from byoc.cpu.emit.schedule import Schedule, Tunable
+from byoc.cpu.emit.tensor import Addressing, Storage, Tensor, dense_strides, merge_axes, power_of_two_in
+from byoc.cpu.machine import Machine
+
+_STATUS, _WORD, _BYTE = ir.IntType(32), ir.IntType(64), ir.IntType(8)
+STEP = ir.FunctionType(_STATUS, [POINTER, POINTER, POINTER, _WORD, _WORD])
+"""status = step(frame, arguments, scratch, first task, last task + 1); `byoc.cpu.image` has the layouts."""
+
+_ENOUGH_TASKS = 32
+_LONG_ROW, _LARGE = 32, 1 << 18  # In vectors, and in elements.
+_LARGEST_SHARED_CONSTANT = 1 << 16
+
+
+@dataclass
+class GeneratedStep:
+    """One generated function, and the buffers that it runs on."""
+
+    layer: str
+    source: str = ""
+    """The function, called `step`."""
+    buffers: dict[Storage, None] = field(default_factory=dict)
+    messages: list[str] = field(default_factory=list)
+    tasks: int = 1
+    work: int = 0
+    scratch_bytes: int = 0
+
+
+def unravel(position: Expr, extents: Sequence[int]) -> list[Expr]:
+    """The indices of a position in row-major order."""
+    indices: list[Expr] = []
+    for axis in reversed(range(len(extents))):
+        if math.prod(extents[:axis]) == 1:
+            return [*[constant(position.code, 0, INDEX)] * axis, position, *indices]
+        indices.insert(0, position % extents[axis])
+        position //= extents[axis]
+    return indices
+
+
+class KernelBuilder(Addressing):
+    """Turns a region's nodes into steps. Tensors outlive a step; expressions and variables do not."""
+
+    def __init__(
+        self, machine: Machine, checked: bool = False, schedules: Mapping[str, Schedule] | None = None
+    ) -> None:
+        self.machine, self.checked = machine, checked
+        self.schedules = schedules or {}
+        self.workloads: dict[str, Tunable] = {}
+        self.steps: list[GeneratedStep] = []
+        self.declarations: dict[str, str] = {}
+        self._constants: dict[bytes, Storage] = {}
+        self._in_parallel = False
+        self._begin("")
+
+    def _begin(self, layer: str) -> None:
+        self._step = GeneratedStep(layer)
+        self._pointers: dict[Storage, ir.Value] = {}
+        self.open(ir.Function(ir.Module(), STEP, "step"))
+
+    def end_step(self, next_layer: str | None = None) -> None:
+        if self.work:
+            self._step.work = self.work
+            self.close(_STATUS(0))
+            # Text is all that is kept: the collector would walk llvmlite's objects again and again.
+            self._step.source = str(self.function)
+            for declared in self.function.module.functions[1:]:
+                self.declarations.setdefault(declared.name, str(declared))
+            self.steps.append(self._step)
+            self._begin(self._step.layer)
+        if next_layer is not None:
+            self._step.layer = next_layer
+
+    def schedule(self, description: str, candidates: Sequence[Schedule]) -> Schedule:
+        """The first candidate, unless tuning found another of them faster."""
+        # Layers of one shape differ in speed when their weights suit different steps.
+        name = f"{description} {candidates[0].dot}"
+        self.workloads.setdefault(name, Tunable([], candidates)).layers.append(self._step.layer)
+        recorded = self.schedules.get(name, candidates[0])
+        return recorded if recorded in candidates else candidates[0]
+
+    # Memory
+
+    def pointer(self, buffer: Storage) -> ir.Value:
+        if buffer not in self._pointers:
+            code, step = self.prologue, self._step
+            frame, arguments, scratch = self.function.args[:3]
+
+            def word(base: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
+                return code.load(code.gep(base, [index], source_etype=_WORD), typ=kind)
+
+            if buffer.per_thread:
+                base, offset = scratch, _WORD(step.scratch_bytes)
+                step.scratch_bytes += image.aligned(buffer.size)
+            else:
+                slot, offset = (word(arguments, _WORD(2 * len(step.buffers) + n), _WORD) for n in (0, 1))
+                base = word(frame, slot, POINTER)
+                step.buffers[buffer] = None
+            self._pointers[buffer] = code.gep(base, [offset], source_etype=_BYTE)
+        return self._pointers[buffer]
+
+    def scratch(self, shape: Sequence[int], dtype: DTypeLike, *, per_thread: bool = False) -> Tensor:
+        """Uninitialized memory. Inside `parallel` or `compute` it is always the thread's own."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        buffer = Storage(size, per_thread=per_thread or self._in_parallel)
+        return Tensor(self, buffer, np.dtype(dtype), tuple(shape), dense_strides(shape))
+
+    def constant(self, data: ArrayLike) -> Tensor:
+        """An array that is kept with the code, if the code reads it."""
+        array = np.asarray(data, order="C")
+        buffer = Storage(array.nbytes, array)
+        if array.nbytes <= _LARGEST_SHARED_CONSTANT:
+            buffer = self._constants.setdefault(array.tobytes(), buffer)
+        return Tensor(self, buffer, array.dtype, array.shape, dense_strides(array.shape))
+
+    # Loops
+
+    def lanes(self, dtype: DTypeLike) -> int:
+        """How many elements of a type a loop does best to take at once."""
+        return self.machine.isa.vector_bytes // min(np.dtype(dtype).itemsize, 2)
+
+    @contextmanager
+    def parallel(self, extents: Sequence[int]) -> Iterator[Sequence[Expr]]:
+        """Loops whose iterations are independent. Threads share them unless code came before in the step."""
+        if self.work or self._in_parallel or not math.prod(extents):
+            with self.loops(extents) as indices:
+                yield indices
+            return
+        with self.tasks(math.prod(extents)) as tasks, tasks as task:
+            yield unravel(task, extents)
+
+    @contextmanager
+    def tasks(self, count: int) -> Iterator[Any]:
+        """A step of its own, in which each thread enters the yielded loop over its run of the tasks."""
+        self.end_step()
+        self._step.tasks, self._in_parallel = count, True
+        first, stop = (Expr(self.code, bound, INDEX, natural=True) for bound in self.function.args[3:])
+        yield self.loop(first, stop, usual=count, never_empty=True)
+        self._in_parallel = False
+        self.end_step()
+
+    @contextmanager
+    def vectors(self, extent: int, lanes: int) -> Iterator[Expr]:
+        """Cover `range(extent)` with ramps. The last may overlap the one before, so never accumulate here."""
+        lanes = power_of_two_in(min(lanes, extent))
+        with self.loop(-(-extent // lanes)) as block:
+            yield self.block_start(block, lanes, extent).ramp(lanes)
+
+    @staticmethod
+    def block_start(block: Expr, size: int, extent: int) -> Expr:
+        """Where a block starts, when the last one moves back to end with the extent."""
+        if size == extent:
+            return constant(block.code, 0, INDEX)
+        return minimum(block * size, extent - size) if extent % size else block * size
+
+    def compute(self, out: Tensor, element: Callable[..., Operand], lanes: int | None = None) -> None:
+        """`out[i, j, ...] = element(i, j, ...)`, on vectors along the last axis that is longer than 1.
+
+        An element may be computed twice, so `element` must not read `out`. `lanes=1` makes it scalar.
+        """
+        if not out.size:
+            return
+        axis = max((axis for axis, extent in enumerate(out.shape) if extent > 1), default=0)
+        extents = list(out.shape) or [1]
+        extent = extents[axis]
+        lanes = power_of_two_in(min(lanes or self.lanes(out.dtype), extent))
+        # NumPy aligns arrays to 16 bytes only. Long rows move their stores back, to straddle no cache line.
+        realigns = extent >= _LONG_ROW * lanes > _LONG_ROW and out.strides[axis] == 1 and out.size >= _LARGE
+        extents[axis] = -(-extent // lanes) + realigns
+        shared = 1
+        while shared < len(extents) and math.prod(extents[:shared]) < _ENOUGH_TASKS:
+            shared += 1
+        # Tasks are told apart by division, which would be dear in the innermost loop.
+        shared = max(1, min(shared, axis))
+        with self.parallel(extents[:shared]) as outer, self.loops(extents[shared:]) as inner:
+            index = [*outer, *inner]
+            if realigns:
+                start = index[axis] * lanes - (out.at(*index[:axis]).element_address & (lanes - 1))
+                index[axis] = clamp(start, 0, extent - lanes).ramp(lanes)
+            else:
+                index[axis] = self.block_start(index[axis], lanes, extent).ramp(lanes)
+            del index[out.ndim :]
+            out[index] = element(*index)
+
+    def copy(self, destination: Tensor, source: Tensor | Operand) -> None:
+        """Copy, broadcast and cast between any two views, or fill one with a scalar."""
+        if isinstance(source, Tensor):
+            into, merged = merge_axes([destination, source.broadcast_to(destination.shape)])
+            self.compute(into, lambda *index: merged[index])
+        else:
+            self.compute(merge_axes([destination])[0], lambda *_: source)
+
+    def reduce_vectors(
+        self,
+        extent: int,
+        term: Callable[[Expr], Expr],
+        combine: Callable[[Expr, Expr], Expr] = Expr.__add__,
+        identity: Operand = 0,
+        lanes: int | None = None,
+    ) -> Expr:
+        """Combine `term(i)` over `range(extent)` into a scalar, on vectors and so in any order."""
+        lanes = power_of_two_in(min(lanes or self.machine.isa.vector_bytes, extent))
+        whole, left_over = divmod(extent, lanes)
+        total = self.reduce([whole], lambda block: term((block * lanes).ramp(lanes)), combine, identity)
+        if left_over:
+            last = self.number(extent - lanes, INDEX).ramp(lanes)
+            total = combine(total, where(last >= whole * lanes, term(last), identity))
+        return total.fold(combine)
+
+    def fail_if(self, condition: Expr, message: str, detail: Index = 0) -> None:
+        """End the run if any lane is true. That lane of `detail` replaces `{}` in the message."""
+        messages = self._step.messages
+        if message not in messages:
+            messages.append(message)
+        lanes = condition.lanes
+        failed = condition.value
+        if lanes > 1:
+            failed = self.code.icmp_unsigned(
+                "!=", self.code.bitcast(failed, ir.IntType(lanes)), ir.IntType(lanes)(0)
+            )
+        with self.when(Expr(self.code, failed, BOOL)):
+            shown = self.number(detail, INDEX).cast(INDEX)
+            if shown.lanes > 1:
+                name = f"llvm.vector.reduce.smax.v{shown.lanes}i64"
+                shown = Expr(
+                    self.code, call(self.code, name, _WORD, where(condition, shown, -(2**63)).value), INDEX
+                )
+            self.code.store(
+                shown.value, self.code.gep(self.function.args[0], [_WORD(image.DETAIL)], source_etype=_WORD)
+            )
+            self.code.ret(_STATUS(messages.index(message) + 1))

@@ -1,0 +1,138 @@
+"""Which function lowers each operator, and how elementwise operators join the kernel before them."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from byoc import ops
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, Operand
+from byoc.cpu.emit.tensor import Tensor
+from byoc.ir import Array, Node, Operator, Value
+
+Registered = TypeVar("Registered", bound=Callable[..., Any])
+Made = TypeVar("Made")
+
+LOWERINGS: dict[Operator, Callable[..., None]] = {}
+ELEMENTWISE: dict[Operator, Callable[..., Operand]] = {}
+WHOLE_OPERANDS: dict[Operator, int] = {}
+TAKES_EPILOGUE: set[Operator] = set()
+ALIASES: set[Operator] = set()
+"""Operators whose result is their first operand's bytes, for which there is no code."""
+
+
+def lowering(*operators: Operator, epilogue: bool = False) -> Callable[[Registered], Registered]:
+    """Register `function(k, node, *outputs, *inputs)`, which gets a builder and tensors.
+
+    With `epilogue`, the elementwise nodes that follow run inside its stores. It must then only store to
+    its output, never load, and make no view of it but a `reshape` that keeps the last axis. The output's
+    `dtype` is then that of the last of those nodes.
+    """
+
+    def register(function: Registered) -> Registered:
+        LOWERINGS.update(dict.fromkeys(operators, function))
+        TAKES_EPILOGUE.update(operators if epilogue else ())
+        return function
+
+    return register
+
+
+def elementwise(*operators: Operator, tables: int = 0) -> Callable[[Registered], Registered]:
+    """Register `function(at, node, *operands)`, which gives one element from its operands' broadcast ones.
+
+    The last `tables` operands come as whole tensors instead.
+    """
+
+    def register(function: Registered) -> Registered:
+        ELEMENTWISE.update(dict.fromkeys(operators, function))
+        WHOLE_OPERANDS.update(dict.fromkeys(operators, tables))
+        return function
+
+    return register
+
+
+def broadcast_operands(node: Node) -> Sequence[Value]:
+    return node.inputs[: len(node.inputs) - WHOLE_OPERANDS[node.op]]
+
+
+@dataclass(frozen=True)
+class Site:
+    """The elements of a result that are being computed."""
+
+    k: KernelBuilder
+    shape: tuple[int, ...]
+    view: tuple[int, ...]
+    """The result's shape with some axes merged, which is what `index` counts in."""
+    index: Sequence[Any]
+    wraps: bool = False
+    """Whether a vector runs on from a pixel's last channel to the next pixel's first."""
+
+    @property
+    def channel(self) -> Any:
+        """Indexes an array from `by_channel`."""
+        last = self.index[-1]
+        return (last.first % self.shape[-1]).ramp(last.lanes) if self.wraps else last
+
+    def by_channel(self, values: Array) -> Array:
+        return np.resize(values, values.size + self.index[-1].lanes) if self.wraps else values.ravel()
+
+    def read(self, tensor: Tensor) -> Expr:
+        """The elements of a tensor that broadcasts as one of the node's operands does."""
+
+        def load() -> Expr:
+            if self.wraps and tensor.size == self.shape[-1] and tensor.values is not None:
+                return self.k.constant(self.by_channel(tensor.values))[self.channel]
+            return tensor.broadcast_to(self.shape).reshape(*self.view)[self.index]
+
+        return self.per_channel(tensor, load) if set(tensor.shape[:-1]) <= {1} else load()
+
+    def constant(self, data: ArrayLike) -> Expr:
+        return self.read(self.k.constant(data))
+
+    def per_channel(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """What depends on no index but the last, and so is made once for all the pixels of a tile."""
+        last = self.index[-1:]
+        return self.k.code.once((key, *map(id, last)), lambda _: make(), last)
+
+    def evaluate(
+        self, chain: Sequence[Node], tensors: Mapping[Value, Tensor], known: dict[Value, Expr]
+    ) -> Expr:
+        """The last result of some elementwise nodes."""
+        for node in chain:
+            elements = [
+                known[each] if each in known else self.read(tensors[each])
+                for each in broadcast_operands(node)
+            ]
+            result = ELEMENTWISE[node.op](
+                self, node, *elements, *map(tensors.__getitem__, node.inputs[len(elements) :])
+            )
+            known[node.output] = self.k.number(result, node.output.dtype).cast(node.output.dtype)
+        return next(reversed(known.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Epilogue(Tensor):
+    """Stands for a `source` that is never in memory: what is stored goes through `chain` first."""
+
+    builder: KernelBuilder
+    source: Value = field(kw_only=True)
+    chain: Sequence[Node] = field(kw_only=True)
+    tensors: Mapping[Value, Tensor] = field(kw_only=True)
+
+    def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
+        k, dtype = self.builder, self.source.dtype
+        site = Site(k, self.source.shape, self.shape, index if isinstance(index, tuple | list) else [index])
+        result = site.evaluate(self.chain, self.tensors, {self.source: k.number(value, dtype).cast(dtype)})
+        super().store(index, result, mask)
+
+
+def take_bias(out: Tensor) -> tuple[Tensor, Array | None]:
+    """Remove a constant bias from the start of an epilogue, for a kernel whose sums can start from it."""
+    if isinstance(out, Epilogue) and out.chain:
+        first, *rest = out.chain
+        if first.op is ops.bias_add and first.inputs[1].is_constant:
+            return replace(out, source=first.output, chain=rest), first.inputs[1].array
+    return out, None

@@ -1,0 +1,54 @@
+"""The one function of an exported program. It stands where the driver does: it calls each step in turn."""
+
+from llvmlite import ir
+
+from byoc.cpu import image
+from byoc.cpu.emit.builder import STEP
+from byoc.cpu.emit.expr import POINTER
+from byoc.cpu.machine import Machine
+from byoc.cpu.planning.codegen import Generated, with_attributes
+
+_BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def standalone_source(name: str, generated: Generated, arrays: int, machine: Machine) -> str:
+    """A module whose only symbol is `int name(arrays..., workspace)`. Statuses count through all messages."""
+    plan, module = generated.image, ir.Module()
+    constants, arguments = (ir.GlobalVariable(module, _BYTE, each) for each in ("constants", "arguments"))
+    steps = {each: ir.Function(module, STEP, each) for each in {call.function for call in plan.calls}}
+    function = ir.Function(module, ir.FunctionType(_INT, [POINTER] * (arrays + 1)), name)
+    code = ir.IRBuilder(function.append_basic_block())
+
+    def at(base: ir.Value, offset: int) -> ir.Value:
+        address = code.gep(base, [_WORD(offset)], source_etype=_BYTE)
+        address.type = POINTER
+        return address
+
+    *given, workspace = function.args
+    gap = code.and_(code.neg(code.ptrtoint(workspace, _WORD)), _WORD(image.ALIGNMENT - 1))
+    frame = code.gep(workspace, [gap], source_etype=_BYTE)
+    for slot, address in enumerate([at(constants, 0), frame, *given], image.CONSTANTS):
+        code.store(address, at(frame, 8 * slot))
+    words: list[int] = []
+    earlier_messages = 0
+    for call in plan.calls:
+        pointers = [frame, at(arguments, 8 * len(words)), at(frame, plan.shared_bytes)]
+        status = code.call(steps[call.function], [*pointers, _WORD(0), _WORD(call.tasks)])
+        if call.messages:
+            with code.if_then(code.icmp_signed("!=", status, _INT(0))):
+                code.ret(code.add(status, _INT(earlier_messages)))
+        words += call.arguments
+        earlier_messages += len(call.messages)
+    code.ret(_INT(0))
+
+    # llvmlite would spell these out byte by byte, in Python.
+    data, size = (plan.constants.tobytes() + b"\0").hex("\\"), plan.constants.size + 1
+    table = ", ".join(f"i64 {word}" for word in [*words, 0])
+    return "\n".join(
+        [
+            f'@constants = private constant [{size} x i8] c"\\{data}", align {image.ALIGNMENT}',
+            f"@arguments = private constant [{len(words) + 1} x i64] [{table}]",
+            with_attributes(str(function), machine),
+            generated.source.replace("define ", "define internal "),
+        ]
+    )

@@ -1,0 +1,189 @@
+"""Lowers a region: fuses its nodes, generates a function for each step, and places all buffers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from byoc.cpu import image, lowerings  # noqa: F401  (`lowerings` fills the registry)
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.registry import (
+    ALIASES,
+    ELEMENTWISE,
+    LOWERINGS,
+    TAKES_EPILOGUE,
+    Epilogue,
+    Site,
+    broadcast_operands,
+)
+from byoc.cpu.emit.schedule import Tunable
+from byoc.cpu.emit.tensor import Storage, Tensor, merge_axes
+from byoc.cpu.image import Call, Image
+from byoc.cpu.machine import Machine
+from byoc.cpu.planning.arena import plan_arena
+from byoc.cpu.planning.linear_add import linearize_adds
+from byoc.errors import TargetError
+from byoc.ir import Graph, Node, Operator, Value, quoted
+
+_LONGEST_CHAIN = 12  # Bounds the size of a function, and so keeps compile time linear.
+
+
+def supports(op: Operator) -> bool:
+    return op in LOWERINGS or op in ELEMENTWISE or op in ALIASES
+
+
+def _can_follow(head: Node, value: Value, node: Node) -> bool:
+    if node.op not in ELEMENTWISE or node.output.shape != value.shape:
+        return False
+    operands = broadcast_operands(node)
+    if value in node.inputs[len(operands) :]:
+        return False
+    if head.op in ELEMENTWISE:
+        return True
+    # A kernel may merge all axes but the last.
+    return all(each.shape == value.shape or set(each.shape[:-1]) <= {1} for each in operands)
+
+
+def fuse(graph: Graph) -> Iterator[list[Node]]:
+    """Each node with the elementwise nodes that alone use its result, in an order that they can run in."""
+    chains: dict[Node, list[Node]] = {}  # By their last nodes, in whose order they run.
+    for node in graph.nodes:
+        chain: list[Node] = []
+        for value in node.inputs:
+            producer = graph.producer(value)
+            if producer not in chains or graph.is_output(value) or len(graph.users(value)) > 1:
+                continue
+            head = chains[producer][0]
+            if chain:
+                is_open = head.op in ELEMENTWISE and chain[0].op in ELEMENTWISE
+            else:
+                is_open = head.op in ELEMENTWISE or head.op in TAKES_EPILOGUE
+            if (
+                is_open
+                and len(chain) + len(chains[producer]) < _LONGEST_CHAIN
+                and _can_follow(head, value, node)
+            ):
+                chain += chains.pop(producer)
+        chains[node] = [*chain, node]
+    return iter(chains.values())
+
+
+class _Tensors(dict[Value, Tensor]):
+    def __init__(self, k: KernelBuilder) -> None:
+        self._k = k
+
+    def __missing__(self, value: Value) -> Tensor:
+        k = self._k
+        self[value] = k.constant(value.array) if value.is_constant else k.scratch(value.shape, value.dtype)
+        return self[value]
+
+
+def _map(
+    k: KernelBuilder,
+    chain: Sequence[Node],
+    out: Tensor,
+    read: Sequence[Tensor],
+    operands: Mapping[Value, Tensor],
+) -> None:
+    """One loop for some elementwise nodes, which broadcast the tensors in `read`."""
+    merged = merge_axes([out, *(tensor.broadcast_to(out.shape) for tensor in read)])[0]
+    # Where only constants tell a few channels apart, as in scaling a photo, vectors span pixels.
+    wraps = (
+        merged.ndim > 1
+        and merged.shape[-1] == out.shape[-1] < k.lanes(np.uint8)
+        and all(
+            each.size in (1, out.size) or (each.values is not None and each.size == each.shape[-1])
+            for each in read
+        )
+    )
+    view = out.flat if wraps else merged
+    k.compute(view, lambda *index: Site(k, out.shape, view.shape, index, wraps).evaluate(chain, operands, {}))
+
+
+def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: _Tensors) -> None:
+    head, last = chain[0], chain[-1]
+    if not supports(head.op):
+        raise TargetError(f"layer {quoted(head.layer)}: target cpu has no code for {head.op.name}")
+    inner = {node.output for node in chain[:-1]}
+    # Made here, since a buffer that is first asked for inside a parallel loop is a thread's own.
+    operands = {value: tensors[value] for node in chain for value in node.inputs if value not in inner}
+    if head.op in ALIASES:
+        tensors[head.output] = operands[head.inputs[0]].reshape(*head.output.shape)
+        return
+    outputs = [tensors[value] for value in last.outputs]
+    if not any(out.size for out in outputs):
+        return
+    out = outputs[0]
+    if head.op in ELEMENTWISE:
+        read = [operands[value] for node in chain for value in broadcast_operands(node) if value not in inner]
+        _map(k, chain, out, read, operands)
+        return
+    if len(chain) > 1:
+        outputs = [Epilogue(**vars(out), source=head.output, chain=chain[1:], tensors=operands)]
+    LOWERINGS[head.op](k, head, *outputs, *(operands[value] for value in head.inputs))
+
+
+@dataclass(frozen=True)
+class Generated:
+    source: str
+    """LLVM IR that defines the function of each of the image's calls."""
+    image: Image
+    workloads: Mapping[str, Tunable]
+
+
+def generate(k: KernelBuilder, region: Graph) -> Generated:
+    tensors = _Tensors(k)
+    given = [tensors[value].buffer for value in region.inputs]
+    places = {buffer: (image.WORKSPACE + 1 + index, 0) for index, buffer in enumerate(given)}
+    for chain in fuse(linearize_adds(region)):
+        k.end_step(chain[0].layer)
+        _lower(k, chain, tensors)
+    for slot, value in enumerate(region.outputs, image.WORKSPACE + 1 + len(given)):
+        k.end_step()
+        result = tensors[value]
+        if result.buffer in places or result.buffer.data is not None:
+            k.end_step((region.producer(value) or region.nodes[-1]).layer if region.nodes else "")
+            result = k.scratch(value.shape, value.dtype)
+            k.copy(result, tensors[value])
+        places[result.buffer] = (slot, 0)
+    k.end_step()
+
+    frame_bytes = image.aligned(8 * (image.WORKSPACE + 1 + len(region.inputs) + len(region.outputs)))
+    constants = _place_constants(k, places)
+    offsets, arena_bytes = plan_arena(
+        [[each for each in step.buffers if each not in places] for step in k.steps]
+    )
+    places.update({buffer: (image.WORKSPACE, frame_bytes + offset) for buffer, offset in offsets.items()})
+
+    names: dict[str, str] = {}  # By their text, so that equal steps share a function.
+    calls = []
+    for step in k.steps:
+        name = names.setdefault(step.source, f"step{len(names)}")
+        arguments = [word for buffer in step.buffers for word in places[buffer]]
+        calls.append(Call(name, arguments, step.tasks, step.work, step.layer, step.messages))
+    functions = [
+        with_attributes(text, k.machine).replace('@"step"', f"@{name}", 1) for text, name in names.items()
+    ]
+    scratch_bytes = max((step.scratch_bytes for step in k.steps), default=0)
+    return Generated(
+        "\n".join([*functions, *k.declarations.values(), "!0 = !{}\n"]),
+        Image(calls, constants, frame_bytes + arena_bytes, scratch_bytes),
+        k.workloads,
+    )
+
+
+def with_attributes(functions: str, machine: Machine) -> str:
+    """llvmlite's IR has no way to say attributes that have values."""
+    return functions.replace("\n{\n", f" {machine.attributes}\n{{\n")
+
+
+def _place_constants(k: KernelBuilder, places: dict[Storage, tuple[int, int]]) -> np.ndarray:
+    """Lay them out in the order of their use."""
+    used = {buffer: buffer.data for step in k.steps for buffer in step.buffers if buffer.data is not None}
+    constants = image.aligned_bytes(sum(image.aligned(buffer.size) for buffer in used))
+    constants[:] = offset = 0
+    for buffer, data in used.items():
+        constants[offset : offset + buffer.size] = data.reshape(-1).view(np.uint8)
+        places[buffer] = (image.CONSTANTS, offset)
+        offset += image.aligned(buffer.size)
+    return constants

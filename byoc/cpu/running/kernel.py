@@ -1,0 +1,123 @@
+"""Loads a compiled region and runs it, in one native call that holds no GIL."""
+
+import ctypes
+import functools
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from byoc.backend import Kernel, LayerTimes, Meter
+from byoc.cpu import image
+from byoc.cpu.image import Image
+from byoc.cpu.machine import Machine, load
+from byoc.cpu.running import store
+from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Plan, Pool
+from byoc.errors import InputError
+from byoc.ir import Array, Graph, quoted
+
+_WORK_PER_THREAD = 40_000  # Instructions. Less is done sooner than another core can be told of it.
+
+
+def _immortal(thing: Any) -> Any:
+    """Workers never end, so their code and memory must outlast the interpreter's shutdown."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
+
+
+@functools.cache
+def _driver() -> Any:
+    machine = Machine.named("portable")
+
+    def make() -> tuple[bytes, Image]:
+        from byoc.cpu.running import driver
+
+        return machine.object_code(driver.source(machine)), Image([], image.aligned_bytes(0), 0, 0)
+
+    code, _ = store.cached(make, repr((machine, TUPLE_ITEMS, ARRAY_DATA)))
+    library = _immortal(load(code, "byoc_run"))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(library["byoc_run"])
+
+
+@functools.cache
+def _pool(threads: int) -> int:
+    """The address of a pool. Its workers start at its first job, and again in a forked child."""
+    words = _immortal(image.aligned_bytes(8 * Pool.END).view(np.int64))
+
+    def reset() -> None:
+        words[:] = 0
+        words[Pool.WORKERS] = threads - 1
+
+    reset()
+    os.register_at_fork(after_in_child=reset)
+    return words.ctypes.data
+
+
+class _Loaded:
+    """Owns all that the driver's tables point to."""
+
+    def __init__(self, region: Graph, compiled: Image, code: bytes, threads: int) -> None:
+        calls = compiled.calls
+        self.image = compiled
+        self._library = load(code, *{call.function for call in calls}) if calls else {}
+        self._arguments = [np.array(call.arguments, np.int64) for call in calls]
+        parts = [max(1, min(threads, call.tasks, call.work // _WORK_PER_THREAD)) for call in calls]
+        scratch = compiled.shared_bytes, compiled.scratch_bytes
+        self._rows = np.array(
+            [
+                (self._library[call.function], arguments.ctypes.data, call.tasks, count, *scratch)
+                for call, arguments, count in zip(calls, self._arguments, parts, strict=True)
+            ],
+            np.int64,
+        )
+        self.workspace_bytes = compiled.shared_bytes + compiled.scratch_bytes * max(parts, default=1)
+        arrays = 1 + len(region.inputs) + len(region.outputs)
+        self._common = compiled.constants.ctypes.data, arrays, _pool(threads)
+        self.whole = self._plan(0, len(calls))
+
+    def _plan(self, first: int, stop: int) -> Any:
+        return (ctypes.c_int64 * len(Plan))(self._rows.ctypes.data, first, stop, *self._common)
+
+    def run_timed(self, arrays: tuple[Array, ...], meter: Meter) -> int:
+        run = _driver()
+        for number, call in enumerate(self.image.calls):
+            plan = self._plan(number, number + 1)
+            start = time.perf_counter()
+            status = run(plan, arrays)
+            meter.charge(call.layer, seconds=time.perf_counter() - start)
+            if status:
+                return status
+        return 0
+
+    def fail(self, status: int, workspace: Array) -> NoReturn:
+        call = self.image.calls[status >> 32]
+        message = call.messages[(status & 0xFFFFFFFF) - 1]
+        detail = workspace.view(np.int64)[image.DETAIL]
+        raise InputError(f"layer {quoted(call.layer)}: {message.replace('{}', str(detail))}")
+
+
+def load_kernel(region: Graph, code: bytes, compiled: Image, threads: int, timed: bool = False) -> Kernel:
+    loaded, run = _Loaded(region, compiled, code, threads), _driver()
+    results, empty = [(value.shape, value.dtype) for value in region.outputs], np.empty
+    idle: list[Array] = []  # Workspaces. Callers that overlap each get their own.
+
+    def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = image.aligned_bytes(loaded.workspace_bytes)
+        outputs = [empty(shape, dtype) for shape, dtype in results]
+        arrays = (workspace, *inputs, *outputs)
+        status = (
+            loaded.run_timed(arrays, meter)
+            if timed or meter.probe(LayerTimes) is not None
+            else run(loaded.whole, arrays)
+        )
+        if status:
+            loaded.fail(status, workspace)
+        idle.append(workspace)
+        return outputs
+
+    return kernel

@@ -1,0 +1,63 @@
+"""Keeps compiled regions in the cache. It only saves time, so a full, locked or damaged one stops nothing."""
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from llvmlite.binding import llvm_version_info
+
+from byoc import cache
+from byoc.cpu.image import Call, Image, aligned_bytes
+from byoc.errors import InputError
+from byoc.files import python_files
+from byoc.ir import Graph, Value
+
+
+@functools.cache
+def generator_digest() -> str:
+    """Changes with everything that decides what code a graph becomes."""
+    return cache.digest(str(llvm_version_info), cache.digest_of_files(python_files("backend", "cpu", "ops")))
+
+
+def content(region: Graph) -> Iterator[str | memoryview]:
+    """All of a region that its code depends on."""
+    numbers: dict[Value, int] = {}
+    computed = (value for node in region.nodes for value in node.outputs)
+    for value in (*region.inputs, *region.constants, *computed):
+        numbers[value] = len(numbers)
+        yield f"{value.dtype.str}{value.shape}"
+        if value.is_constant:
+            yield value.array.reshape(-1).data
+    for node in region.nodes:
+        yield repr((node.op.name, node.layer, [numbers[value] for value in node.inputs], node.attrs))
+    yield repr((len(region.inputs), [numbers[value] for value in region.outputs]))
+
+
+def _write(folder: Path, code: bytes, image: Image) -> None:
+    (folder / "code.o").write_bytes(code)
+    (folder / "constants.bin").write_bytes(image.constants.data)
+    plan = [image.calls, image.shared_bytes, image.scratch_bytes]
+    (folder / "plan.json").write_text(json.dumps(plan))
+
+
+def _read(folder: Path) -> tuple[bytes, Image]:
+    calls, *sizes = json.loads((folder / "plan.json").read_text())
+    code, path = (folder / "code.o").read_bytes(), folder / "constants.bin"
+    image = Image([Call(*call) for call in calls], aligned_bytes(path.stat().st_size), *sizes)
+    with path.open("rb") as file:
+        file.readinto(image.constants.data)
+    return code, image
+
+
+def cached(make: Callable[[], tuple[bytes, Image]], *parts: str | memoryview) -> tuple[bytes, Image]:
+    """The object code and image that `make` gives, which depend on nothing but `parts`."""
+    key = cache.digest(generator_digest(), *parts)
+    with suppress(OSError):
+        if folder := cache.find("cpu", key):
+            return _read(folder)
+    code, image = make()
+    with suppress(OSError, InputError):
+        cache.entry("cpu", key, lambda folder: _write(folder, code, image))
+    return code, image

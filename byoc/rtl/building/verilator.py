@@ -1,0 +1,124 @@
+"""Run Verilator on a design, and read back its ports and the files that it used."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from byoc.errors import TargetError, ToolError
+from byoc.rtl.building.ports import Port
+from byoc.rtl.building.toolchain import Tool
+from byoc.rtl.building.verilog import Verilog
+
+PREFIX = "Vtop"
+# Other people's RTL has lint warnings and delays, neither of which changes a clocked design.
+_LENIENT = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--timescale", "1ns/1ps")
+# A design's own refusal of its parameters is more than a warning.
+_STRICT = ("-Werror-USERERROR", "-Werror-USERFATAL")
+# Errors in sound Verilog, with their cures: a port named as its module, and later keywords as names.
+_CURES = {"same name as instance": "--l2-name top_", r"\.v:\d+:\d+: syntax error": "+1364-2005ext+v"}
+
+
+@dataclass(frozen=True)
+class Verilated:
+    ports: tuple[Port, ...]
+    members: tuple[str, ...]
+    """What the ports are called in C++."""
+    files: tuple[Path, ...]
+    """All that Verilator read."""
+
+
+def design_arguments(design: Verilog) -> list[str]:
+    """Paths count from the design's root, so that a copy of it elsewhere gives the same C++."""
+
+    def short(path: Path) -> str:
+        return f"./{path.relative_to(design.root)}" if path.is_relative_to(design.root) else str(path)
+
+    return [
+        *("--top-module", design.top, "--relative-includes"),
+        *(f"-I{short(folder)}" for folder in design.include_folders),
+        *(word for folder in design.library_folders for word in ("-y", short(folder))),
+        *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in design.defines.items()),
+        *(f"-G{name}={text}" for name, text in design.literals.items()),
+        *design.flags,
+        *map(short, design.files),
+    ]
+
+
+def verilate(verilator: Tool, design: Verilog, flags: Sequence[str], folder: Path) -> Verilated:
+    """Write the design's C++ into a folder."""
+    common = ["--prefix", PREFIX, *_LENIENT, *_STRICT, *flags, *design_arguments(design)]
+    jobs = (["--cc", "-O3", "--assert", "--Mdir", folder], ["--json-only", "--Mdir", folder / "tree"])
+
+    def errors(*cures: str) -> str:
+        with ThreadPoolExecutor(2) as pool:
+            results = list(pool.map(lambda job: verilator.run(*job, *cures, *common, cwd=design.root), jobs))
+        return next(
+            (each.stdout or f"exit status {each.returncode}" for each in results if each.returncode), ""
+        )
+
+    if output := errors():
+        cures = [word for sign, cure in _CURES.items() if re.search(sign, output) for word in cure.split()]
+        if not cures or errors(*cures):
+            raise ToolError(f"Verilator rejects {design.top}:\n{diagnostics(output, design.root, 'Error')}")
+
+    tree = json.loads((folder / "tree" / f"{PREFIX}.tree.json").read_text(errors="replace"))
+    top = next(module for module in tree["modulesp"] if module["type"] == "MODULE")
+    variables = [statement for statement in top["stmtsp"] if statement["type"] == "VAR"]
+    _check_parameters(design, variables)
+    header = (folder / f"{PREFIX}.h").read_text()
+    found = [_port(each, header) for each in variables if each.get("direction", "NONE") != "NONE"]
+    read = re.findall(r'^S .*"(.*)"$', (folder / f"{PREFIX}__verFiles.dat").read_text(), re.MULTILINE)
+    files = [design.root / name for name in read if not Path(name).name.startswith("verilator_bin")]
+    return Verilated(tuple(port for port, _ in found), tuple(member for _, member in found), tuple(files))
+
+
+def diagnostics(output: str, root: Path, *kinds: str) -> str:
+    """The first few messages of these kinds, with their source lines and whole paths."""
+    messages = [
+        re.sub(r"^(%[\w-]+: )(.+?)(?=:\d+:)", lambda found: f"{found[1]}{root / found[2]}", message.rstrip())
+        for message in re.split(r"^(?=%)", output, flags=re.MULTILINE)
+        if message.startswith(tuple(f"%{kind}" for kind in kinds)) and "Exiting due to" not in message
+    ]
+    lines = "\n".join(messages[:10] or output.splitlines()[-20:]).splitlines()
+    return "\n".join(line for line in lines if not re.search(r"See the manual|description see", line))
+
+
+def _check_parameters(design: Verilog, variables: list[dict[str, Any]]) -> None:
+    """Verilog cuts a value down to its parameter's width, and the driver would not know."""
+    for variable in variables:
+        given = design.parameters.get(variable["name"])
+        constant = re.fullmatch(r"(\d+)'s?h(\w+)", (variable.get("valuep") or [{}])[0].get("name", ""))
+        if (
+            isinstance(given, int | np.integer)
+            and constant
+            and not -(2 ** (int(constant[1]) - 1)) <= given < 2 ** int(constant[1])
+        ):
+            raise TargetError(
+                f"parameter {variable['name']} of {design.top} has {constant[1]} bits, too few for {given}"
+            )
+
+
+def _port(variable: dict[str, Any], header: str) -> tuple[Port, str]:
+    """The tree has each port's name and direction, and the header its size."""
+    name, is_input = (
+        variable.get("verilogName", variable["name"]).strip("\\ "),
+        variable["direction"] == "INPUT",
+    )
+    member = rf"((?:__SYM__)?{re.escape(variable['origName'])})"
+    if found := re.search(rf"VL_(?:IN|OUT)\w*\(\(?&{member}\)?((?:\[\d+\])*),(\d+),(\d+)", header):
+        extents, high, low = re.findall(r"\d+", found[2]), found[3], found[4]
+        return Port(name, is_input, int(high) - int(low) + 1, math.prod(map(int, extents))), found[1]
+    if found := re.search(rf"VlUnpacked<.*/\*(\d+):(\d+)\*/((?:, \d+>)+) &{member};", header):
+        extents = re.findall(r"\d+", found[3])
+        return Port(name, is_input, int(found[1]) - int(found[2]) + 1, math.prod(map(int, extents))), found[4]
+    raise TargetError(
+        f"port {name} is not made of bits; a top module's ports may be vectors, packed structs and "
+        f"arrays of them"
+    )

@@ -1,0 +1,113 @@
+"""All that the tools are given of a design: its sources, its top module and its parameters."""
+
+import numbers
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from byoc import cache
+from byoc.errors import TargetError
+from byoc.files import PathName
+from byoc.rtl.building.sources import Sources, scan
+
+Constant = int | float | str
+
+
+class Verilog:
+    """The part of a `Design` that decides what is built."""
+
+    def __init__(
+        self,
+        root: Path,
+        sources: PathName | Iterable[PathName],
+        top: str | None,
+        parameters: Mapping[str, Constant] | None,
+        includes: PathName | Iterable[PathName],
+        defines: Mapping[str, Constant | None] | None,
+        flags: Iterable[str],
+    ) -> None:
+        self.root = root
+        listed, found = as_list(sources), Sources()
+        for name in listed:
+            found.add(name, self.root)
+        self.files = found.in_order()
+        """The sources, packages first."""
+        if not self.files:
+            raise TargetError("the design lists no source files")
+        if top is None and (len(listed) > 1 or "*" in str(listed[0])):
+            raise TargetError('a design of several files needs top="...", the name of its top module')
+        self.top = _identifier(top or Path(listed[0]).stem, "the top module")
+
+        named = [*((self.root / name).resolve() for name in as_list(includes)), *found.includes]
+        self.library_folders = tuple(found.libraries)
+        if missing := [folder for folder in (*named, *self.library_folders) if not folder.is_dir()]:
+            raise TargetError(f"there is no include folder {missing[0]}")
+        self.include_folders = tuple(dict.fromkeys([*named, *(file.parent for file in self.files)]))
+        self.defines = {
+            _identifier(name, "a define"): None if text is None else _define_text(name, text)
+            for name, text in {**found.defines, **(defines or {})}.items()
+        }
+        self.parameters = {
+            _identifier(name, "a parameter"): each for name, each in (parameters or {}).items()
+        }
+        self.literals = {name: _literal(name, each) for name, each in self.parameters.items()}
+        """The parameters as Verilog writes them."""
+        self.flags = (*found.flags, *map(str, as_list(flags)))
+
+    @property
+    def search_folders(self) -> tuple[Path, ...]:
+        """Where `$readmemh` looks for a relative path, before the current folder."""
+        return tuple(dict.fromkeys([self.root, *self.include_folders]))
+
+    def fingerprint(self) -> str:
+        """Changes with the parameters, the sources and any file that they name, but not with their folder."""
+        files = [*self.files, *(f for folder in self.library_folders for f in sorted(folder.glob("*.*v")))]
+        texts = [*self.literals.values(), *map(str, self.defines.values())]
+
+        def add_named(names: Iterable[str], beside: Path) -> None:
+            for name in names:
+                paths = (folder / name for folder in dict.fromkeys([beside, *self.search_folders]))
+                found = [path.resolve() for path in paths if os.path.isfile(path)]  # noqa: PTH113
+                files.extend(path for path in dict.fromkeys(found) if path not in files)
+
+        add_named((text.strip('"') for text in texts if text.startswith('"')), self.root)
+        for file in files:  # grows as it goes
+            add_named(scan(file).strings, file.parent)
+        settings = repr((self.top, self.literals, self.defines, self.flags))
+        return cache.digest(settings, *(file.read_bytes() for file in files))
+
+    def __repr__(self) -> str:
+        return f"<design {self.top}({', '.join(f'{name}={text}' for name, text in self.literals.items())})>"
+
+
+def as_list(names: PathName | Iterable[PathName]) -> list[PathName]:
+    return [names] if isinstance(names, str | os.PathLike) else list(names)
+
+
+def _identifier(name: str, what: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w$]*", name, re.ASCII):
+        raise TargetError(f"{name!r} cannot be the name of {what} in Verilog")
+    return name
+
+
+def _define_text(name: str, text: Constant) -> str:
+    if "\n" in str(text):
+        raise TargetError(f"the define {name} must be one line")
+    return str(int(text) if isinstance(text, bool) else text)
+
+
+def _literal(name: str, constant: object) -> str:
+    if isinstance(constant, numbers.Integral):
+        number = int(constant)
+        if -(2**31) <= number < 2**31:
+            return str(number)
+        bits = -(-(number.bit_length() + (number < 0)) // 32) * 32
+        return f"{bits}'{'s' if number < 0 else ''}h{number % 2**bits:x}"
+    if isinstance(constant, numbers.Real):
+        return repr(float(constant))
+    if isinstance(constant, str | os.PathLike) and not re.search(r'["\\\n]', os.fspath(constant)):
+        return f'"{os.fspath(constant)}"'
+    raise TargetError(
+        f"parameter {name} must be a number, or text with no quote or backslash, not {constant!r}"
+    )

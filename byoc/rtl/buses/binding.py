@@ -1,0 +1,135 @@
+"""What all kinds of bus share: how a bus finds its ports by name, and says what runs it."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar
+
+from byoc.errors import TargetError
+from byoc.rtl.building.ports import Port, Ports, names
+from byoc.rtl.running.driver import Driver
+from byoc.rtl.running.script import Script
+
+
+@dataclass(frozen=True)
+class Bus:
+    """`prefix` is what its ports' names begin with, by default the name that the design gives it.
+
+    `ports` maps a signal, such as "valid", to a port, and overrides the prefix.
+    """
+
+    prefix: str | None = None
+    _: KW_ONLY
+    ports: Mapping[str, str] = field(default_factory=dict)
+
+    least: ClassVar[Mapping[str, float]] = {}
+    """The lower bound of each numeric setting."""
+
+    def __post_init__(self) -> None:
+        for name, least in self.least.items():
+            given = getattr(self, name)
+            kind = numbers.Integral if isinstance(least, int) else numbers.Real
+            if given is not None and not (isinstance(given, kind) and least <= float(given) < math.inf):
+                number = "a whole number" if isinstance(least, int) else "a number"
+                raise TargetError(
+                    f"{type(self).__name__}'s {name} is {number} from {least} up, not {given!r}"
+                )
+
+    def bind(self, binding: "Binding") -> None:
+        """Claim the bus's ports, and call `binding.use`."""
+        raise NotImplementedError
+
+    def bind_rest(self, binding: "Binding") -> None:
+        """Claim ports that have no fixed names. It is called once every bus has had its own."""
+
+    @property
+    def assumptions(self) -> dict[str, float]:
+        """The settings that cycle counts depend on."""
+        names = (name for name in self.least if name.endswith(("latency", "per_cycle")))
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+class Binding:
+    """One bus of one design, with the port that plays each of its signals."""
+
+    def __init__(self, name: str, bus: Bus, ports: Ports) -> None:
+        self.name, self.bus, self.ports = name, bus, ports
+        self.prefix = name if bus.prefix is None else bus.prefix
+        self.roles: dict[str, Port] = {}
+        self.data: dict[str, Port] = {}
+        """A stream's data ports, by the names that `send` and `receive` know them by."""
+        self.unused = {role.lower(): port for role, port in bus.ports.items()}
+
+    def use(self, model: str, driver: type["BoundDriver"], **settings: float) -> None:
+        """Name the bus's row in sim/buses.h, with that model's settings, and the class that drivers call."""
+        self.model, self.driver, self.settings = model, driver, settings
+
+    def find(self, spellings: str, is_input: bool | None = None, *, required: bool = True) -> Port | None:
+        """Claim a signal's port. `spellings` has the signal's name, then others for it, split by "|"."""
+        role, *_ = aliases = spellings.split("|")
+        owner = f"the {role} of {self.name}"
+        if given := next((self.unused.pop(alias) for alias in aliases if alias in self.unused), None):
+            found = [self.ports.named(given, owner)]
+        else:
+            endings = {joint + alias for alias in aliases for joint in ("", "_")}
+            found = [port for port in self.ports.free() if endings.intersection(port.after(self.prefix))]
+            if len(found) > 1:
+                found = [port for port in found if is_input in (None, port.is_input)] or found
+        if len(found) > 1:
+            raise TargetError(
+                f"{owner} could be {' or '.join(names(found))}; say which with "
+                f'ports={{"{role}": "{found[0].name}"}}'
+            )
+        if found and (given or required or is_input in (None, found[0].is_input)):
+            self.roles[role] = self.ports.claim(found[0], owner, is_input)
+            return found[0]
+        if required:
+            raise self.lacks(role)
+        return None
+
+    def need(self, spellings: str, is_input: bool | None = None) -> Port:
+        port = self.find(spellings, is_input)
+        assert port is not None
+        return port
+
+    def find_all(self, is_input: bool, required: str, optional: str = "") -> None:
+        for spellings in required.split():
+            self.find(spellings, is_input)
+        for spellings in optional.split():
+            self.find(spellings, is_input, required=False)
+
+    def lacks(self, role: str) -> TargetError:
+        return TargetError(
+            f"{self.ports.top} has no port {f'{self.prefix}_{role}'.lstrip('_')} for {self.name}; "
+            f"give the right "
+            f'prefix, or ports={{"{role}": "..."}}. Not yet bound: '
+            f"{', '.join(names(self.ports.free())) or 'nothing'}"
+        )
+
+    def set_word(self, *data_roles: str, whole_bytes: bool = False) -> None:
+        """The width of a word, on which reading and writing must agree."""
+        ports = [self.roles[role] for role in data_roles if role in self.roles]
+        if not ports:
+            raise self.lacks(data_roles[0])
+        self.word_bits, size = ports[0].bits, ports[0].bytes
+        if ports[-1].bits != self.word_bits:
+            raise TargetError(f"{' and '.join(names(ports))} must be equally wide")
+        if whole_bytes and (self.word_bits % 8 or size & (size - 1)):
+            raise TargetError(
+                f"{ports[0].name} has {self.word_bits} bits, but AXI and APB have 8, 16, 32, 64, ..."
+            )
+        for strobes in filter(None, map(self.roles.get, ("wstrb", "pstrb", "be"))):
+            if strobes.bits != size:
+                raise TargetError(
+                    f"{strobes.name} must have a bit for each of the {size} bytes of {ports[0].name}"
+                )
+        self.settings["word_bytes"] = size
+
+
+class BoundDriver(Driver):
+    """A driver that knows the ports of its bus."""
+
+    def __init__(self, script: Script, index: int, binding: Binding) -> None:
+        super().__init__(script, index, binding.name)
+        self._binding = binding

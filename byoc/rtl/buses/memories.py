@@ -1,0 +1,239 @@
+"""Memories that hold the driver's buffers. Their models are in sim/axi_memory.h and sim/sram.h."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from byoc.errors import TargetError
+from byoc.ir import Array
+from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
+from byoc.rtl.buses.registers import SramRegisters
+from byoc.rtl.running.native import Action, DriverStep
+from byoc.rtl.running.script import Extents, Script, Word
+
+JUNK = 0xA5
+"""As `kJunk` in sim/bus.h."""
+_PAGE = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class AxiMemory(Bus):
+    """DRAM behind the design's AXI4 or AXI4-Lite master. The defaults are Vela's for Ethos-U65."""
+
+    bytes_per_cycle: float = 12
+    """For reads and writes together, charged in whole beats."""
+    read_latency: int = 500
+    write_latency: int = 250
+    burst_bytes: int = 128
+    """How much unused bandwidth can be saved up."""
+    outstanding: int = 64
+    """Bursts in flight, each way."""
+    bus_errors: bool = False
+    """Answer an access outside the buffers with DECERR, where by default it raises."""
+    shares: str | None = None
+    """Another memory bus, whose buffers this one reaches too."""
+
+    least: ClassVar = {
+        "bytes_per_cycle": 0.001,
+        "read_latency": 1,
+        "write_latency": 1,
+        "burst_bytes": 1,
+        "outstanding": 1,
+    }
+
+    def bind(self, binding: Binding) -> None:
+        if binding.find("arvalid", False, required=False):
+            binding.find_all(False, "araddr", "arlen arsize arburst arid rready")
+            binding.find_all(True, "arready rvalid rdata", "rlast rid rresp ruser")
+        if binding.find("awvalid", False, required=False):
+            binding.find_all(False, "awaddr wvalid wdata", "awlen awsize awburst awid wstrb wlast bready")
+            binding.find_all(True, "awready wready bvalid", "bid bresp buser")
+        if not binding.roles:
+            raise binding.lacks("arvalid")
+        settings = {name: getattr(self, name) for name in (*self.least, "bus_errors")}
+        binding.use("axi_memory", AxiBuffers, **settings)
+        binding.set_word("rdata", "wdata", whole_bytes=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sram(Bus):
+    """A synchronous SRAM port, addressed in words, whose read data comes `latency` cycles later.
+
+    If the design drives the address, the memory is outside it and holds the driver's buffers. If
+    the address is an input, the memory is the design's, and the driver reads and writes it.
+    """
+
+    latency: int = 1
+    bits: int | None = None
+    """The width of one element, where that is not the width of the array's type."""
+    active_low: bool = False
+    """Whether the enables are."""
+    shares: str | None = None
+    """Another memory bus, whose buffers this one reaches too."""
+
+    least: ClassVar = {"latency": 1, "bits": 1}
+
+    def bind(self, binding: Binding) -> None:
+        address = binding.find("addr|address|raddr|rd_addr|a", required=False)
+        inward = (address or binding.need("waddr|wr_addr")).is_input
+        if address:
+            binding.find("waddr|wr_addr", inward, required=False)
+        low = "|cen|csb|csn|ceb|cs_n|ce_n|en_n" if self.active_low else ""
+        binding.find_all(inward, "", f"en|enable|ce|cs|req{low} re|ren|rd_en we|wen|wr_en|write|web|we_n")
+        binding.find_all(inward, "", "wdata|wr_data|din|d|data be|wstrb|wmask|byteenable")
+        binding.find("rdata|rd_data|dout|q|data", not inward, required=False)
+        model, driver = ("sram_port", SramRegisters) if inward else ("sram", Memory)
+        binding.use(model, driver, latency=self.latency, active_low=self.active_low)
+        binding.set_word("rdata", "wdata")
+        enables = binding.roles.get("we")
+        if enables and enables.bits not in (1, binding.settings["word_bytes"]):
+            raise TargetError(f"{enables.name} must have one bit, or one for each byte of a word")
+        if (
+            not enables
+            and "wdata" in binding.roles
+            and ("rdata" in binding.roles or "en" not in binding.roles)
+        ):
+            raise binding.lacks("we")
+
+
+class Buffer:
+    """An array within the design's reach. `address` is in bytes on AXI, and in words on an SRAM port."""
+
+    def __init__(
+        self,
+        memory: "Memory",
+        name: str,
+        start: int,
+        data: Array,
+        word: Word,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+    ) -> None:
+        self._memory, self._data, self._word = memory, data, word
+        self.name, self.shape, self.dtype = name, shape, dtype
+        self.span = range(start, start + data.nbytes)
+        """Its byte addresses."""
+        self.address = start // memory._unit
+
+    @property
+    def array(self) -> Array:
+        """What it holds now. Unless its elements are packed, this view follows the design's writes."""
+        layout = self._word.layout(self.dtype)
+        return layout.unpack(self._data[None], math.prod(self.shape)).reshape(self.shape)
+
+    def read(self) -> Any:
+        """A copy of what it holds. Unlike `array`, this can be part of a repeat block."""
+        return self._memory._script.read(
+            self._step(Action.READ), self._word, self.shape, self.dtype, exact=True
+        )
+
+    def write(self, values: ArrayLike) -> None:
+        """Replace its first elements. No clock cycle passes."""
+        script = self._memory._script
+        rows, layout = script.rows(values, self._word)
+        count = math.prod(rows.shape[1:])
+        if rows.dtype != self.dtype or count > math.prod(self.shape) or not self._data.flags.writeable:
+            raise TargetError(
+                f"{self.name} cannot take {count} of {rows.dtype}: it must come from allocate, with "
+                f"room and that type"
+            )
+        if count:
+            script.write(self._step(Action.WRITE)._replace(size=layout.nbytes(count)), values, self._word)
+
+    def release(self) -> None:
+        """Put it out of the design's reach. A layer's buffers are released when it ends."""
+        self._memory._release(self)
+
+    def _step(self, action: Action) -> DriverStep:
+        if self not in self._memory._buffers:
+            raise TargetError(f"{self.name} has been released")
+        return DriverStep(action, self._memory._index, self.span.start)
+
+
+class Memory(BoundDriver):
+    _KIND = "a memory"
+    _in_words = True
+    """Whether addresses count words, as an SRAM's do, rather than bytes."""
+
+    def __init__(self, script: Script, index: int, binding: Binding) -> None:
+        super().__init__(script, index, binding)
+        self._buffers: list[Buffer] = []
+        self._word_bytes = int(binding.settings["word_bytes"])
+        self._unit = self._word_bytes if self._in_words else 1
+        widths = [port.bits for role, port in binding.roles.items() if role.endswith("addr")]
+        self._limit = self._unit << min(*widths, 48)
+
+    def map(self, array: ArrayLike, *, name: str = "an input buffer", address: int | None = None) -> Buffer:
+        """Let the design read an array. A contiguous one is not copied."""
+        array = np.asarray(array)
+        word = self._word(array.dtype)
+        layout = word.layout(array.dtype)
+        data = self._script.pack(layout, array, array.reshape(1, array.size), whole_words=False)[0]
+        data.flags.writeable = False
+        return self._place(name, address, data, word, array.shape, array.dtype)
+
+    def allocate(
+        self, shape: Extents, dtype: DTypeLike, *, name: str = "an output buffer", address: int | None = None
+    ) -> Buffer:
+        """Room for the design to write and read. It starts full of junk."""
+        extents, word = tuple(np.atleast_1d(shape).astype(int).tolist()), self._word(np.dtype(dtype))
+        layout, count = word.layout(dtype), math.prod(extents)
+        size = layout.nbytes(count) if layout.is_direct else layout.words(count) * layout.word_bytes
+        return self._place(name, address, np.full(size, JUNK, np.uint8), word, extents, np.dtype(dtype))
+
+    def _share(self, owner: "Memory") -> None:
+        self._buffers = owner._buffers
+
+    def _begin_layer(self) -> None:
+        self._older = list(self._buffers)
+
+    def _end_layer(self) -> None:
+        for buffer in [each for each in self._buffers if each not in self._older]:
+            buffer.release()
+
+    def _word(self, dtype: np.dtype) -> Word:
+        if not self._in_words:
+            return Word(self.name, dtype.itemsize * 8)
+        return Word(self.name, self._binding.word_bits, getattr(self._binding.bus, "bits", None))
+
+    def _place(
+        self, name: str, address: int | None, data: Array, word: Word, shape: tuple[int, ...], dtype: np.dtype
+    ) -> Buffer:
+        self._script.require_now("making a buffer")
+        start = self._free_address(data.nbytes) if address is None else int(address) * self._unit
+        if not 0 <= start <= self._limit - data.nbytes:
+            raise TargetError(
+                f"{name} of {data.nbytes:,} bytes does not fit at {start // self._unit:#x} of {self.name}, "
+                f"whose addresses reach {self._limit:,} bytes"
+            )
+        buffer = Buffer(self, name, start, data, word, shape, dtype)
+        for other in self._buffers:
+            if max(start, other.span.start) < min(buffer.span.stop, other.span.stop):
+                raise TargetError(f"{name} at {buffer.address:#x} overlaps {other.name} in {self.name}")
+        if data.nbytes:
+            self._script.simulation.map(self._index, name, start, data, data.flags.writeable)
+        self._buffers.append(buffer)
+        return buffer
+
+    def _free_address(self, size: int) -> int:
+        """On AXI, a page of nothing comes before each buffer, so that an overrun is caught."""
+        end = max((buffer.span.stop for buffer in self._buffers), default=0)
+        aligned = -(-end // _PAGE) * _PAGE + _PAGE
+        if self._in_words or aligned + size > self._limit:
+            return -(-end // self._word_bytes) * self._word_bytes
+        return aligned
+
+    def _release(self, buffer: Buffer) -> None:
+        self._script.require_now("releasing a buffer")
+        if buffer in self._buffers:
+            self._buffers.remove(buffer)
+            if buffer.span:
+                self._script.simulation.unmap(self._index, buffer.span.start)
+
+
+class AxiBuffers(Memory):
+    _in_words = False
+    _finishes = 2

@@ -1,0 +1,123 @@
+"""Give every input of a design its driver, and describe the result to the harness."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from byoc.errors import TargetError
+from byoc.rtl.building.ports import Port, Ports, names
+from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
+from byoc.rtl.buses.memories import Memory
+from byoc.rtl.buses.pins import Counter, Pin
+from byoc.rtl.running.packing import word_of
+from byoc.rtl.running.script import Script
+
+_CLOCK = re.compile(r"(^|_)[aph]?(clk|clock)$")
+_RESET = re.compile(r"(^|_)n?[aphs]?(rst|reset)(_?[nbl]i?)?$")
+_ACTIVE_LOW = re.compile(r"(^|_)n_?[aphs]?(rst|reset)|(rst|reset)[nb]i?$|_[nbl]i?$")
+
+
+@dataclass(frozen=True)
+class Connections:
+    """What a `Design` says of its ports. A clock or a reset of None is found by its name."""
+
+    top: str
+    buses: Mapping[str, Bus]
+    clock: tuple[str, ...] | None
+    reset: tuple[str, ...] | None
+    reset_active: str | None
+    tie: Mapping[str, int]
+
+
+class Wiring:
+    def __init__(self, design: Connections, ports: Sequence[Port]) -> None:
+        self._design, self._ports = design, Ports(design.top, ports)
+        self._ties = {self._input(name, "a tie"): value for name, value in design.tie.items()}
+        self._clocks = [self._input(name, "the clock") for name in design.clock or ()]
+        self._resets = [self._input(name, "the reset") for name in design.reset or ()]
+        self.bindings = {name: Binding(name, bus, self._ports) for name, bus in design.buses.items()}
+
+        # What is named outright comes first, then the longest prefix, so that "a" leaves "a_in" alone.
+        def precedence(binding: Binding) -> tuple[bool, bool, int]:
+            return not isinstance(binding.bus, Pin | Counter), not binding.bus.ports, -len(binding.prefix)
+
+        ordered = sorted(self.bindings.values(), key=precedence)
+        for binding in ordered:
+            binding.bus.bind(binding)
+            if binding.unused:
+                kind = type(binding.bus).__name__
+                raise TargetError(
+                    f"{binding.name} maps {next(iter(binding.unused))}, which is no signal of {kind}"
+                )
+        if design.clock is None:
+            self._clocks = self._guess(_CLOCK, "clock")
+        if design.reset is None:
+            self._resets = self._guess(_RESET, "reset")
+        for binding in ordered:
+            binding.bus.bind_rest(binding)
+        if loose := names(self._ports.free(is_input=True)):
+            raise TargetError(
+                f"nothing drives {', '.join(loose)} of {design.top}; bind each to a bus or an "
+                f"rtl.Pin, name it as "
+                f'clock= or reset=, or tie it off with tie={{"{loose[0]}": 0}}'
+            )
+        self.description = "".join(f"{line}\n" for line in self._lines())
+        """What `Simulation::configure` in sim/simulation.h reads."""
+
+    def drivers(self, script: Script) -> list[BoundDriver]:
+        """What `drive` calls on each bus, for one simulation."""
+        bindings = enumerate(self.bindings.values())
+        drivers = {binding.name: binding.driver(script, index, binding) for index, binding in bindings}
+        for name, driver in drivers.items():
+            if isinstance(driver, Memory) and isinstance(owner := drivers[self.owner(name)], Memory):
+                driver._share(owner)
+        return list(drivers.values())
+
+    def _input(self, name: str, owner: str) -> Port:
+        return self._ports.claim(self._ports.named(name, owner), owner, is_input=True)
+
+    def _guess(self, pattern: re.Pattern[str], what: str) -> list[Port]:
+        inputs = self._ports.free(is_input=True)
+        found = [port for port in inputs if port.bits == 1 and any(map(pattern.search, port.spellings))]
+        if len(found) > 1:
+            raise TargetError(
+                f"the {what} of {self._design.top} could be {' or '.join(names(found))}; "
+                f"give {what}= one of them, or a list to drive several together"
+            )
+        return [self._ports.claim(port, f"the {what}") for port in found]
+
+    def _is_active_high(self, reset: Port) -> bool:
+        if self._design.reset_active:
+            return self._design.reset_active == "high"
+        return not any(map(_ACTIVE_LOW.search, reset.spellings))
+
+    def _lines(self) -> Iterator[str]:
+        index = {port: number for number, port in enumerate(self._ports.all)}
+        for port in index:
+            yield f"port {port.is_input:d} {port.element_bits} {port.elements} {port.name}"
+        yield from (f"clock {index[port]}" for port in self._clocks)
+        yield from (f"reset {index[port]} {self._is_active_high(port):d}" for port in self._resets)
+        for port, value in self._ties.items():
+            yield f"tie {index[port]} {' '.join(map(str, word_of(value, port.bits, port.name)))}"
+        for name, binding in self.bindings.items():
+            if not name.isidentifier():
+                raise TargetError(f"a bus's name must be a Python name, not {name!r}")
+            yield from (f"role {role} {index[port]}" for role, port in binding.roles.items())
+            yield from (f"set {key} {float(value)!r}" for key, value in binding.settings.items())
+            yield f"bus {binding.model} {name}"
+        order = list(self.bindings)
+        for name in order:
+            if (owner := self.owner(name)) != name:
+                yield f"share {order.index(name)} {order.index(owner)}"
+
+    def owner(self, name: str) -> str:
+        """The bus whose buffers this one reaches."""
+        shared = getattr(self.bindings[name].bus, "shares", None)
+        if shared is None:
+            return name
+        other = self.bindings.get(shared)
+        if other is None or not issubclass(other.driver, Memory) or getattr(other.bus, "shares", None):
+            raise TargetError(f"{name} shares {shared}, which must be a memory bus with buffers of its own")
+        if not issubclass(self.bindings[name].driver, Memory):
+            raise TargetError(f"{name} is a port of the design's own memory, so it cannot share {shared}")
+        return shared

@@ -1,0 +1,53 @@
+"""The base of what a target's `drive` calls on each bus."""
+
+from typing import Any
+
+from byoc.errors import TargetError
+from byoc.rtl.running.native import Action, DriverStep
+from byoc.rtl.running.packing import word_of
+from byoc.rtl.running.script import Script
+
+
+class Driver:
+    _KIND = "a bus"
+    _finishes: int | None = None
+    """For a bus whose work can outlast the calls on it: its turn when a layer ends and waits for that."""
+    _modulus: int | None = None
+    """For a counter: where it wraps."""
+
+    def __init__(self, script: Script, index: int, name: str) -> None:
+        self._script, self._index, self.name = script, index, name
+
+    @property
+    def bytes_read(self) -> int:
+        """What the design has taken in on this bus since reset, in whole words."""
+        return self._script.simulation.tally().bytes_read[self._index]
+
+    @property
+    def bytes_written(self) -> int:
+        """What the design has given out on this bus since reset, in whole words."""
+        return self._script.simulation.tally().bytes_written[self._index]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        calls = [each for each in dir(type(self)) if not each.startswith("_") and not hasattr(Driver, each)]
+        raise UnknownName(f"{self.name} is {self._KIND}, which has {', '.join(calls)} but no {name}")
+
+    def _begin_layer(self) -> None:
+        pass
+
+    def _end_layer(self) -> None:
+        pass
+
+    def _wait(self, address: int, mask: int, value: int, width: int) -> None:
+        bits = min(width, 64)
+        mask &= (1 << bits) - 1
+        value = int.from_bytes(word_of(value, bits, self.name), "little")
+        if value & ~mask:
+            raise TargetError(f"{self.name} can never read {value:#x} under the mask {mask:#x}")
+        self._script.take(DriverStep(Action.WAIT, self._index, address, mask=mask, value=value))
+
+
+class UnknownName(TargetError, AttributeError):
+    """A bus or a call that is not there. The command line shows it with no traceback."""
