@@ -21,24 +21,7 @@ _HOMES = {
     "byoc.runtime": ("MismatchError", "Profile", "Program"),
 }
 
-__all__ = [
-    "Builder",
-    "ByocError",
-    "Graph",
-    "HardwareError",
-    "MismatchError",
-    "Profile",
-    "Program",
-    "Quantization",
-    "compile",
-    "explain",
-    "interpret",
-    "load",
-    "load_program",
-    "load_sweep",
-    "sweep",
-    "target",
-]
+__all__ = sorted(["ByocError", "HardwareError", *(name for names in _HOMES.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from byoc import plugins
 from byoc.backend import Target
 from byoc.compiler import compile_graph, plan
 from byoc.errors import ModelError, TargetError
-from byoc.files import PathName
+from byoc.files import PathName, spare
 from byoc.ir import Graph, quoted
 from byoc.ops import Op
 from byoc.partition import Partition
@@ -45,7 +45,8 @@ def load(
     """
     from byoc.tflite import read_model
 
-    return read_model(model_path(model), batch=batch, shapes=shapes)
+    spare([path := model_path(model)])
+    return read_model(path, batch=batch, shapes=shapes)
 
 
 def target(name: PathName, /, **parameters: Any) -> Target:

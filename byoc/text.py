@@ -33,3 +33,11 @@ def percent(share: float | None) -> str:
 
 def settings(values: Mapping[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def duration(ms: float) -> str:
+    return f"{ms:,.0f}" if ms >= 1000 else f"{ms:#.3g}".rstrip(".")

@@ -1,3 +1,8 @@
+import math
+import os
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 import byoc
@@ -64,3 +69,46 @@ def test_unknown_names_list_the_known_ones():
         byoc.target("missing.py")
     with pytest.raises(ModelError, match=r'no file or zoo model "mobilenet"; the zoo has mobilenet-v1'):
         byoc.load("mobilenet")
+
+
+@pytest.mark.parametrize(
+    ("file", "statement"),
+    [
+        ("helper.py", "from helper import LANES"),
+        ("helper.py", "import importlib; LANES = importlib.import_module('helper').LANES"),
+        ("pack/deep/helper.py", "import pack.deep.helper; LANES = pack.deep.helper.LANES"),
+        ("pack/helper.py", "from pack import LANES"),
+        (
+            "../lib/helper.py",
+            "import sys; sys.path.append(__file__[:-9] + '../lib'); from helper import LANES",
+        ),
+    ],
+)
+def test_each_target_has_its_own_modules_from_todays_source(tmp_path, monkeypatch, file, statement):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+
+    def lanes(project, number):
+        folder = tmp_path / project / "design"
+        (folder / "pack" / "deep").mkdir(parents=True, exist_ok=True)
+        (folder / file).parent.mkdir(exist_ok=True)
+        (folder / "pack" / "__init__.py").write_text("from .helper import LANES" * (file == "pack/helper.py"))
+        (folder / "target.py").write_text(statement + SOURCE.format(lanes="LANES"))
+        (folder / file).write_text(f"LANES = {number}")
+        os.utime(folder / file, (1, 1))  # As after an edit within a second.
+        return byoc.target(folder).lanes
+
+    path = list(sys.path)
+    assert [lanes("a", 1), lanes("b", 2), lanes("a", 3)] == [1, 2, 3]
+    assert sys.path == path and not {"helper", "pack"} & sys.modules.keys()
+
+
+def test_an_import_inside_a_function_finds_the_targets_own_module(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "helper", SimpleNamespace(NAME="the script's"))
+    late = "    def ask(self):\n        import helper, numpy\n        return helper.NAME, numpy.pi\n"
+    for name in "ab":
+        (tmp_path / name / "numpy").mkdir(parents=True)  # A folder of data is no package.
+        (tmp_path / name / "target.py").write_text(SOURCE.format(lanes=1) + late)
+        (tmp_path / name / "helper.py").write_text(f"NAME = {name!r}")
+    first, second = (byoc.target(tmp_path / name) for name in "ab")
+    assert [first.ask(), second.ask()] == [("a", math.pi), ("b", math.pi)]
+    assert sys.modules["helper"].NAME == "the script's"

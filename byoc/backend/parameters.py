@@ -84,6 +84,13 @@ class Parameter:
         return value
 
 
+def plain(value: Any) -> Any:
+    """A parameter's value as JSON and spreadsheets hold it."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return value if value is None or isinstance(value, bool | int | float | str) else str(value)
+
+
 def declared_parameters(target_class: Any) -> dict[str, Parameter]:
     hints = typing.get_type_hints(target_class)
     declared = {}

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -94,15 +95,17 @@ class Target:
 
     def compile(self, region: Region) -> Kernel:
         """Turn a region into a kernel. By default its matches run one after another."""
-        steps = [(match, self.lower(match)) for match in region.matches]
+        steps = [self.lower(match) for match in region.matches]
+        return partial(self.run_steps, region, steps)
 
-        def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
-            known = dict(zip(region.inputs, inputs, strict=True))
-            for match, step in steps:
-                known.update(self.results_of(match, step(operands_of(match, known), meter)))
-            return [known[value] for value in region.outputs]
-
-        return kernel
+    def run_steps(
+        self, region: Region, steps: Sequence[Step], inputs: Sequence[Array], meter: Meter
+    ) -> list[Array]:
+        """Run a region's matches in order, each by its step."""
+        known = dict(zip(region.inputs, inputs, strict=True))
+        for match, step in zip(region.matches, steps, strict=True):
+            known.update(self.results_of(match, step(operands_of(match, known), meter)))
+        return [known[value] for value in region.outputs]
 
     def results_of(self, match: Match, returned: object) -> dict[Value, Array]:
         """A match's values from what a driver returned: an array, or a tuple where it has several."""
@@ -143,6 +146,9 @@ class Target:
         # A class from a notebook has no file.
         source = Path(getattr(sys.modules.get(type(self).__module__), "__file__", None) or "")
         return cache.digest(source.read_bytes() if source.is_file() else type(self).__qualname__)
+
+    def _hardware_files(self) -> Sequence[Path]:
+        return ()
 
     @classmethod
     def declared(cls) -> Mapping[str, Parameter]:

@@ -4,13 +4,17 @@ Each command is the function NAME in NAME.py. Those modules import the library i
 functions, so that `byoc --help` does not wait for NumPy.
 """
 
+import errno
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 
 import typer
 
-from byoc.errors import ByocError
+from byoc.errors import ByocError, InputError
+from byoc.files import one_command
 from byoc.text import printable
 
 COMMANDS = (
@@ -47,9 +51,30 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 0, with 1 for hardware that is wrong or hangs, or with 2 for input that byoc refuses."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    words = sys.argv[1:] if arguments is None else arguments
     try:
-        build_app()(arguments, prog_name="byoc")
+        with one_command(), _reporting_a_full_disk():
+            build_app()(words, prog_name="byoc", obj=words)
     except (ByocError, MemoryError) as error:
         lines = [str(error) or "out of memory", *getattr(error, "__notes__", ())]
-        print("error:", "\n".join(map(printable, "\n".join(lines).split("\n"))), file=sys.stderr)
+        with suppress(OSError):
+            print("error:", "\n".join(map(printable, "\n".join(lines).split("\n"))), file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 2))
+
+
+@contextmanager
+def _reporting_a_full_disk() -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        # Python would try again at exit, and fail with a status of its own.
+        with suppress(OSError):
+            sys.stdout.close()
+        if error.errno == errno.EPIPE:
+            sys.exit(1)
+        raise InputError(f"cannot write {error.filename or 'the output'}: {error.strerror}") from error

@@ -32,7 +32,7 @@ def check(
     from byoc.explore.check.replay import parse_window
     from byoc.rtl import RtlTarget
 
-    (made,) = options.make_targets([target], parameter)
+    (made,) = options.make_targets([target], parameter, writes=bool(wave or vectors))
     if case is not None:
         replayed = checking.replay_case(
             made, checking.Case.parse(case), wave, cycles=parse_window(cycles), vectors=vectors

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from byoc.cli import options
-from byoc.cli.output import print_table, say
-from byoc.text import count, percent, short_name
+from byoc.cli.output import print_columns, say
+from byoc.tables import pick
+from byoc.text import percent
 
 
 def explain(
@@ -27,21 +28,16 @@ def explain(
     targets = options.make_targets(target, parameter)
     loaded = byoc.load(model, batch=batch)
     rows = byoc.explain(loaded, targets)
-    macs, offloaded_macs = sum(row.macs for row in rows), sum(row.macs for row in rows if row.offloaded)
+    profile = byoc.Profile(rows)
     if as_json:
-        print(
-            json.dumps(
-                {"macs": macs, "offloaded_macs": offloaded_macs, "layers": [row.to_dict() for row in rows]}
-            )
-        )
+        print(json.dumps({key: profile.to_dict()[key] for key in ("macs", "offloaded_macs", "layers")}))
         return
     if graph:
         print(planned(loaded, targets).graph, end="\n\n")
-    cells = [[short_name(row.name), row.op, row.target, count(row.macs), row.reason or ""] for row in rows]
-    print_table(["layer", "operators", "target", "MACs", "why not offloaded"], cells, numeric={3})
+    print_columns(pick(profile.columns(), "layer", "op", "target", "macs", "reason"))
     touched, layers = {row.name for row in rows if row.offloaded}, {row.name for row in rows}
     say()
     say(
         f"{len(touched)} of {len(layers)} layers are offloaded in whole or in part, "
-        f"with {percent(offloaded_macs / macs if macs else None)} of the {macs:,} MACs."
+        f"with {percent(profile.offloaded_share)} of the {profile.macs:,} MACs."
     )

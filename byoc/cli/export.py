@@ -7,6 +7,7 @@ import typer
 
 from byoc.cli import options
 from byoc.cli.output import say
+from byoc.files import spare
 
 
 def export(
@@ -32,6 +33,7 @@ def export(
     import byoc
     from byoc import cpu as backend
 
+    spare([records])
     program = byoc.compile(byoc.load(model, batch=batch), backend.Cpu(records=records))
     header = backend.export(program, out, name=name, cpu=cpu, triple=triple, linker=linker)
     say(f"Wrote {out} and {header}.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byoc.errors import TargetError
+from byoc.files import spare
 
 if TYPE_CHECKING:
     from byoc.backend import Target
@@ -66,9 +67,16 @@ def assign_parameters(
     return assigned
 
 
-def make_targets(names: Sequence[str] | None, texts: Sequence[str] | None) -> list["Target"]:
+def make_targets(
+    names: Sequence[str] | None, texts: Sequence[str] | None, writes: bool = False
+) -> list["Target"]:
+    """A command that `writes` files is kept from writing over the targets' own."""
     from byoc.plugins import target_class
+    from byoc.plugins.source_files import source_files
 
     classes = [target_class(name) for name in names or ()]
     assigned = assign_parameters(names or (), classes, texts or ())
-    return [each.create(**parameters) for each, parameters in zip(classes, assigned, strict=True)]
+    targets = [each.create(**parameters) for each, parameters in zip(classes, assigned, strict=True)]
+    if writes:
+        spare(file for target in targets for file in source_files(target))
+    return targets

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
+from byoc.tables import Column
 from byoc.text import printable
 
 _NARROWEST_NAME = 24
@@ -24,23 +25,34 @@ def print_table(
     headings: Sequence[str], rows: Sequence[Sequence[str]], numeric: Collection[int] = ()
 ) -> None:
     """Columns in `numeric` align right. On a terminal, the first column gives way to make the rest fit."""
-    from rich.cells import cell_len
+    from tabulate import tabulate
 
-    cells = [[printable(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    if sys.stdout.isatty():
-        room = max(
-            shutil.get_terminal_size().columns - sum(width + 2 for width in widths[1:]), _NARROWEST_NAME
+    def lay_out(room: int = sys.maxsize) -> str:
+        # Layer names differ at their ends.
+        cells = [
+            [first if len(first) <= room else f"...{first[3 - room :]}", *rest] for first, *rest in texts
+        ]
+        align = ["right" if at in numeric else "left" for at in range(len(headings))]
+        return tabulate(
+            cells, [*map(printable, headings)], colalign=align * bool(rows), disable_numparse=True
         )
-        widths[0] = min(widths[0], room)
-        for row in cells:
-            # Layer names differ at their ends.
-            row[0] = row[0] if len(row[0]) <= room else f"...{row[0][3 - room :]}"
-    cells.insert(1, ["-" * width for width in widths])
-    for row in cells:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        aligned = (gaps[at] + cell if at in numeric else cell + gaps[at] for at, cell in enumerate(row))
-        print("  ".join(aligned).rstrip())
+
+    texts = [[*map(printable, row)] for row in rows]
+    table = lay_out()
+    rule = table.splitlines()[1]
+    if sys.stdout.isatty() and (excess := len(rule) - shutil.get_terminal_size().columns) > 0:
+        table = lay_out(max(len(rule.split()[0]) - excess, _NARROWEST_NAME))
+    print(table)
+
+
+def print_columns(columns: Sequence[Column], totals: bool = False) -> None:
+    rows = [
+        *zip(*(each.cells for each in columns), strict=True),
+        *[[each.footing for each in columns]] * totals,
+    ]
+    print_table(
+        [each.heading for each in columns], rows, {at for at, each in enumerate(columns) if each.numeric}
+    )
 
 
 @contextmanager

@@ -94,11 +94,9 @@ def _destination(model: Path, out: Path | None) -> Path:
     destination = out or Path(f"{model.stem}_int8.tflite")
     if destination.suffix != ".tflite":
         raise InputError(f"--out names a .tflite file, not {destination}")
-    require_writable([destination])
-    if destination.exists() and destination.samefile(model):
-        raise InputError(f"{destination} is the float model itself; give --out another name")
     if destination.exists() and out is None:
         raise InputError(f"{destination} exists; name it with --out to replace it")
+    require_writable([destination])
     return destination
 
 

@@ -38,10 +38,10 @@ def replay(
 
     if cycles and not wave:
         raise InputError("--cycles chooses what --wave records; give --wave FILE too")
-    require_writable([wave], spare=[model, *(inputs or ()), *(target or ())])
-    targets = options.make_targets(target, parameter)
+    targets = options.make_targets(target, parameter, writes=True)
     graph = byoc.load(model, batch=batch)
     sample = read_samples(graph, inputs or (), pixels)[0]
+    require_writable([wave])
     note(sample.title)
     program = byoc.compile(graph, targets)
     replayed = record(program, program.bind(sample.arrays), wave, layer=layer, cycles=cycles, vectors=vectors)

@@ -1,26 +1,20 @@
 """Print what a run gave and what it cost."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from byoc.cli.output import print_table, say
+from byoc.cli.output import print_columns, print_table, say
 from byoc.inputs import Labels, top_classes
 from byoc.inputs.labels import real_values
 from byoc.ir import Array, Graph
-from byoc.runtime import Deviation, Profile
-from byoc.text import count, percent, settings, short_name
+from byoc.runtime import STALL, Deviation, Profile
+from byoc.tables import pick
+from byoc.text import percent, settings, short_name
 
-_COLUMNS = {
-    "cycles": "cycles",
-    "compute_cycles": "compute",
-    "bytes_read": "bytes read",
-    "bytes_written": "written",
-}
 _MOST_VALUES_SHOWN = 12
-STALL = "stall_"
 
 
 def print_outputs(graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int) -> None:
@@ -74,24 +68,13 @@ def print_cost(profile: Profile, deviations: Sequence[Deviation] | None, samples
 def _print_layers(profile: Profile) -> None:
     """The offloaded rows with their counters, and the CPU's too where they were timed."""
     timed = "seconds" in profile.counters
-    columns = _COLUMNS if profile.targets else {}
-    rows = [
-        [
-            short_name(row.name),
-            row.op.partition("+")[0] + "+" * ("+" in row.op),
-            row.target,
-            *(count(row.counters.get(key)) for key in columns),
-            *[count(round(row.counters["seconds"] * 1e6) if "seconds" in row.counters else None)] * timed,
-        ]
-        for row in profile.layers
-        if row.offloaded or timed
-    ]
-    if rows:
-        total = ["total", "", "", *(count(profile.counters.get(key)) for key in columns)]
-        total += [count(round(profile.counters["seconds"] * 1e6))] if timed else []
-        headings = ["layer", "op", "target", *columns.values(), *["CPU us"] * timed]
+    counters = ["cycles", "compute_cycles", "bytes_read", "bytes_written"] if profile.targets else []
+    if rows := [row for row in profile.layers if row.offloaded or timed]:
+        keys = (f"counter.{name}" for name in (*counters, "seconds"))
         say()
-        print_table(headings, [*rows, total], numeric=range(3, len(headings)))
+        print_columns(
+            pick(replace(profile, layers=rows).columns(), "layer", "operator", "target", *keys), True
+        )
 
 
 def _print_summary(profile: Profile) -> None:

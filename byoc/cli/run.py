@@ -51,7 +51,7 @@ def run(
 
     import byoc
     from byoc.cli import results
-    from byoc.files import require_writable
+    from byoc.files import require_writable, spare
     from byoc.inputs import check_destination, output_labels, read_samples, save_outputs
 
     if (layer or cycles) and not wave:
@@ -62,12 +62,12 @@ def run(
         from byoc.explore import check_clock
 
         check_clock(clock)
-    require_writable([save, report, trace, wave], spare=[model, labels, *(inputs or ()), *(target or ())])
-
     with stdout_kept_clean() if as_json else nullcontext():
-        targets = options.make_targets(target, parameter)
+        targets = options.make_targets(target, parameter, writes=any((save, report, trace, wave)))
         graph = byoc.load(model, batch=batch)
         samples, names = read_samples(graph, inputs or (), pixels), output_labels(graph, labels)
+        spare([labels])
+        require_writable([save, report, trace, wave])
         if save:
             check_destination(save, len(graph.outputs))
         first = samples[0]

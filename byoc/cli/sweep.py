@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byoc.cli import options
-from byoc.cli.output import note, print_table, progress, say
+from byoc.cli.output import note, print_columns, progress, say
 from byoc.errors import TargetError
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ _MOST_LISTED = 10
 
 
 def sweep(
+    context: typer.Context,
     model: options.ModelArgument,
     inputs: Annotated[
         list[str] | None,
@@ -52,6 +53,9 @@ def sweep(
         str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Run stored points again.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Take up the stored points of a target of your own, unchecked.")
+    ] = False,
     verify: options.Verify = True,
     batch: options.Batch = None,
     pixels: options.PixelsOption = None,
@@ -83,12 +87,14 @@ def sweep(
                 cluster=cluster,
                 verify=verify,
                 fresh=fresh,
+                resume=resume,
                 batch=batch,
                 pixels=pixels,
                 on_progress=show,
             )
     except KeyboardInterrupt:
-        note(f"interrupted; finished points are stored: the same command {'without --fresh ' * fresh}resumes")
+        again = ["byoc", *(word for word in context.obj if word not in ("--fresh", "--resume")), "--resume"]
+        note(f"interrupted. The finished points are stored; to go on: {shlex.join(again)}")
         raise typer.Exit(130) from None
 
     for remark in results.remarks:
@@ -99,8 +105,9 @@ def sweep(
         print(to_json(results), end="")
     else:
         _print(results)
-    if out is not None:
-        note(f"wrote {out / 'report.html'}, with results.csv, layers.csv, results.json and the charts")
+    if results.folder:
+        page = results.folder / "report.html"
+        note(f"wrote {page}, with results.csv, layers.csv, results.json and the charts")
 
     shared = [*files, *(f"--target={each}" for each in target or ())]
     shared += [f"--{name}={value}" for name, value in {"batch": batch, "pixels": pixels}.items() if value]
@@ -141,11 +148,7 @@ def _print(results: "SweepResults") -> None:
     from byoc.explore.analysis import summary
     from byoc.explore.analysis.tables import sweep_table
 
-    columns = sweep_table(results)
-    rows = list(zip(*(each.cells for each in columns), strict=True))
-    print_table(
-        [each.heading for each in columns], rows, {at for at, each in enumerate(columns) if each.numeric}
-    )
+    print_columns(sweep_table(results))
     for model in results.models:
         say()
         if len(results.models) > 1:

@@ -7,6 +7,7 @@ import typer
 
 from byoc.cli import options
 from byoc.cli.output import print_table, progress, say
+from byoc.files import require_writable
 
 
 def tune(
@@ -23,8 +24,9 @@ def tune(
     import byoc
     from byoc import cpu
 
-    targets = options.make_targets(target, parameter)
+    targets = options.make_targets(target, parameter, writes=True)
     program = byoc.compile(byoc.load(model, batch=batch), targets)
+    require_writable([records])
     with progress() as show:
         results = cpu.tune(program, records, trials, show)
     rows = [

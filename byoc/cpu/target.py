@@ -14,8 +14,8 @@ from byoc.cpu.machine import Machine, runs_here
 from byoc.cpu.planning.records import best_schedules, read_records
 from byoc.cpu.running import store
 from byoc.cpu.running.kernel import load_kernel
-from byoc.errors import InputError, TargetError
-from byoc.files import replacing
+from byoc.errors import TargetError
+from byoc.files import make_folder, replacing
 from byoc.ir import Graph, quoted
 
 if TYPE_CHECKING:
@@ -82,10 +82,7 @@ class Cpu(Target):
 
 
 def _dump(stem: Path, generated: "Generated", machine: Machine) -> None:
-    try:
-        stem.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {stem.parent}: {error.strerror}") from error
+    make_folder(stem.parent)
     for suffix, comment, text in (
         (".ll", ";", generated.source),
         (".s", "//", machine.assembly(generated.source)),

@@ -4,20 +4,3 @@ from byoc.inputs.arrays import check_destination, save_outputs, seeded_inputs
 from byoc.inputs.labels import Labels, Prediction, class_count, output_labels, read_labels, top_classes
 from byoc.inputs.pixels import Pixels
 from byoc.inputs.samples import Sample, Samples, read_input, read_samples
-
-__all__ = [
-    "Labels",
-    "Pixels",
-    "Prediction",
-    "Sample",
-    "Samples",
-    "check_destination",
-    "class_count",
-    "output_labels",
-    "read_input",
-    "read_labels",
-    "read_samples",
-    "save_outputs",
-    "seeded_inputs",
-    "top_classes",
-]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from byoc.errors import InputError
+from byoc.files import spare
 from byoc.inputs import photos
 from byoc.inputs.arrays import describe_inputs, read_npy, read_npz, seeded_inputs
 from byoc.inputs.pixels import Pixels
@@ -114,6 +115,7 @@ def read_samples(
         raise InputError(f"the inputs have {sizes} files; each needs one, or as many as the others")
     if scaling and not any(_is_photo(path) for paths in columns.values() for path in paths):
         raise InputError("--pixels scales photos, and none was given; arrays are used as they are")
+    spare(path for paths in columns.values() for path in paths)
     files = [{values: paths[at % len(paths)] for values, paths in columns.items()} for at in range(count)]
     return Samples(graph, files, scaling, notes=tuple(notes))
 

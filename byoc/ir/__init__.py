@@ -20,26 +20,3 @@ from byoc.ir.types import (
     uint8,
 )
 from byoc.ir.verifier import verify
-
-__all__ = [
-    "Array",
-    "Graph",
-    "Node",
-    "Operator",
-    "Quantization",
-    "Shape",
-    "TensorType",
-    "Value",
-    "bool_",
-    "float16",
-    "float32",
-    "float64",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "quoted",
-    "read_only",
-    "uint8",
-    "verify",
-]

@@ -6,14 +6,7 @@ import numpy as np
 
 from byoc.ir import Array, TensorType, int32, int64
 from byoc.ops.define import primitive
-from byoc.ops.rules import (
-    NUMBERS,
-    canonical_axes,
-    canonical_axis,
-    reduced_shape,
-    require,
-    require_dtype,
-)
+from byoc.ops.rules import NUMBERS, canonical_axes, canonical_axis, reduced_shape, require, require_dtype
 
 
 def _reduced_type(data: TensorType, *, axes: tuple[int, ...], keepdims: bool) -> TensorType:

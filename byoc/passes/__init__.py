@@ -55,25 +55,3 @@ def apply_passes(graph: Graph, passes: Iterable[Pass] = DEFAULT_PASSES) -> Graph
     for _, after in run_passes(graph, passes):
         result = after
     return result
-
-
-__all__ = [
-    "DEFAULT_PASSES",
-    "Pass",
-    "Rewriter",
-    "Rule",
-    "apply_passes",
-    "fold_batch_norms",
-    "fold_constants",
-    "fold_pads",
-    "merge_common_nodes",
-    "merge_constants",
-    "recognize_biases",
-    "remove_dead_code",
-    "rewrite",
-    "run_passes",
-    "split_nodes",
-    "split_operators",
-    "transform",
-    "transpose_weights",
-]

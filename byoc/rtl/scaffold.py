@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from byoc.errors import InputError
-from byoc.files import replacing, shipped
+from byoc.files import NOTHING, make_folder, replacing, shipped
 
 FILES = ("adder.sv", "target.py", "test_adder.py")
 
@@ -14,11 +14,8 @@ def scaffold(folder: str | os.PathLike[str]) -> list[Path]:
     paths = [Path(folder).expanduser() / name for name in FILES]
     if taken := [path for path in paths if os.path.lexists(path)]:
         raise InputError(f"{taken[0]} exists already; give another folder")
-    try:
-        paths[0].parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    make_folder(folder)
     for path in paths:
-        with replacing(path) as file:
+        with replacing(path, NOTHING) as file:
             file.write(shipped("hw", "adder", path.name).read_bytes())
     return paths

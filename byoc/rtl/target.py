@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from byoc import cache
-from byoc.backend import Kernel, Match, Meter, Region, Target, operands_of
+from byoc.backend import Kernel, Match, Meter, Operands, Region, Target
 from byoc.errors import TargetError
 from byoc.ir import Array, quoted, read_only
 from byoc.rtl.building.cxx import harness_digest
@@ -31,21 +33,19 @@ class RtlTarget(Target):
         signature = inspect.signature(self.drive)
         takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
 
+        def step(device: Device, match: Match, given: Operands, meter: Meter) -> Array:
+            operands = {
+                key: read_only(x) for key, x in given.items() if takes_any or key in signature.parameters
+            }
+            self._require_call(signature, match, operands)
+            meter.progress(f"layer {quoted(match.layer)}")
+            with device.layer(match.layer, meter):
+                return self.drive(device, match, **operands)
+
         def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
-            known = dict(zip(region.inputs, inputs, strict=True))
             with build.simulate(progress=meter.progress) as device:
-                for match in region.matches:
-                    operands = {
-                        name: read_only(array)
-                        for name, array in operands_of(match, known).items()
-                        if takes_any or name in signature.parameters
-                    }
-                    self._require_call(signature, match, operands)
-                    meter.progress(f"layer {quoted(match.layer)}")
-                    with device.layer(match.layer, meter):
-                        result = self.drive(device, match, **operands)
-                    known.update(self.results_of(match, result))
-            return [known[value] for value in region.outputs]
+                steps = [partial(step, device, match) for match in region.matches]
+                return self.run_steps(region, steps, inputs, meter)
 
         return kernel
 
@@ -72,3 +72,7 @@ class RtlTarget(Target):
 
     def fingerprint(self) -> str:
         return cache.digest(super().fingerprint(), self.design().fingerprint(), harness_digest())
+
+    def _hardware_files(self) -> Sequence[Path]:
+        design = self.design()
+        return [*design.file_lists, *design.reachable_files()]

@@ -4,6 +4,7 @@ It holds the graph after the passes, and the targets' names and parameters. It h
 checks every node by its operator's own rules, and compiles anew.
 """
 
+import io
 import json
 import math
 import os
@@ -17,7 +18,7 @@ import numpy as np
 from byoc import plugins
 from byoc.backend import Target
 from byoc.errors import GraphError, ModelError
-from byoc.files import replacing
+from byoc.files import read_file, replacing
 from byoc.ir import Array, Graph, Node, Quantization, TensorType, Value, quoted, verify
 from byoc.ir.types import DTYPES
 from byoc.ops import OPERATORS, Op, is_builtin
@@ -95,12 +96,9 @@ def read_program(
     path: str | os.PathLike[str], operators: Iterable[Op] = ()
 ) -> tuple[Graph, list[SavedTarget]]:
     """The graph and targets in a file. `operators` are the user's own, which it can only name."""
+    file = io.BytesIO(read_file(path, "the program", ModelError))
     try:
-        file = open(path, "rb")  # noqa: PTH123, SIM115
-    except OSError as error:
-        raise ModelError(f"cannot read the program {path}: {error.strerror}") from error
-    try:
-        with file, zipfile.ZipFile(file) as archive:
+        with zipfile.ZipFile(file) as archive:
             description = json.loads(_member(archive, _DESCRIPTION))
             if description["format"] > FORMAT:
                 raise ModelError(

@@ -12,7 +12,7 @@ import numpy as np
 
 from byoc.backend import Kernel, Meter, Region, Target
 from byoc.errors import InputError
-from byoc.files import replacing
+from byoc.files import make_folder, replacing
 from byoc.ir import Array, Graph, Node, Value
 from byoc.ir.text import Names
 
@@ -28,7 +28,7 @@ def debug_run(
     on_host: Callable[[Graph], Kernel],
 ) -> tuple[Array, ...]:
     """Write graph.txt, tensors/*.npy and nodes.json. What ran before a failure is kept."""
-    record = _Record(Path(folder), graph)
+    record = _Record(Path(folder).expanduser(), graph)
     try:
         for value, array in known.items():
             record.tensor(value, array)
@@ -68,13 +68,9 @@ class _Record:
         self._folder, self._names = folder, Names()
         self._tensors: dict[str, dict[str, Any]] = {}
         self._nodes: list[dict[str, Any]] = []
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            if any(folder.iterdir()):
-                raise InputError(f"{folder} is not empty; a debug run needs a new or empty folder")
-            (folder / "tensors").mkdir()
-        except OSError as error:
-            raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+        if any(make_folder(folder).iterdir()):
+            raise InputError(f"{folder} is not empty; a debug run needs a new or empty folder")
+        make_folder(folder / "tensors")
         with replacing(folder / "graph.txt") as file:
             file.write(f"{graph.text(names=self._names)}\n".encode())
 

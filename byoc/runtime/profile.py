@@ -1,16 +1,22 @@
-"""What a run cost, layer by layer. What was not measured is None, never 0."""
+"""The record of a run: what each layer cost. It is plain data. What was not measured is None, never 0."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from html import escape
 from typing import Any
 
 from byoc.backend import COUNTERS, Meter, Target
+from byoc.backend.parameters import plain
 from byoc.errors import TargetError
 from byoc.ir import Node, quoted
-from byoc.text import count, percent, printable, settings
+from byoc.tables import Column, pick
+from byoc.text import count, percent, printable, settings, short_name
 
 HOST = "cpu"
+STALL = "stall_"
+"""How the name of a counter begins that is a cause of idle cycles."""
 
 
 @dataclass(frozen=True)
@@ -39,26 +45,79 @@ class _Counted:
     def host_bytes(self) -> int | None:
         return self.counters.get("host_bytes")
 
+    def _with_counters(self, described: dict[str, Any]) -> dict[str, Any]:
+        """Fields and counters side by side. A counter that is called like a field gets a prefix."""
+        counters = {**dict.fromkeys(COUNTERS), **self.counters}
+        return described | {f"counter.{key}" if key in described else key: n for key, n in counters.items()}
+
+
+def _counters_of(data: Mapping[str, Any]) -> dict[str, Any]:
+    measured = {name.removeprefix("counter."): amount for name, amount in data.items() if amount is not None}
+    for amount in measured.values():
+        if not isinstance(amount, int | float):
+            raise TypeError(f"{amount!r} is no int")
+    return measured
+
 
 @dataclass(frozen=True)
 class LayerProfile(_Counted):
     """The part of one layer that ran on one target."""
 
     name: str
-    op: str
-    """Its operators, joined by "+"."""
+    operators: tuple[str, ...]
     target: str
     reason: str | None
-    """Why it was not offloaded."""
+    """Why this part was not offloaded."""
     macs: int
+
+    @property
+    def op(self) -> str:
+        """The operators as one text, such as "conv2d+bias_add"."""
+        return "+".join(self.operators)
 
     @property
     def offloaded(self) -> bool:
         return self.target != HOST
 
-    def to_dict(self) -> dict[str, Any]:
-        described = {key: getattr(self, key) for key in ("name", "op", "target", "reason", "macs")}
-        return {**described, **dict.fromkeys(COUNTERS), **self.counters, **described}
+    def to_dict(self, *, nested: bool = False) -> dict[str, Any]:
+        """Plain data. With `nested`, the counters are under one key, as a sweep's results.json has them."""
+        described = {key: getattr(self, key) for key in _ROW_KEYS}
+        return {**described, "counters": dict(self.counters)} if nested else self._with_counters(described)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "LayerProfile":
+        rest = dict(data)
+        name, op, target, reason, macs = map(rest.pop, _ROW_KEYS)
+        counters = _counters_of(rest["counters"] if isinstance(rest.get("counters"), dict) else rest)
+        return cls(str(name), tuple(op.split("+")), str(target), reason, int(macs), counters=counters)
+
+
+_ROW_KEYS = ("name", "op", "target", "reason", "macs")
+
+
+@dataclass(frozen=True, slots=True)
+class TargetInfo:
+    """One accelerator, as it was configured."""
+
+    name: str
+    parameters: Mapping[str, Any]
+    peak_macs_per_cycle: int | None
+    assumptions: Mapping[str, Any]
+    fingerprint: str | None = field(default=None, compare=False)
+    rtl: str | None = field(default=None, compare=False)
+    """The hash of its Verilog with its parameters. Only a sweep records this and the fingerprint."""
+
+    @classmethod
+    def of(cls, target: Target) -> "TargetInfo":
+        peak = target.peak_macs_per_cycle
+        parameters, assumptions = (
+            {name: plain(value) for name, value in each.items()}
+            for each in (target.parameters, target.assumptions)
+        )
+        return cls(target.name, parameters, None if peak is None else int(peak), assumptions)
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(f'{key}={value}' for key, value in self.parameters.items())})"
 
 
 def layer_rows(
@@ -72,7 +131,7 @@ def layer_rows(
     def row(layer: str, target: str, nodes: list[Node]) -> LayerProfile:
         said = dict.fromkeys(reason for node in nodes for reason in reasons.get(node, ()))
         reason = ("; ".join(said) or "no target was given") if target == HOST else None
-        operators = "+".join(dict.fromkeys(node.op.name for node in nodes))
+        operators = tuple(dict.fromkeys(node.op.name for node in nodes))
         return LayerProfile(layer, operators, target, reason, sum(node.macs for node in nodes))
 
     return tuple(row(layer, target, nodes) for (layer, target), nodes in parts.items())
@@ -93,75 +152,103 @@ def _totals(rows: Iterable[LayerProfile]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Profile(_Counted):
-    """`counters` holds the totals."""
+    """What one run cost. `counters` holds the totals of the layers."""
 
-    layers: tuple[LayerProfile, ...]
-    targets: tuple[Target, ...]
+    layers: Sequence[LayerProfile] = ()
+    targets: tuple[TargetInfo, ...] = ()
     """The accelerators that the program was compiled for."""
+    counter_meanings: Mapping[str, str] = field(default_factory=dict)
+    """What the accelerators' own counters count."""
 
-    @classmethod
-    def of(cls, rows: Sequence[LayerProfile], targets: Sequence[Target], meter: Meter) -> "Profile":
-        if strays := meter.charges.keys() - {(row.name, row.target) for row in rows}:
+    def charged(self, meter: Meter) -> "Profile":
+        """This profile, which has no counters yet, with those of a run."""
+        if strays := meter.charges.keys() - {(row.name, row.target) for row in self.layers}:
             layer, target = min(strays)
             raise TargetError(f"target {target} charged layer {quoted(layer)}, of which it runs no part")
-        charged = [replace(row, counters=dict(meter.charges.get((row.name, row.target), {}))) for row in rows]
-        return cls(tuple(charged), tuple(targets), counters=_totals(charged))
+        rows = [
+            replace(row, counters=dict(meter.charges.get((row.name, row.target), {}))) for row in self.layers
+        ]
+        return replace(self, layers=tuple(rows), counters=_totals(rows))
+
+    @cached_property
+    def macs_by_target(self) -> Mapping[str, int]:
+        macs: Counter[str] = Counter()
+        for row in self.layers:
+            macs[row.target] += row.macs
+        return dict(macs)
 
     @property
     def macs(self) -> int:
         """The whole model's multiply-accumulates."""
-        return sum(row.macs for row in self.layers)
+        return sum(self.macs_by_target.values())
 
     @property
     def offloaded_macs(self) -> int:
-        return sum(row.macs for row in self.layers if row.offloaded)
+        return self.macs - self.macs_by_target.get(HOST, 0)
 
     @property
     def offloaded_share(self) -> float | None:
         """The share of MACs offloaded, from 0 to 1; None for a model that has none."""
         return self.offloaded_macs / self.macs if self.macs else None
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` takes, and `from_dict` turns back."""
+        described = {
+            "macs": self.macs,
+            "offloaded_macs": self.offloaded_macs,
+            "targets": [asdict(target) for target in self.targets],
+            "counter_meanings": dict(self.counter_meanings),
+            "layers": [row.to_dict() for row in self.layers],
+        }
+        return self._with_counters(described)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Profile":
+        rest = {key: value for key, value in data.items() if key not in ("macs", "offloaded_macs")}
+        layers = tuple(map(LayerProfile.from_dict, rest.pop("layers")))
+        targets = tuple(TargetInfo(**each) for each in rest.pop("targets"))
+        return cls(layers, targets, rest.pop("counter_meanings", {}), counters=_counters_of(rest))
+
+    def columns(self, counters: Iterable[str] = ()) -> list[Column]:
+        """The table of layers, for every view to `pick` from. `counters` adds some that no layer has."""
+        rows = tuple(self.layers)
+
+        def counter(name: str) -> Column:
+            values = [row.counters.get(name) for row in rows]
+            show, title = (_microseconds, "CPU us") if name == "seconds" else (count, "")
+            return Column(name, values, show, title, "counter", self.counters.get(name))
+
+        return [
+            Column.of(rows, "layer", lambda row: row.name, short_name, total="total"),
+            Column.of(rows, "op", lambda row: row.op, title="operators"),
+            Column.of(rows, "operator", lambda row: row.operators[0] + "+" * (len(row.operators) > 1)),
+            Column.of(rows, "target", lambda row: row.target),
+            Column.of(rows, "macs", lambda row: row.macs, count, "MACs", total=self.macs),
+            Column.of(rows, "reason", lambda row: row.reason or "", title="why not offloaded"),
+            *map(
+                counter, dict.fromkeys([*COUNTERS, *counters, *(key for row in rows for key in row.counters)])
+            ),
+        ]
+
     def _repr_html_(self) -> str:
         """A table, for Jupyter."""
 
-        def row(tag: str, cells: Iterable[object]) -> str:
+        def row(tag: str, cells: Iterable[str]) -> str:
             return f"<tr>{''.join(f'<{tag}>{escape(printable(cell))}</{tag}>' for cell in cells)}</tr>"
 
-        def counters(source: _Counted) -> list[str]:
-            return [count(source.counters.get(name)) for name in names]
-
-        names = list(dict.fromkeys(name for each in self.layers for name in each.counters))
+        picked = pick(self.columns(), "layer", "op", "target", "macs", "counter", "reason")
+        columns = [each for each in picked if not each.empty]
         assumed = (
             f"{each} assumes {settings(each.assumptions)}" for each in self.targets if each.assumptions
         )
         caption = "; ".join([f"{percent(self.offloaded_share)} of MACs offloaded", *assumed])
         rows = [
-            row("th", ["layer", "op", "target", "MACs", *names, "why not offloaded"]),
-            *(
-                row(
-                    "td",
-                    [each.name, each.op, each.target, count(each.macs), *counters(each), each.reason or ""],
-                )
-                for each in self.layers
-            ),
-            row("th", ["total", "", "", count(self.macs), *counters(self), ""]),
+            row("th", (each.heading for each in columns)),
+            *(row("td", cells) for cells in zip(*(each.cells for each in columns), strict=True)),
+            row("th", (each.footing for each in columns)),
         ]
         return f"<table><caption>{escape(printable(caption))}</caption>{''.join(rows)}</table>"
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain data that `json.dumps` takes."""
-        return {
-            **dict.fromkeys(COUNTERS),
-            **self.counters,
-            "macs": self.macs,
-            "offloaded_macs": self.offloaded_macs,
-            "targets": [
-                {
-                    **target.to_dict(),
-                    "peak_macs_per_cycle": target.peak_macs_per_cycle,
-                    "assumptions": dict(target.assumptions),
-                }
-                for target in self.targets
-            ],
-            "layers": [row.to_dict() for row in self.layers],
-        }
+
+def _microseconds(seconds: float) -> str:
+    return count(round(seconds * 1e6))

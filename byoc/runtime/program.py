@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from byoc.backend import Kernel, Meter, Region, Target
 from byoc.errors import InputError, TargetError
 from byoc.ir import Array, Graph, Node, Value, quoted, read_only
 from byoc.runtime.binding import as_array, in_order
-from byoc.runtime.profile import HOST, LayerProfile, Profile, layer_rows
+from byoc.runtime.profile import HOST, LayerProfile, Profile, TargetInfo, layer_rows
 from byoc.runtime.timing import Timing, time_calls
 from byoc.runtime.verification import Deviation, RegionCheck, Verification
 
@@ -101,23 +102,31 @@ class Program:
         self, arrays: Sequence[Array], meter: Meter, observe: Observer | None = None
     ) -> tuple[Array, ...]:
         """Run on arrays from `bind`, with a meter that may ask for progress or a waveform."""
-        self._last_run = None
         slots: list[Any] = [*arrays, *self._held]
-        for stage, meter.target, kernel, sources, released in self._schedule:
-            operands = [slots[index] for index in sources]
-            results = kernel(operands, meter)
-            if observe is not None:
-                observe(stage, operands, results)
-            slots += results
-            for index in released:
-                slots[index] = None
+        try:
+            for stage, meter.target, kernel, sources, released in self._schedule:
+                operands = [slots[index] for index in sources]
+                results = kernel(operands, meter)
+                if observe is not None:
+                    observe(stage, operands, results)
+                slots += results
+                for index in released:
+                    slots[index] = None
+        except BaseException:
+            self._last_run = None  # An earlier run's counters must not pass for this one's.
+            raise
         self._last_run = meter
         return tuple([slots[index] if fresh else slots[index].copy() for index, fresh in self._results])
 
     @property
     def profile(self) -> Profile:
-        """The counters of the last run. Before any run has finished, all are absent."""
-        return Profile.of(self.placement, self.targets, self._last_run or Meter())
+        """The counters of the last run that ended, on any thread. Before any run has, all are absent."""
+        return self._uncounted.charged(self._last_run or Meter())
+
+    @cached_property
+    def _uncounted(self) -> Profile:
+        meanings = {name: str(text) for target in self.targets for name, text in target.counters.items()}
+        return Profile(self.placement, tuple(map(TargetInfo.of, self.targets)), meanings)
 
     def verify(self, /, *inputs: Any, **named: Any) -> Verification:
         """Run, and raise `MismatchError` for the first offloaded layer that differs from the CPU."""

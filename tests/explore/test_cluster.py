@@ -56,6 +56,8 @@ def test_workers_need_none_of_the_clients_files_and_one_may_die(project, two_wor
     address, workers = two_workers
     (project.folder / "cluster_costs.py").write_text("LATENCY = 10\n")
     (project.folder / "extra.txt").write_text("0")
+    (project.folder / "data").mkdir()
+    (project.folder / "data" / "k.txt").write_text("0")
     (project.folder / "secret.txt").write_text("not the target's")
     project.target.write_text(
         project.target.read_text().replace("LATENCY = 10", "from cluster_costs import LATENCY")
@@ -63,7 +65,7 @@ def test_workers_need_none_of_the_clients_files_and_one_may_die(project, two_wor
 class Tabled(Toy):
     table: Path
     def compile(self, region):
-        assert self.table.read_text() == "0"
+        assert self.table.read_text() == (Path(__file__).parent / "data" / "k.txt").read_text() == "0"
         return super().compile(region)
 """
     )
@@ -101,7 +103,7 @@ class Tabled(Toy):
     assert all(file.startswith(str(tmp_path / "worker ")) for _, _, file in project.runs())
     assert not list(tmp_path.glob("worker */**/secret.txt"))
     wait_until(lambda: not any(is_running(pid) for _, pid, _ in project.runs()))
-    assert sweep(project.model, project.target, grid).reused == 6
+    assert sweep(project.model, project.target, grid, resume=True).reused == 6
 
 
 @pytest.mark.system

@@ -14,13 +14,13 @@ def test_only_a_change_to_the_rtl_makes_a_new_design_or_a_stale_point(tmp_path):
     slow, fast = run(fresh=True)
     assert slow.targets[0].rtl == fast.targets[0].rtl
     assert slow.cycles > 4 * fast.cycles and slow.compute_cycles == fast.compute_cycles
-    assert slow.targets[0].assumptions["a.bytes_per_cycle"] == 2 and run().reused == 2
+    assert slow.targets[0].assumptions["a.bytes_per_cycle"] == 2 and run(resume=True).reused == 2
 
     # An include file turns the adder into one that is wrong.
     verilog = target.parent / "rtl" / "vadd.sv"
     (target.parent / "rtl" / "mark.svh").write_text("`define PLUS -\n")
     verilog.write_text(verilog.read_text().replace("] + b_", "] `PLUS b_"))
-    wrong = run()
+    wrong = run(resume=True)
     assert wrong.reused == 0 and all("on adder differs from the CPU" in point.reason for point in wrong)
 
 

@@ -1,6 +1,6 @@
 import json
 import os
-import shutil
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 
 import byoc
-from byoc import ops
+from byoc import cache, ops, rtl
+from byoc.accelerators.vadd import Vadd
 from byoc.backend import Pattern, Target, op, value
 from byoc.errors import InputError, TargetError
 from byoc.explore import sweep, sweeps
-from byoc.explore.sweeps import sources, worker
+from byoc.explore.sweeps import worker, workload
 from byoc.tflite import write_model
 from tests.support import random_inputs
 from tests.support.sweeps import is_running, profile_of, small_model, wait_until
+from tests.support.targets import python_target
 from tests.support.toy_target import Toy
 
 
@@ -32,7 +34,7 @@ def test_each_point_has_the_profile_of_a_plain_run(project):
     assert [(point.model, *point.parameters.values()) for point in found] == expected
     for point, (model, lanes, width) in zip(found, expected, strict=True):
         profile = profile_of(small_model() if model == "file" else other, Toy(lanes=lanes, bandwidth=width))
-        assert (point.counters, point.layers) == (profile.counters, profile.layers)
+        assert point.profile == profile and point.layers == profile.layers
         assert (point.macs, point.offloaded_macs, point.verified) == (
             profile.macs,
             profile.offloaded_macs,
@@ -59,7 +61,7 @@ def test_a_failed_point_is_a_row_with_its_reason_and_is_tried_again(project):
 
     unchecked = sweep(project.model, project.target, {"fault": ["wrong"]}, verify=False)
     assert unchecked[0].ok and not unchecked[0].verified
-    again = sweep(project.model, project.target, {"fault": ["wrong", "none"]})
+    again = sweep(project.model, project.target, {"fault": ["wrong", "none"]}, resume=True)
     assert (again.reused, again[0].status) == (1, "failed")
 
 
@@ -70,9 +72,9 @@ def test_a_combination_that_the_target_refuses_is_a_row(project):
         sweep(project.model, project.target, {"lanes": 13, "bandwidth": 13})
 
 
-def test_points_are_reused_until_what_they_depend_on_changes(project, monkeypatch):
+def test_points_are_resumed_until_what_byoc_knows_of_them_changes(project, monkeypatch):
     def reused(lanes=(1,), **options):
-        found = sweep(project.model, project.target, {"lanes": lanes}, jobs=1, **options)
+        found = sweep(project.model, project.target, {"lanes": lanes}, jobs=1, **{"resume": True, **options})
         assert all(point.ok for point in found)
         return found.reused
 
@@ -86,7 +88,7 @@ def test_points_are_reused_until_what_they_depend_on_changes(project, monkeypatc
         except ZeroDivisionError:
             return False
 
-    assert is_stored() and not is_stored(fresh=True)
+    assert is_stored() and not is_stored(resume=False)
     assert not is_stored(inputs=random_inputs(small_model(), seed=5))
     for path, change in [
         (project.model, lambda: write_model(small_model(seed=1), project.model)),
@@ -103,42 +105,69 @@ def test_points_are_reused_until_what_they_depend_on_changes(project, monkeypatc
 
 def test_the_compiler_digest_covers_python_verilog_and_the_harness(tmp_path, monkeypatch):
     files = [tmp_path / "byoc/passes/fold.py", tmp_path / "hw/adder/adder.sv", tmp_path / "sim/harness.cpp"]
-    monkeypatch.setattr(sources, "PACKAGE", tmp_path / "byoc")
-    monkeypatch.setattr(sources, "shipped", tmp_path.joinpath)
-    digests = {sources.compiler_digest()}
+    monkeypatch.setattr("byoc.files.PACKAGE", tmp_path / "byoc")
+    monkeypatch.setattr(workload, "shipped", tmp_path.joinpath)
+    digests = {workload.compiler_digest()}
     for file in files:
         file.parent.mkdir(parents=True)
         file.write_text("changed")
-        digests.add(sources.compiler_digest())
+        digests.add(workload.compiler_digest())
     assert len(digests) == 4
 
 
-def test_helper_modules_tables_and_libraries_of_a_target_count_as_its_source(project):
-    (project.folder / "sweep_costs.py").write_text("EXTRA = 1\n")
-    (project.folder / "table.txt").write_text("100")
-    library = project.folder / "libmodel.so"
-    shutil.copy(np.random._generator.__file__, library)
-    project.target.write_text(
-        project.target.read_text().replace("+ LATENCY", "+ latency()")
-        + """
-import ctypes, sweep_costs
-def latency():
-    ctypes.CDLL(Path(__file__).with_name("libmodel.so"))
-    return sweep_costs.EXTRA + int(Path("table.txt").read_text())
-"""
-    )
+def test_a_users_target_runs_again_unless_it_is_resumed(project, monkeypatch):
+    """No list of what Python reads is ever complete, so none is kept."""
+    source = project.target.read_text().replace("+ LATENCY", "+ int(os.environ['LATENCY'])")
+    project.target.write_text(f"{source}\nimport os\n")
 
-    def latency():
-        found = sweep(project.model, project.target)
-        return (found[0].cycles - found[0].compute_cycles) // 2, found.reused
+    def latency(set_to, **options):
+        monkeypatch.setenv("LATENCY", str(set_to))
+        found = sweep(project.model, project.target, **options)
+        return (found[0].cycles - found[0].compute_cycles) // 2, "without checking" in "".join(found.remarks)
 
-    assert [latency(), latency()] == [(101, 0), (101, 1)]
-    (project.folder / "sweep_costs.py").write_text("EXTRA = 20\n")
-    assert latency() == (120, 0)
-    (project.folder / "table.txt").write_text("200")
-    assert latency() == (220, 0)
-    library.write_bytes(library.read_bytes() + b"rebuilt")
-    assert latency() == (220, 0)
+    assert [latency(5), latency(7), latency(9, resume=True)] == [(5, False), (7, False), (7, True)]
+
+
+def test_only_what_byoc_knows_in_full_is_reused_unasked(tmp_path):
+    class Mine(Vadd):
+        pass
+
+    own = ops.operator(infer=lambda data: data, name="own")(lambda data: data)
+
+    def graph(step):
+        builder = byoc.Builder()
+        x = step(builder.input(tmp_path.as_posix(), (3, 8), np.int32))
+        return builder.build(x + x)
+
+    def reused(model, targets, **options):
+        found = [sweep(model, targets, jobs=1, **options) for _ in range(2)]
+        assert found[1][0].ok
+        return found[1].reused
+
+    plain, records = graph(abs), tmp_path / "records.jsonl"
+    records.touch()
+    assert reused(plain, "vadd") == 1
+    assert reused(plain, "vadd", fresh=True) == reused(plain, Mine) == reused(graph(own), "vadd") == 0
+    assert reused(plain, ["vadd", byoc.target("cpu", records=records)]) == 0
+
+
+def test_conditions_are_honoured_and_recorded(tmp_path):
+    graph = small_model()
+    (calm,) = sweep(graph, "vadd")
+    with rtl.conditions(stalls=0.5, seed=3):
+        expected = profile_of(graph, Vadd())
+        sweep(graph, "vadd", out=tmp_path)
+    (stalled,) = saved = byoc.load_sweep(tmp_path)
+    assert stalled.cycles == expected.cycles > calm.cycles
+    assert (saved.rows()[0]["assumed_stalls"], saved.rows()[0]["assumed_seed"]) == (0.5, 3)
+    with rtl.coverage(), pytest.raises(InputError, match="no waveform or coverage"):
+        sweep(graph, "vadd")
+
+
+def test_a_target_may_take_whole_operators(project):
+    whole = python_target("whole", ops.layers.convolution)
+    (point,) = sweep(small_model(), whole)
+    assert {row.op for row in point.layers} == {"layers.convolution"} and point.offloaded_share == 1
 
 
 def test_a_point_whose_file_changed_under_it_is_not_stored(project):
@@ -153,7 +182,7 @@ def test_a_point_whose_file_changed_under_it_is_not_stored(project):
     found = sweep(project.model, project.target, {"gate": gate}, on_progress=edit)
     assert f"{project.target} changed while the sweep ran" in found.remarks[-1]
     project.target.write_text(source)
-    assert sweep(project.model, project.target, {"gate": gate}).reused == 0
+    assert sweep(project.model, project.target, {"gate": gate}, resume=True).reused == 0
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
@@ -162,8 +191,8 @@ def test_a_sweep_that_was_ended_leaves_no_process_and_resumes(project, ending):
     grid = {"lanes": "1..4", "log": project.log, "gate": gate}
     command = [sys.executable, "-m", "byoc", "sweep", project.model, "-t", project.target, "-j", "1"]
     command += [word for name, given in grid.items() for word in ("-p", f"{name}={given}")]
-    stored = sources.cache.root() / "points"
-    before = len(list(stored.glob("*.json")))
+    stored = cache.root() / "points"
+    before = len(list(stored.glob("*/.complete")))
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
 
     def allow_interrupts():
@@ -172,15 +201,19 @@ def test_a_sweep_that_was_ended_leaves_no_process_and_resumes(project, ending):
     with subprocess.Popen(
         command, env=environment, stderr=subprocess.PIPE, text=True, preexec_fn=allow_interrupts
     ) as process:
-        wait_until(lambda: len(project.runs()) == 3 and len(list(stored.glob("*.json"))) == before + 2)
+        wait_until(lambda: len(project.runs()) == 3 and len(list(stored.glob("*/.complete"))) == before + 2)
         process.send_signal(ending)
         said = process.stderr.read()
     wait_until(lambda: not is_running(project.runs()[-1][1]))
     if ending == signal.SIGINT:
-        assert process.returncode == 130 and "the same command resumes" in said and "Traceback" not in said
+        assert (
+            process.returncode == 130
+            and said.endswith(f"{shlex.join(map(str, command[2:]))} --resume\n")
+            and "Traceback" not in said
+        )
 
     gate.touch()
-    found = sweep(project.model, project.target, grid, jobs=1)
+    found = sweep(project.model, project.target, grid, jobs=1, resume=True)
     assert found.reused == 2 and all(point.ok for point in found)
     assert [lanes for lanes, _, _ in project.runs()] == [1, 2, 3, 3, 4]
 
@@ -240,7 +273,7 @@ def test_a_script_needs_no_main_guard_and_its_own_class_resumes(project):
     script = project.folder / "study.py"
     script.write_text(
         project.target.read_text()
-        + "import byoc.explore\nfound = byoc.explore.sweep('net.tflite', Toy)\n"
+        + "import byoc.explore\nfound = byoc.explore.sweep('net.tflite', Toy, resume=True)\n"
         + "print(found.reused, found[0].cycles)"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
@@ -269,6 +302,7 @@ def test_a_script_needs_no_main_guard_and_its_own_class_resumes(project):
         ({"clock_mhz": 0}, "the clock is in MHz"),
         ({"clock_mhz": float("nan")}, "the clock is in MHz"),
         ({"cluster": ""}, "address is empty"),
+        ({"fresh": True, "resume": True}, "give one of them"),
         ({"jobs": 0}, "at least 1 job"),
         ({"baseline": "nowhere"}, "cannot read the sweep"),
         ({"out": "net.tflite"}, "it is a file"),
@@ -289,6 +323,6 @@ def test_a_sweep_takes_one_sample(project):
 
 def test_files_that_are_not_a_sweeps_are_never_replaced(project):
     (project.folder / "results.json").write_text(json.dumps({"mine": 1}))
-    with pytest.raises(InputError, match=r"results\.json exists and is not from a sweep"):
+    with pytest.raises(InputError, match=r"results\.json exists, and byoc did not write it"):
         sweep(project.model, Toy, out=".")
     assert json.loads((project.folder / "results.json").read_text()) == {"mine": 1}

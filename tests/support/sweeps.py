@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 import byoc
-from byoc.explore.analysis.results import ModelInfo, Point, SweepResults, TargetInfo, measured
+from byoc.explore.analysis.points import ModelInfo, Point
+from byoc.explore.sweeps.storage import SweepResults
 from byoc.files import shipped
+from byoc.runtime import LayerProfile, Profile, TargetInfo
 from byoc.tflite import write_model
 from tests.support import Network, random_inputs, toy_target
 
@@ -131,9 +133,10 @@ def point(
         }
         for name, macs in (("a", 300), ("b", 100))
     ]
-    target = TargetInfo("toy", parameters, "f", rtl or repr(parameters), peak, assumptions or {})
+    target = TargetInfo("toy", parameters, peak, assumptions or {}, "f", rtl or repr(parameters))
     resources = area and dict(zip(("luts", "flip_flops", "dsps", "brams"), area, strict=True))
-    return Point(model, parameters, (target,), verified=True, area=resources, **measured(totals, layers))
+    profile = Profile(tuple(map(LayerProfile.from_dict, layers)), (target,), counters=totals)
+    return Point(model, parameters, profile, verified=True, area=resources)
 
 
 def results(*points, **fields):

@@ -9,8 +9,6 @@ from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.winograd import Winograd
 from byoc.cpu.emit.schedule import Schedule, describe, ranked
 
-__all__ = ["Convolution", "convolve", "convolve_depthwise"]
-
 
 class _Method(Protocol):
     """A way to compute a convolution with one dot-product step."""

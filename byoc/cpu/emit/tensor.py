@@ -189,11 +189,6 @@ class Tensor:
         name = f"llvm.masked.scatter.{mangled(self._stored, lanes)}.v{lanes}p0"
         call(k.code, name, ir.VoidType(), stored, self._address(position, 1, mask), _BYTE_ALIGNED, mask.value)
 
-    def prefetch(self, index: Any) -> None:
-        """A hint, which never faults and so may point past the buffer."""
-        address, word = self._pointer_to(self._element(index)), ir.IntType(32)
-        call(self.builder.code, "llvm.prefetch.p0", ir.VoidType(), address, word(0), word(3), word(1))
-
     @property
     def _stored(self) -> np.dtype:
         return np.dtype(np.uint8) if self.dtype == BOOL else self.dtype

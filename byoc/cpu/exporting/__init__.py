@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from byoc.cpu import image
-from byoc.cpu.exporting.header import c_header
+from byoc.cpu.exporting.header import MARK, c_header
 from byoc.cpu.machine import Machine
 from byoc.cpu.target import Cpu
 from byoc.errors import InputError, TargetError, ToolError
-from byoc.files import replacing
+from byoc.files import replacing, require_writable
 from byoc.ir import Graph, Value, quoted
 from byoc.ops import is_builtin
 from byoc.runtime import Program
@@ -69,6 +69,9 @@ def export(
     assert isinstance(host, Cpu)
     if path.suffix not in _SUFFIXES:
         raise InputError(f"the file to export ends in {', '.join(_SUFFIXES)}; not {quoted(path.name)}")
+    header = path.with_suffix(".h")
+    require_writable([path, header])
+    require_writable([header], MARK)
     if name is None:
         name = re.sub(
             r"^(?![A-Za-z])", "model_", re.sub(r"\W", "_", path.stem.removeprefix("lib"), flags=re.ASCII)
@@ -91,8 +94,7 @@ def export(
         for message in call.messages
     ]
     workspace_bytes = image.ALIGNMENT + plan.shared_bytes + plan.scratch_bytes
-    header = path.with_suffix(".h")
-    with replacing(header) as text, replacing(path) as binary:
+    with replacing(header, MARK) as text, replacing(path) as binary:
         binary.write(code if path.suffix == ".o" else _link(code, path, linker))
         text.write(c_header(name, graph, machine, workspace_bytes, errors).encode())
     return header

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from byoc.cpu.machine import Machine
 from byoc.ir import Graph, Value
 
+MARK = rb"/\* Made by `byoc export`"
 _C_TYPES = {"bool": "uint8_t", "float16": "uint16_t", "float32": "float", "float64": "double"}
 
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from byoc.explore.analysis.results import Point, SweepResults
+from byoc.explore.analysis.points import ModelInfo, Point
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -57,7 +57,7 @@ def _letter(index: int) -> str:
 
 
 def _offloaded_work(point: Point) -> tuple[int, int]:
-    return point.offloaded_macs or 0, sum(row.op.count("+") + 1 for row in point.layers if row.offloaded)
+    return point.offloaded_macs, sum(len(row.operators) for row in point.layers if row.offloaded)
 
 
 def differences(point: Point, reference: Point) -> list[Difference]:
@@ -102,9 +102,15 @@ def pareto_front(points: Sequence[Point]) -> list[Point]:
 
 
 class Comparison:
-    def __init__(self, results: SweepResults) -> None:
-        self._results = results
-        by_model = grouped(results, lambda point: point.model)
+    def __init__(
+        self,
+        points: Sequence[Point],
+        parameters: Sequence[str],
+        models: Sequence[ModelInfo],
+        baseline: "Comparison | None",
+    ) -> None:
+        self._points, self._models, self._baseline = points, models, baseline
+        by_model = grouped(points, lambda point: point.model)
         self.placements: Mapping[str, Sequence[Placement]] = {
             model: _placements(points) for model, points in by_model.items()
         }
@@ -113,9 +119,7 @@ class Comparison:
         self.placement_of = {point: each for each in self._all for point in each.points}
         self.mixed = any(len(each) > 1 for each in self.placements.values())
         """Whether some model has more than one placement."""
-        self.varying = [
-            name for name in results.parameters if len({each.parameters[name] for each in results}) > 1
-        ]
+        self.varying = [name for name in parameters if len({each.parameters[name] for each in points}) > 1]
 
     @cached_property
     def speedups(self) -> dict[Point, float]:
@@ -132,7 +136,7 @@ class Comparison:
         """The parameters that change what a target assumes and not its RTL, such as memory bandwidth."""
 
         def changes(name: str, field: str) -> bool:
-            lines = self.lines_along(name, (point for point in self._results if point.targets))
+            lines = self.lines_along(name, (point for point in self._points if point.targets))
             return any(
                 len({repr([getattr(each, field) for each in point.targets]) for point in line}) > 1
                 for line in lines
@@ -166,18 +170,18 @@ class Comparison:
 
     def baseline_of(self, model: str) -> list[Point]:
         """The baseline's points for the same file or, failing that, for a model of the same name."""
-        baseline = self._results.baseline
+        baseline = self._baseline
         if baseline is None:
             return []
-        sha256 = next(each.sha256 for each in self._results.models if each.name == model)
-        name = next((each.name for each in baseline.models if each.sha256 == sha256), model)
-        return [point for point in baseline if point.model == name and point.cycles]
+        sha256 = next(each.sha256 for each in self._models if each.name == model)
+        name = next((each.name for each in baseline._models if each.sha256 == sha256), model)
+        return [point for point in baseline._points if point.model == name and point.cycles]
 
     @cached_property
     def counterparts(self) -> dict[Point, Point]:
         """The baseline's point with the same values of all that either sweep varies."""
-        baseline = self._results.baseline
-        names = [*self.varying, *(baseline.comparison.varying if baseline else ())]
+        baseline = self._baseline
+        names = [*self.varying, *(baseline.varying if baseline else ())]
         earlier = {
             (model, *map(point.setting, names)): point
             for model in self.placements
@@ -185,7 +189,7 @@ class Comparison:
         }
         return {
             point: found
-            for point in self._results
+            for point in self._points
             if point.cycles and (found := earlier.get((point.model, *map(point.setting, names))))
         }
 

@@ -4,31 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from byoc.runtime import LayerProfile
+from byoc.runtime import STALL, LayerProfile, Profile, TargetInfo
 from byoc.text import percent
 
 COMPUTE, UNFILLED, OTHER = "compute", "empty_mac_slots", "other"
-STALL = "stall_"
 NOTABLE = 0.005
 """The least share of the cycles that is worth a word."""
 _BUSY_BUS = 0.8
 _SAVED_UP = 1.02
 
 
-class Accelerator(Protocol):
-    """A target, or what a sweep recorded of one."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def peak_macs_per_cycle(self) -> int | None: ...
-    @property
-    def assumptions(self) -> Mapping[str, Any]: ...
-
-
-def bandwidth(target: Accelerator) -> float | None:
+def bandwidth(target: TargetInfo) -> float | None:
     """The bytes a cycle of its memory, if it assumes one such figure."""
     figures = [value for name, value in target.assumptions.items() if name.endswith("bytes_per_cycle")]
     return (
@@ -52,7 +40,7 @@ class Cost:
 
     @classmethod
     def of(
-        cls, counters: Mapping[str, Any], macs: Mapping[str, int], targets: Sequence[Accelerator]
+        cls, counters: Mapping[str, Any], macs: Mapping[str, int], targets: Sequence[TargetInfo]
     ) -> "Cost":
         """`macs` is by the name of the target that ran them."""
         used = [each for each in targets if each.name in macs]
@@ -64,11 +52,15 @@ class Cost:
         return cls(counters, ideal, limit if holds else None)
 
     @classmethod
-    def of_layer(cls, row: LayerProfile, targets: Sequence[Accelerator]) -> "Cost":
+    def of_run(cls, profile: Profile) -> "Cost":
+        return cls.of(profile.counters, profile.macs_by_target, profile.targets)
+
+    @classmethod
+    def of_layer(cls, row: LayerProfile, targets: Sequence[TargetInfo]) -> "Cost":
         return cls.of(row.counters, {row.target: row.macs}, targets)
 
     @classmethod
-    def of_layers(cls, rows: Iterable[LayerProfile], targets: Sequence[Accelerator]) -> "Cost":
+    def of_layers(cls, rows: Iterable[LayerProfile], targets: Sequence[TargetInfo]) -> "Cost":
         counters: Counter[str] = Counter()
         macs: Counter[str] = Counter()
         for row in rows:

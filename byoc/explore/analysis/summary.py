@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 from byoc.explore.analysis.comparison import Difference, differences
 from byoc.explore.analysis.cost import bottleneck, growing_loss
-from byoc.explore.analysis.results import Point, SweepResults
-from byoc.explore.analysis.tables import is_number, times
-from byoc.explore.reports.spreadsheets import assumptions, has_area
+from byoc.explore.analysis.points import Point
+from byoc.explore.analysis.results import Measurements
 from byoc.ir import quoted
 from byoc.runtime import LayerProfile
-from byoc.text import percent, settings
+from byoc.tables import is_number
+from byoc.text import percent, settings, times
 
 
 def capitalized(sentence: str) -> str:
     return sentence[:1].upper() + sentence[1:]
 
 
-def label(results: SweepResults, point: Point) -> str:
+def label(results: Measurements, point: Point) -> str:
     """What tells a point from the others of its model."""
     return settings(
         {name: point.parameters[name] for name in results.comparison.varying or results.parameters}
@@ -48,13 +48,13 @@ class Scaling:
         return high / low if is_number(low) and is_number(high) and 0 < low < high else None
 
 
-def fastest_point(results: SweepResults, model: str) -> Point | None:
+def fastest_point(results: Measurements, model: str) -> Point | None:
     """Among those that offload the most."""
     timed = next((each.timed for each in results.comparison.placements[model] if each.timed), [])
     return min(timed, key=lambda point: point.counters["cycles"], default=None)
 
 
-def scaling(results: SweepResults, model: str) -> Scaling | None:
+def scaling(results: Measurements, model: str) -> Scaling | None:
     comparison, fastest = results.comparison, fastest_point(results, model)
     if fastest is None:
         return None
@@ -75,7 +75,7 @@ def no_cycles(layers: Sequence[LayerProfile]) -> str:
     return f"nothing was offloaded, so there are no cycles to count{f': {reasons[0][0]}' if reasons else ''}."
 
 
-def findings(results: SweepResults, model: str) -> list[str]:
+def findings(results: Measurements, model: str) -> list[str]:
     """The bottleneck at the fastest point, then how the cycles scale up to it."""
     placements, fastest = results.comparison.placements[model], fastest_point(results, model)
     if fastest is None:
@@ -117,7 +117,7 @@ def assumed(points: Iterable[Point]) -> str:
     """Each assumption with the values that it takes."""
     values: dict[str, dict[str, None]] = {}
     for point in points:
-        for name, value in assumptions(point).items():
+        for name, value in point.assumptions.items():
             values.setdefault(name, {})[str(value)] = None
 
     def listed(texts: list[str]) -> str:
@@ -126,7 +126,7 @@ def assumed(points: Iterable[Point]) -> str:
     return "; ".join(f"{name} = {listed(list(texts))}" for name, texts in values.items())
 
 
-def caveats(results: SweepResults) -> list[str]:
+def caveats(results: Measurements) -> list[str]:
     """What a reader must know before quoting a figure."""
     comparison = results.comparison
     at_clock = (
@@ -137,7 +137,7 @@ def caveats(results: SweepResults) -> list[str]:
         lines.append(f"Assumed: {text}.")
     if comparison.mixed:
         lines.append("Placements offload different layers, so speed-ups and fronts hold only within one.")
-    if has_area(results):
+    if results.has_area:
         apart = f", for each {' and '.join(comparison.surroundings)}" if comparison.surroundings else ""
         lines.append(
             f"Area is ECP5 cells from Yosys. The Pareto front weighs cycles and all four resources{apart}."
@@ -158,7 +158,7 @@ def caveats(results: SweepResults) -> list[str]:
     return lines
 
 
-def placement_changes(results: SweepResults, model: str) -> list[tuple[str, Sequence[Difference]]]:
+def placement_changes(results: Measurements, model: str) -> list[tuple[str, Sequence[Difference]]]:
     """For each placement but the first, and for a baseline that has another: a heading and its layers."""
     comparison = results.comparison
     placements = comparison.placements[model]
@@ -185,7 +185,7 @@ def describe_difference(each: Difference) -> str:
     return f"{quoted(each.layer)} runs on {each.here}, not {each.there}{why}"
 
 
-def failures(results: SweepResults) -> list[tuple[Point, str, str]]:
+def failures(results: Measurements) -> list[tuple[Point, str, str]]:
     """Each point that has a reason, with a heading for it."""
 
     def heading(point: Point) -> str:

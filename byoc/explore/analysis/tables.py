@@ -1,95 +1,114 @@
-"""Tables as columns, for the terminal, the notebook and the page alike."""
+"""The table of a sweep's points, and which of its columns people and spreadsheets get."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+from byoc.backend import COUNTERS
 from byoc.explore.analysis.clock import milliseconds
 from byoc.explore.analysis.cost import traffic
-from byoc.explore.analysis.results import RESOURCES, Point, SweepResults
-from byoc.explore.reports.spreadsheets import has_area
-from byoc.text import ABSENT, count, percent
-
-
-@dataclass(frozen=True)
-class Column:
-    heading: str
-    values: Sequence[Any]
-    show: Callable[[Any], str] = str
-
-    @property
-    def cells(self) -> list[str]:
-        return [ABSENT if value is None else self.show(value) for value in self.values]
-
-    @property
-    def numeric(self) -> bool:
-        return all(value is None or is_number(value) for value in self.values)
-
-    @property
-    def empty(self) -> bool:
-        return all(value is None for value in self.values)
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:.2f}x"
-
-
-def duration(ms: float) -> str:
-    return f"{ms:,.0f}" if ms >= 1000 else f"{ms:#.3g}".rstrip(".")
+from byoc.explore.analysis.points import RESOURCES, Point
+from byoc.explore.analysis.results import Measurements
+from byoc.runtime import HOST
+from byoc.tables import Column, pick, records
+from byoc.text import count, duration, percent, times
 
 
 def verdict(point: Point) -> str:
     if not point.ok:
         return point.status
-    if len(point.macs_by_target) == 1 and not any(
-        each.name in point.macs_by_target for each in point.targets
-    ):
+    if point.profile.macs_by_target.keys() == {HOST}:
         return "nothing offloaded"
     return "not verified" if not point.verified else "own reference" if point.inexact_layers else "equals CPU"
 
 
-def sweep_table(results: SweepResults) -> list[Column]:
-    comparison, clock = results.comparison, results.clock_mhz
+def _counter_names(results: Measurements) -> list[str]:
+    return list(dict.fromkeys([*COUNTERS, *(name for point in results for name in point.profile.counters)]))
 
-    def column(heading: str, value: Callable[[Point], Any], show: Callable[[Any], str] = str) -> Column:
-        return Column(heading, [value(point) for point in results], show)
 
-    def counter(name: str) -> Column:
-        return column(name.replace("_", " "), lambda point: point.counters.get(name), count)
+def _columns(results: Measurements) -> list[Column]:
+    """Every column that these results have."""
+    comparison, clock, column = results.comparison, results.clock_mhz, partial(Column.of, results)
+    letters = {point: each.letter for point, each in comparison.placement_of.items()}
 
-    def resource(name: str) -> Column:
-        return column(RESOURCES[name], lambda point: point.area and point.area[name], count)
+    def entry(mapping: str, name: str, point: Point) -> Any:
+        return (getattr(point, mapping) or {}).get(name)
 
-    def latency(point: Point) -> float | None:
-        return milliseconds(point.cycles, clock) if point.cycles and clock else None
+    def on_front(point: Point) -> bool | None:
+        return point in comparison.on_front if point.area and point.cycles else None
 
-    def front(point: Point) -> str:
-        if point not in comparison.on_front:
-            return "no" if point.area else ABSENT
+    def front(point: Point) -> str | None:
+        if not on_front(point):
+            return "no" if point.area else None
         return f"within {letters[point]}" if comparison.mixed else "yes"
 
-    letters = {point: each.letter for point, each in comparison.placement_of.items()}
-    columns = [column("model", lambda point: point.model)] if len(results.models) > 1 else []
-    columns += [Column(name, [point.parameters[name] for point in results]) for name in results.parameters]
-    columns += [column("placement", letters.get)] if comparison.mixed else []
-    columns += [
-        column("MACs offloaded", lambda point: point.offloaded_share, percent),
-        counter("compute_cycles"),
-        counter("cycles"),
+    assumed = dict.fromkeys(name for point in results for name in point.assumptions)
+    columns = [
+        column("model", lambda point: point.model),
+        *(column(n, partial(entry, "parameters", n), title=n, group="parameter") for n in results.parameters),
+        *(column(n, partial(entry, "counters", n), count, group="counter") for n in _counter_names(results)),
+        *(column(f"assumed_{n}", partial(entry, "assumptions", n), group="assumed") for n in assumed),
+        column("macs", lambda point: point.macs if point.ok else None),
+        column("offloaded_macs", lambda point: point.offloaded_macs if point.ok else None),
+        column("offloaded_share", lambda point: point.offloaded_share, percent, "MACs offloaded"),
+        column("placement", letters.get),
+        column("speedup", (comparison.speedups if comparison.varying else {}).get, times, "speed-up"),
+        column("utilization", lambda point: point.cost.utilization, percent, "MAC slots used"),
+        column("bytes_moved", lambda point: traffic(point.counters), count),
+        column("status", lambda point: point.status),
+        column("verified", lambda point: point.verified),
+        column("reason", lambda point: point.reason or point.area_reason),
+        column("result", verdict),
     ]
-    optional = [
-        column("speed-up", comparison.speedups.get if comparison.varying else lambda point: None, times),
-        column("MAC slots used", lambda point: point.cost.utilization, percent),
-        column("accelerator ms", latency, duration),
-    ]
-    columns += [each for each in optional if not each.empty]
-    columns += [column("bytes moved", lambda point: traffic(point.counters), count), counter("host_bytes")]
+    if clock:
+        columns.append(
+            column("accelerator_ms", lambda p: p.cycles and milliseconds(p.cycles, clock), duration)
+        )
     if results.baseline is not None:
-        columns.append(column("over baseline", comparison.gain_over_baseline, times))
-    if has_area(results):
-        columns += [*map(resource, RESOURCES), column("Pareto", front)]
-    return [*columns, column("result", verdict)]
+        columns.append(column("speedup_over_baseline", comparison.gain_over_baseline, times, "over baseline"))
+    if results.has_area:
+        columns += [
+            column(name, partial(entry, "area", name), count, title) for name, title in RESOURCES.items()
+        ]
+        columns += [column("pareto", on_front), column("front", front, title="Pareto")]
+    return columns
+
+
+def _leading(results: Measurements) -> list[str]:
+    return ["model", "parameter"] if len(results.models) > 1 else ["parameter"]
+
+
+def sweep_table(results: Measurements) -> list[Column]:
+    """What the terminal, the notebook and the page show."""
+    columns = _columns(results)
+    optional = pick(columns, "speedup", "utilization", "accelerator_ms")
+    return pick(
+        columns,
+        *_leading(results),
+        *["placement"] * results.comparison.mixed,
+        *("offloaded_share", "counter.compute_cycles", "counter.cycles"),
+        *(each.key for each in optional if not each.empty),
+        *("bytes_moved", "counter.host_bytes", "speedup_over_baseline", *RESOURCES, "front", "result"),
+    )
+
+
+def result_rows(results: Measurements) -> Iterator[dict[str, Any]]:
+    """The rows of results.csv."""
+    columns = pick(
+        _columns(results),
+        *(*_leading(results), "counter", *RESOURCES, "pareto", "macs", "offloaded_macs", "offloaded_share"),
+        *("placement", "accelerator_ms", "speedup_over_baseline", "assumed"),
+        *("status", "verified", "reason", "model"),
+    )
+    return records(columns)
+
+
+def layer_rows(results: Measurements) -> Iterator[dict[str, Any]]:
+    """The rows of layers.csv: each point's table of layers, beside what tells the point from the others."""
+    keys = (*_leading(results), "layer", "op", "target", "counter", "macs", "reason", "model")
+    counters = _counter_names(results)
+    for point in results:
+        length = len(point.profile.layers)
+        own = [Column(name, [value] * length, group="parameter") for name, value in point.parameters.items()]
+        own.append(Column("model", [point.model] * length))
+        yield from records(pick([*own, *point.profile.columns(counters)], *keys))

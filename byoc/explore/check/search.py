@@ -3,20 +3,17 @@
 import math
 import os
 import random
-import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from byoc import rtl
 from byoc.backend import Meter, Region, Target
 from byoc.compiler import plan
 from byoc.errors import GraphError, HardwareError, InputError, TargetError, ToolError
+from byoc.explore.analysis.blame import describe_error
 from byoc.explore.check.cases import CONDITIONS, HARD_VALUES, KNOBS, SIZES, Case
 from byoc.explore.check.diagnosis import exhibit, symptoms
 from byoc.explore.check.graphs import make_graph
@@ -235,7 +232,7 @@ class _Checker:
             hints = ["It passes with one pixel: look at what is left over from one to the next."]
         trial = self.trial(case)
         assert trial is not None
-        lines = [_describe(failure), *hints, "The smallest case that fails:"]
+        lines = [describe_error(failure), *hints, "The smallest case that fails:"]
         error = CheckFailure("\n".join([*lines, exhibit(trial.region, trial.known, failure)]))
         error.case = case
         return error
@@ -258,14 +255,3 @@ def _plainer(knob: str, case: Case) -> list[Any]:
         if knob in SIZES
         else list(choices[: choices.index(case[knob])])
     )
-
-
-def _describe(failure: Exception) -> str:
-    if isinstance(failure, HardwareError):
-        return "\n".join([str(failure), *getattr(failure, "__notes__", ())])
-    frames = traceback.extract_tb(failure.__traceback__)
-    libraries = (Path(rtl.__file__).parents[1], Path(np.__file__).parent)
-    own = [
-        frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, libraries))
-    ] or frames
-    return f"{own[-1].filename}:{own[-1].lineno}: {type(failure).__name__}: {failure}"

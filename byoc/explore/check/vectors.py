@@ -4,17 +4,17 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
 from byoc.backend import Match, Target, operands_of
-from byoc.errors import InputError
-from byoc.files import replacing
+from byoc.files import NOTHING, has_mark, make_folder, replacing, require_writable
 from byoc.ir import Array, Value
 from byoc.ops import interpret
 
 FORMAT = 1
+_DESCRIPTION_MARK = rb'\{\s+"format": \d+,\s+"layer":'
+_HEX_MARK = rb"// \w+ \[[\d, ]*\]\n"
 
 
 def expected_result(target: Target, match: Match, known: Mapping[Value, Array]) -> Array:
@@ -27,11 +27,7 @@ def save_vectors(
     folder: str | os.PathLike[str], target: Target, match: Match, known: Mapping[Value, Array]
 ) -> None:
     """Write vectors.npz, vectors.json, and NAME.hex for `$readmemh` with an element on each line."""
-    path = Path(folder).expanduser()
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    path = make_folder(folder)
     captured = {value: name for name, value in match.captures.items()}
     arrays = {"expected": expected_result(target, match, known)}
     for value in (*match.graph.inputs, *match.graph.constants):
@@ -39,7 +35,11 @@ def save_vectors(
         name = f"{name}_{len(arrays)}" if name in (*arrays, "file", "allow_pickle") else name
         arrays[name] = value.array if value.is_constant else known[value]
 
-    with replacing(path / "vectors.npz") as file:
+    require_writable([path / "vectors.json"], _DESCRIPTION_MARK)
+    require_writable([path / f"{name}.hex" for name in arrays], _HEX_MARK)
+    # An archive has no room for a mark, so it is byoc's only beside byoc's description.
+    described = has_mark(path / "vectors.json", _DESCRIPTION_MARK)
+    with replacing(path / "vectors.npz", rb"PK.{28}expected\.npy" if described else NOTHING) as file:
         np.savez(file, allow_pickle=False, **arrays)
     for name, array in arrays.items():
         big_endian = array.astype(array.dtype.newbyteorder(">")).tobytes()

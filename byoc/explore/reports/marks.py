@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from byoc.explore.analysis.comparison import Placement, grouped
-from byoc.explore.analysis.results import RESOURCES, Point, SweepResults
+from byoc.explore.analysis.points import RESOURCES, Point
+from byoc.explore.analysis.results import Measurements
 from byoc.explore.analysis.summary import assumed
 from byoc.explore.reports.figures import HALF, Chart
 from byoc.explore.reports.palette import MUTED
@@ -39,7 +40,7 @@ def tooltip(point: Point) -> str:
 class Marks:
     """The points of one model that have cycles, and those of its baseline."""
 
-    def __init__(self, results: SweepResults, model: str) -> None:
+    def __init__(self, results: Measurements, model: str) -> None:
         self.results, self.model, self.comparison = results, model, results.comparison
         self.placements = [each for each in self.comparison.placements[model] if each.timed]
         self.points = [point for each in self.placements for point in each.timed]

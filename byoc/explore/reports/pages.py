@@ -7,9 +7,9 @@ from functools import cache
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-from byoc.explore.analysis.tables import duration, is_number
 from byoc.files import replacing
-from byoc.text import count, percent, printable, short_name
+from byoc.tables import is_number
+from byoc.text import count, duration, percent, printable, short_name
 
 if TYPE_CHECKING:
     from jinja2 import Environment

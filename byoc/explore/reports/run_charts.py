@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from matplotlib.artist import Artist
 from matplotlib.ticker import MaxNLocator
 
-from byoc.backend import Target
 from byoc.explore.analysis.cost import Cost, traffic
 from byoc.explore.reports.figures import WIDE, Chart, scale_axis
 from byoc.explore.reports.palette import INK, SERIES
 from byoc.explore.reports.stacks import stack
-from byoc.runtime import LayerProfile, Profile
+from byoc.runtime import LayerProfile, Profile, TargetInfo
 
 _MOST_NUMBERED = 40
 
@@ -34,7 +33,7 @@ def cycles_by_layer(
     return chart
 
 
-def roofline(target: Target, layers: Sequence[LayerProfile], numbers: Mapping[str, int]) -> Chart | None:
+def roofline(target: TargetInfo, layers: Sequence[LayerProfile], numbers: Mapping[str, int]) -> Chart | None:
     """None if no layer has both MACs and counted cycles and bytes."""
     own = [row for row in layers if row.target == target.name]
     rows = [row for row in own if row.macs and row.cycles and traffic(row.counters) is not None]
@@ -63,10 +62,12 @@ def roofline(target: Target, layers: Sequence[LayerProfile], numbers: Mapping[st
         chart.tooltips(dots, tips)
         legend.append((dots, kind))
 
-    kinds = list(dict.fromkeys(map(_kind, rows)))
+    kinds = list(dict.fromkeys(row.operators[0] for row in rows))
     for index, kind in enumerate(kinds):
         for marker, suffix, moves in (("o", "", True), (">", ", no traffic", False)):
-            if members := [row for row in rows if _kind(row) == kind and (row.name in intensities) == moves]:
+            if members := [
+                row for row in rows if row.operators[0] == kind and (row.name in intensities) == moves
+            ]:
                 mark(kind + suffix, marker, SERIES[index % len(SERIES)], members)
     (star,) = axes.plot(macs / moved, macs / whole.cycles, "*", color=INK, mec="white", mew=0.5, ms=15)
     chart.tooltips(
@@ -90,7 +91,3 @@ def roofline(target: Target, layers: Sequence[LayerProfile], numbers: Mapping[st
     elif not limit:
         chart.caption = f"{target.name} assumes no limit on bandwidth, so the roof has no slope."
     return chart
-
-
-def _kind(row: LayerProfile) -> str:
-    return row.op.partition("+")[0]

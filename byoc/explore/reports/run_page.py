@@ -1,22 +1,19 @@
 """The report of one run."""
 
 import os
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any
 
 from byoc.backend import COUNTERS
 from byoc.explore.analysis.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
 from byoc.explore.analysis.cost import UNFILLED, Cost, bottleneck, largest_loss, part_label, part_names
 from byoc.explore.analysis.summary import capitalized, left_to_cpu, no_cycles
-from byoc.explore.analysis.tables import Column
 from byoc.explore.reports.graph import draw_graph
 from byoc.explore.reports.pages import write_page
 from byoc.explore.reports.palette import part_colours, target_colours
 from byoc.runtime import LayerProfile, Profile, Program
-from byoc.text import count, percent, short_name
+from byoc.tables import Column, pick
+from byoc.text import percent, short_name
 
 
 def write_report(
@@ -33,9 +30,9 @@ def write_report(
 
     check_clock(clock_mhz)
     profile, clock_mhz = program.profile, clock_mhz or DEFAULT_CLOCK_MHZ
-    meanings = {name: text for target in profile.targets for name, text in target.counters.items()}
+    meanings = profile.counter_meanings
     numbers = {name: at for at, name in enumerate(dict.fromkeys(row.name for row in profile.layers), 1)}
-    cost = replace(Cost.of_layers(profile.layers, profile.targets), counters=profile.counters)
+    cost = Cost.of_run(profile)
     colours = part_colours(
         part_names([cost, *(Cost.of_layer(row, profile.targets) for row in profile.layers)])
     )
@@ -89,25 +86,10 @@ def _findings(
 
 
 def _layer_table(profile: Profile, numbers: Mapping[str, int]) -> list[Column]:
-    def column(
-        heading: str, value: Callable[[LayerProfile], Any], show: Callable[[Any], str] = str
-    ) -> Column:
-        return Column(heading, [value(row) for row in profile.layers], show)
-
-    def counter(name: str) -> Column:
-        return column(name.replace("_", " "), lambda row: row.counters.get(name), count)
-
-    own = dict.fromkeys(name for row in profile.layers for name in row.counters if name not in COUNTERS)
-    slots = column("MAC slots used", lambda row: Cost.of_layer(row, profile.targets).utilization, percent)
-    return [
-        column("#", lambda row: numbers[row.name]),
-        column("layer", lambda row: row.name, short_name),
-        column("operators", lambda row: row.op, lambda text: re.sub(r"\+.*", "+...", text)),
-        column("target", lambda row: row.target),
-        column("MACs", lambda row: row.macs, count),
-        counter("cycles"),
-        *([] if slots.empty else [slots]),
-        counter("compute_cycles"),
-        *map(counter, own),
-        *map(counter, ("bytes_read", "bytes_written", "host_bytes")),
-    ]
+    rows = profile.layers
+    slots = [Cost.of_layer(row, profile.targets).utilization for row in rows]
+    columns = [Column("#", [numbers[row.name] for row in rows]), *profile.columns()]
+    columns += [Column("slots", slots, percent, "MAC slots used")] if set(slots) != {None} else []
+    own = (each.key for each in pick(columns, "counter") if each.name not in COUNTERS)
+    keys = ("#", "layer", "operator", "target", "macs", "counter.cycles", "slots", "counter.compute_cycles")
+    return pick(columns, *keys, *own, "counter")

@@ -10,13 +10,14 @@ from matplotlib.ticker import PercentFormatter
 
 from byoc.explore.analysis.comparison import grouped
 from byoc.explore.analysis.cost import part_names
-from byoc.explore.analysis.results import RESOURCES, Point, SweepResults
+from byoc.explore.analysis.points import RESOURCES, Point
+from byoc.explore.analysis.results import Measurements
 from byoc.explore.analysis.summary import scaling
-from byoc.explore.analysis.tables import is_number
 from byoc.explore.reports.figures import HALF, WIDE, Chart, scale_axis, shortened, si
 from byoc.explore.reports.marks import MOST_LABELLED, Legend, Marks, Position, cycles, label_points, tooltip
 from byoc.explore.reports.palette import FAINT, INK, MUTED, SERIES, part_colours
 from byoc.explore.reports.stacks import stack
+from byoc.tables import is_number
 from byoc.text import percent, settings
 
 _BARS_PER_INCH = 1.7
@@ -26,7 +27,7 @@ _IDEAL: dict[str, Any] = {"color": MUTED, "ls": (0, (4, 3))}
 _FRONT = SERIES[1]
 
 
-def model_charts(results: SweepResults, model: str) -> Iterator[Chart]:
+def model_charts(results: Measurements, model: str) -> Iterator[Chart]:
     marks = Marks(results, model)
     if not marks.points:
         return

@@ -1,24 +1,26 @@
 """The report of a sweep, its charts as files, and its table in a notebook."""
 
+import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from byoc.errors import InputError
 from byoc.explore.analysis import summary
 from byoc.explore.analysis.cost import NOTABLE, Cost, largest_loss, part_label
-from byoc.explore.analysis.results import SweepResults
-from byoc.explore.analysis.tables import Column, sweep_table, times
+from byoc.explore.analysis.results import Measurements
+from byoc.explore.analysis.tables import sweep_table
 from byoc.explore.reports.pages import render, write_page
-from byoc.files import replacing
-from byoc.runtime import LayerProfile
-from byoc.text import count, short_name
+from byoc.files import has_mark, make_folder, replacing
+from byoc.runtime import LayerProfile, Profile
+from byoc.tables import Column, pick
+from byoc.text import count, times
 
 _WORST_LAYERS = 6
+_CHART_MARKS = {"svg": rb'<svg [^>]*role="img" aria-label=', "png": rb"\x89PNG.{33}pHYs\0\0\x1e\xc2"}
+"""How a chart's files begin. The PNG's mark is its resolution, of 200 dots an inch."""
 
 
-def notebook_table(results: SweepResults) -> str:
+def notebook_table(results: Measurements) -> str:
     return render(
         "notebook.html",
         table=sweep_table(results),
@@ -28,7 +30,7 @@ def notebook_table(results: SweepResults) -> str:
     )
 
 
-def _words(results: SweepResults, model: str) -> dict[str, Any]:
+def _words(results: Measurements, model: str) -> dict[str, Any]:
     return {
         "model": model,
         "findings": summary.findings(results, model),
@@ -36,7 +38,7 @@ def _words(results: SweepResults, model: str) -> dict[str, Any]:
     }
 
 
-def write_sweep_report(results: SweepResults, folder: Path) -> None:
+def write_sweep_report(results: Measurements, folder: Path) -> None:
     from byoc.explore.reports.figures import drawing
     from byoc.explore.reports.sweep_charts import model_charts
 
@@ -74,7 +76,7 @@ def write_sweep_report(results: SweepResults, folder: Path) -> None:
     )
 
 
-def _laggards(results: SweepResults, model: str) -> list[Column]:
+def _laggards(results: Measurements, model: str) -> list[Column]:
     """The layers that fall furthest short of the ideal gain: why more hardware did not pay in full."""
     trend = summary.scaling(results, model)
     if trend is None or (ideal := trend.ideal) is None:
@@ -98,8 +100,7 @@ def _laggards(results: SweepResults, model: str) -> list[Column]:
         f"{trend.parameter}={each.parameters[trend.parameter]}" for each in (trend.slowest, trend.fastest)
     )
     columns = [
-        Column("layer", [row.name for row in rows], short_name),
-        Column("operator", [row.op.partition("+")[0] for row in rows]),
+        *pick(Profile(rows).columns(), "layer", "operator"),
         Column(f"cycles at {low}", [*map(old, rows)], count),
         Column(f"cycles at {high}", [row.cycles for row in rows], count),
         Column("speed-up", [old(row) / row.counters["cycles"] for row in rows], times),
@@ -113,18 +114,28 @@ class _ChartFolder:
     """Holds the charts of one sweep, and a list of them, so that the next removes only those."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._listing = path, path / ".charts"
+        self._path, self._listing = make_folder(path), path / ".charts"
         self.stems: list[str] = []
-        try:
-            path.mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write into the folder {path}: {error.strerror}") from error
+        listed = self._listing.read_text(errors="replace").split() if self._listing.is_file() else []
+        self._earlier = {stem for stem in listed if self._is_ours(stem)}
+
+    def _is_ours(self, stem: str) -> bool:
+        """Whether a listed chart has not been replaced by the user since."""
+        files = {self._path / f"{stem}.{suffix}": mark for suffix, mark in _CHART_MARKS.items()}
+        return "/" not in stem and all(has_mark(file, mark) for file, mark in files.items() if file.exists())
+
+    def _is_free(self, stem: str) -> bool:
+        if stem.lower() in map(str.lower, self.stems):
+            return False
+        return stem in self._earlier or not any(
+            os.path.lexists(self._path / f"{stem}.{x}") for x in _CHART_MARKS
+        )
 
     def new_stem(self, *words: str) -> str:
-        """Letters, digits, "_" and "-" alone, whatever a model or a parameter is called."""
+        """A name of letters, digits, "_" and "-" alone, which no file of the user's has."""
         base = "-".join(re.sub(r"[^A-Za-z0-9_]+", "-", word).strip("-")[:60] or "model" for word in words)
         stem, number = base, 1
-        while stem.lower() in map(str.lower, self.stems):
+        while not self._is_free(stem):
             number += 1
             stem = f"{base}-{number}"
         self.stems.append(stem)
@@ -132,14 +143,12 @@ class _ChartFolder:
 
     def write(self, stem: str, **contents: bytes) -> None:
         for suffix, content in contents.items():
-            with replacing(self._path / f"{stem}.{suffix}") as file:
+            with replacing(self._path / f"{stem}.{suffix}", _CHART_MARKS[suffix]) as file:
                 file.write(content)
 
     def remove_stale(self) -> None:
-        with suppress(OSError, ValueError):
-            stale = set(self._listing.read_text().split()) - set(self.stems)
-            for path in self._path.iterdir():
-                if path.stem in stale and path.suffix in (".svg", ".png"):
-                    path.unlink()
+        for stem in self._earlier - set(self.stems):
+            for suffix in _CHART_MARKS:
+                (self._path / f"{stem}.{suffix}").unlink(missing_ok=True)
         with replacing(self._listing) as file:
             file.write("\n".join(self.stems).encode())

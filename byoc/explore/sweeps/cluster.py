@@ -2,7 +2,6 @@
 
 import itertools
 import secrets
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -11,54 +10,36 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from byoc.backend import Target
 from byoc.errors import InputError, ToolError
-from byoc.explore.sweeps import sources
-from byoc.explore.sweeps.tasks import Outcome, Task, hardware_of
+from byoc.explore.sweeps.tasks import Outcome, Task, create_targets
 from byoc.explore.sweeps.worker import Worker
-from byoc.explore.sweeps.workload import PackedTarget, Workload
+from byoc.explore.sweeps.workload import Workload
+from byoc.files import is_installed
+from byoc.plugins.source_files import parameter_files, source_files
 
 MOST_BYTES = 256 << 20
 _MOST_SUBMITTED = 2000
 _CONNECT_SECONDS = 10
 
 
-def files_to_send(targets: Sequence[PackedTarget], tasks: Iterable[Task]) -> dict[str, tuple[bytes, int]]:
-    """What the user's own targets read to load and to describe their RTL, and what parameters name."""
-    reads, named = sources.Reads(), set()
-    with reads.watching():
-        classes = [each.load() for each in targets]
+def files_to_send(
+    workload: Workload, classes: Sequence[type[Target]], tasks: Iterable[Task]
+) -> dict[str, tuple[bytes, int]]:
+    """The content and the mode of each of the user's files that the tasks' targets name."""
+    paths: dict[Path, None] = {}
     for parameters in {repr(task.parameters): task.parameters for task in tasks}.values():
-        for packed, kind, given in zip(targets, classes, parameters, strict=True):
-            target = kind.create(**given)
-            named |= {each.absolute() for each in target.parameters.values() if isinstance(each, Path)}
-            if packed.file:
-                with reads.watching():
-                    hardware_of([target])
-
-    folders = [Path(each.file).parent for each in targets if each.file]
-    modules = [(package, Path(file)) for package, file in sources.module_files(list(sys.modules))]
-    paths = itertools.chain(
-        map(Path, reads.digests()),
-        (file for package, file in modules if any(_holds(folder, package, file) for folder in folders)),
-        (file for path in named for file in (path.rglob("*") if path.is_dir() else [path])),
-    )
+        for packed, target in zip(workload.targets, create_targets(classes, parameters), strict=True):
+            paths |= dict.fromkeys(source_files(target) if packed.file else parameter_files(target))
     files, size = {}, 0
-    for path in filter(Path.is_file, paths):
-        size += 0 if str(path) in files else path.stat().st_size
+    for path in itertools.filterfalse(is_installed, paths):
+        size += path.stat().st_size
         if size > MOST_BYTES:
             raise InputError(
                 f"a sweep sends at most {MOST_BYTES >> 20} MiB of files to a cluster; {path} passes that"
             )
         files[str(path)] = (path.read_bytes(), path.stat().st_mode & 0o777)
     return files
-
-
-def _holds(folder: Path, package: str, file: Path) -> bool:
-    """Whether a module was imported from this very folder."""
-    return file.is_relative_to(folder / package) or (file.parent, file.name.partition(".")[0]) == (
-        folder,
-        package,
-    )
 
 
 def run_on_cluster(
@@ -112,7 +93,9 @@ def _connect(cluster: Any, stack: ExitStack) -> Any:
 
 def _require_scheduler(client: Any) -> None:
     if client.status != "running":
-        raise ToolError("the Dask scheduler is gone; the finished points are stored, so run the sweep again")
+        raise ToolError(
+            "the Dask scheduler is gone; the finished points are stored, so run the sweep again with --resume"
+        )
 
 
 def _status(client: Any) -> str:
@@ -128,7 +111,7 @@ def _outcome(client: Any, future: Any) -> Outcome:
         return future.result()
     except Exception as error:
         _require_scheduler(client)
-        return {"status": "refused", "reason": f"Dask could not run it: {type(error).__name__}: {error}"}
+        return Outcome("refused", f"Dask could not run it: {type(error).__name__}: {error}")
 
 
 def _clean_up(client: Any, futures: Iterable[Any], sweep: str) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from byoc import plugins
 from byoc.backend import Parameter, Target
 from byoc.backend.choosing import find_parameter
+from byoc.backend.parameters import plain
 from byoc.errors import InputError, TargetError
 from byoc.runtime import HOST
 
@@ -76,13 +77,6 @@ class Grid:
                 parameters[axis.target][axis.parameter] = value
                 swept[axis.name] = plain(value)
             yield Configuration(swept, parameters)
-
-
-def plain(value: Any) -> Any:
-    """A parameter's value as JSON and spreadsheets hold it."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return int(value)
-    return value if value is None or isinstance(value, bool | int | float | str) else str(value)
 
 
 def check_size(points: int) -> None:

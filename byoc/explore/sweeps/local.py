@@ -1,8 +1,7 @@
 """Do tasks in worker processes on this machine."""
 
-import threading
-from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
 
@@ -22,41 +21,36 @@ def run_locally(
     workload: Workload, tasks: Sequence[Task], jobs: int, on_status: Callable[[str], None]
 ) -> Generator[tuple[Task, Outcome]]:
     """Outcomes as they arrive. Closing the generator ends the processes."""
-    waiting = deque(tasks)
-    events: SimpleQueue[tuple[Task, Outcome | str | BaseException]] = SimpleQueue()
+    workers = [Worker(workload) for _ in range(min(jobs, len(tasks)))]
+    idle: SimpleQueue[Worker] = SimpleQueue()
+    events: SimpleQueue[tuple[Task, str | Future[Outcome]]] = SimpleQueue()
 
-    def tell(task: Task, event: Outcome | str | BaseException) -> None:
+    def tell(task: Task, event: str | Future[Outcome]) -> None:
         events.put((task, event))
 
-    def drive(worker: Worker) -> None:
-        while True:
-            try:
-                task = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                tell(task, worker.run(task, partial(tell, task)))
-            except BaseException as error:
-                tell(task, error)
+    def run(task: Task) -> Outcome:
+        worker = idle.get()
+        try:
+            return worker.run(task, partial(tell, task))
+        finally:
+            idle.put(worker)
 
-    workers = [Worker(workload) for _ in range(min(jobs, len(tasks)))]
-    running: dict[Task, str] = {}
-    remaining = len(tasks)
+    pool, running, remaining = ThreadPoolExecutor(len(workers)), dict[Task, str](), len(tasks)
     try:
         for worker in workers:
-            threading.Thread(target=drive, args=[worker], daemon=True).start()
+            idle.put(worker)
+        for task in tasks:
+            pool.submit(run, task).add_done_callback(partial(tell, task))
         while remaining:
             task, event = events.get()
-            if isinstance(event, BaseException):
-                raise event
             if isinstance(event, str):
                 running[task] = f"{task.label}: {_ending(event)}"
                 on_status("; ".join(running.values()))
             else:
                 running.pop(task, None)
                 remaining -= 1
-                yield task, event
+                yield task, event.result()
     finally:
-        waiting.clear()
+        pool.shutdown(wait=False, cancel_futures=True)
         for worker in workers:
             worker.close()

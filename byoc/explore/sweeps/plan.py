@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from byoc import cache
 from byoc.backend import Target
 from byoc.errors import TargetError
-from byoc.explore.analysis.results import TargetInfo
-from byoc.explore.sweeps.grid import Configuration, Grid, plain
-from byoc.explore.sweeps.tasks import Outcome, Task, create_targets, failure, hardware_of
+from byoc.explore.analysis.blame import describe_error
+from byoc.explore.sweeps.grid import Configuration, Grid
+from byoc.explore.sweeps.tasks import Outcome, Task, create_targets, hardware_of
 from byoc.explore.sweeps.workload import Workload, digest_of_object
-from byoc.runtime import HOST
+from byoc.rtl.running.probes import Conditions
+from byoc.runtime import HOST, TargetInfo
 from byoc.text import settings
 
 
@@ -36,26 +38,27 @@ def plan_points(grid: Grid, workload: Workload, *, verify: bool, area: bool) -> 
     for configuration in grid:
         try:
             targets = create_targets(grid.classes, configuration.parameters)
-            described = _describe(targets)
+            described = _describe(targets, workload.conditions)
         except Exception as error:
-            first_error, refusal = first_error or error, failure(error)
+            first_error, refusal = first_error or error, Outcome.of_error(error)
             columns.append(
                 [Planned(each.info.name, configuration.swept, refusal=refusal) for each in workload.models]
             )
             continue
         hardware = tuple(each.rtl for each in described)
+        # An array, a function or a path among the parameters is more than its text.
+        values = [value for each in targets for value in each.parameters.values() if not _is_plain(value)]
+        objects = [value.absolute() if isinstance(value, Path) else value for value in values]
+        own = not objects and all(type(each).__module__.startswith("byoc.") for each in targets)
         if area and hardware not in syntheses:
-            syntheses[hardware] = _synthesis(workload, configuration, described)
-        # An array or a function among the parameters is more than its text.
-        objects = [
-            value for each in targets for value in each.parameters.values() if plain(value) is not value
-        ]
+            syntheses[hardware] = _synthesis(workload, configuration, described, own)
         key = cache.digest(source, repr((described, verify)), digest_of_object(objects, "a parameter"))
         columns.append([])
         for index, model in enumerate(workload.models):
             label = f"{model.info.name if len(workload.models) > 1 else ''} {settings(configuration.swept)}"
             run = Task(
                 cache.digest(key, model.key),
+                own and model.self_contained,
                 label.strip() or model.info.name,
                 configuration.parameters,
                 hardware,
@@ -66,31 +69,36 @@ def plan_points(grid: Grid, workload: Workload, *, verify: bool, area: bool) -> 
                 Planned(model.info.name, configuration.swept, described, run, syntheses.get(hardware))
             )
     if first_error and all(column[0].refusal for column in columns):
-        raise TargetError(failure(first_error)["reason"]) from first_error
+        raise TargetError(describe_error(first_error)) from first_error
     return [point for row in zip(*columns, strict=True) for point in row]
 
 
-def _describe(targets: Sequence[Target]) -> tuple[TargetInfo, ...]:
+def _is_plain(value: object) -> bool:
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _describe(targets: Sequence[Target], conditions: Conditions) -> tuple[TargetInfo, ...]:
+    """Cycles under stalls are not the design's own, so such conditions stand among the assumptions."""
     accelerators = [each for each in targets if each.name != HOST]
-    return tuple(
-        TargetInfo(
-            target.name,
-            {name: plain(value) for name, value in target.parameters.items()},
-            target.fingerprint(),
-            rtl,
-            None if target.peak_macs_per_cycle is None else int(target.peak_macs_per_cycle),
-            {name: plain(value) for name, value in target.assumptions.items()},
+    assumed = asdict(conditions) if conditions.stalls or conditions.random_state else {}
+
+    def described(target: Target, rtl: str | None) -> TargetInfo:
+        info = TargetInfo.of(target)
+        return replace(
+            info, assumptions={**info.assumptions, **assumed}, fingerprint=target.fingerprint(), rtl=rtl
         )
-        for target, rtl in zip(accelerators, hardware_of(accelerators), strict=True)
-    )
+
+    return tuple(map(described, accelerators, hardware_of(accelerators)))
 
 
-def _synthesis(workload: Workload, configuration: Configuration, targets: Sequence[TargetInfo]) -> Task:
+def _synthesis(
+    workload: Workload, configuration: Configuration, targets: Sequence[TargetInfo], own: bool
+) -> Task:
     if without := [each.name for each in targets if each.rtl is None]:
         raise TargetError(f"area comes from synthesis, and target {without[0]} has no RTL")
     hardware = tuple(each.rtl for each in targets)
     key = cache.digest("area", workload.compiler, repr(hardware))
-    return Task(key, settings(configuration.swept) or "area", configuration.parameters, hardware)
+    return Task(key, own, settings(configuration.swept) or "area", configuration.parameters, hardware)
 
 
 def ordered_tasks(points: Sequence[Planned]) -> list[Task]:
@@ -104,6 +112,6 @@ def ordered_tasks(points: Sequence[Planned]) -> list[Task]:
         seen[task.hardware] += 1
         return seen[task.hardware] > 1
 
-    runs = {point.run.key: point.run for point in points if point.run}
-    syntheses = {point.area.key: point.area for point in points if point.area}
-    return [*sorted(runs.values(), key=repeats_a_design), *syntheses.values()]
+    runs = [point.run for point in points if point.run]
+    syntheses = dict.fromkeys(point.area for point in points if point.area)
+    return [*sorted(runs, key=repeats_a_design), *syntheses]

@@ -9,55 +9,69 @@ from typing import Any
 
 from byoc.backend import COUNTERS
 from byoc.errors import InputError
-from byoc.explore.analysis.results import ModelInfo, Point, SweepResults, TargetInfo, measured
-from byoc.explore.reports.spreadsheets import layer_rows, result_rows, write_csv
-from byoc.files import replacing
+from byoc.explore.analysis.points import RESOURCES, ModelInfo, Point, packed
+from byoc.explore.analysis.results import Measurements
+from byoc.explore.analysis.tables import layer_rows, result_rows
+from byoc.explore.reports.spreadsheets import write_csv
+from byoc.explore.reports.sweep_page import notebook_table, write_sweep_report
+from byoc.files import NOTHING, has_mark, make_folder, read_file, replacing, require_writable, spare
+from byoc.runtime import Profile
 
 FORMAT = 1
 _MARK = "byoc_sweep"
 _RESULTS = "results.json"
-_DERIVED = ("results.csv", "layers.csv", "report.html")
-_LAYER_FIELDS = ("name", "op", "target", "reason", "macs")
+_MARKS = {
+    _RESULTS: rb'\{\s*"byoc_sweep"',
+    "results.csv": rb"[^\n]*cycles,compute_cycles,bytes_read,",
+    "layers.csv": rb"[^\n]*layer,op,target,cycles,|$",
+    "report.html": rb"<!doctype html>.*<title>Sweep of ",
+}
+"""The files of a sweep's folder, and how each begins."""
 
 
 def prepare_folder(folder: str | os.PathLike[str]) -> Path:
     """Make the folder, and refuse one where a sweep would replace files that are not a sweep's."""
-    path = Path(folder).expanduser()
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        taken = [name for name in (_RESULTS, *_DERIVED) if (path / name).exists()]
-        ours = _RESULTS in taken and _begins_with_mark(path / _RESULTS)
-    except OSError as error:
-        cause = "it is a file" if path.is_file() else error.strerror
-        raise InputError(f"cannot write into the folder {folder}: {cause}") from error
-    if taken and not ours:
-        raise InputError(f"{path / taken[0]} exists and is not from a sweep; choose another folder")
+    path = make_folder(folder)
+    # A copy of a sweep's table is the user's own, unless it lies beside that sweep's results.json.
+    ours = has_results(path)
+    for name, mark in _MARKS.items():
+        require_writable([path / name], mark if ours else NOTHING)
+    if (path / "charts").is_file():
+        raise InputError(f"cannot write the charts: {path / 'charts'} is a file")
     if not os.access(path, os.W_OK):
         raise InputError(f"cannot write into the folder {folder}: permission denied")
     return path
 
 
-def _begins_with_mark(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _MARK.encode() in file.read(64)
+def has_results(folder: str | os.PathLike[str]) -> bool:
+    return has_mark(Path(folder).expanduser() / _RESULTS, _MARKS[_RESULTS])
 
 
-def save_sweep(results: SweepResults, folder: str | os.PathLike[str]) -> None:
-    from byoc.explore.reports.sweep_page import write_sweep_report
+class SweepResults(Measurements):
+    """What a sweep measured, with the ways to show it and to save it."""
 
-    path = prepare_folder(folder)
-    with replacing(path / _RESULTS) as file:
-        file.writelines(piece.encode() for piece in _json_pieces(results))
-    write_csv(path / "results.csv", result_rows(results))
-    write_csv(path / "layers.csv", layer_rows(results))
-    write_sweep_report(results, path)
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of results.csv, as `pandas.DataFrame` takes them."""
+        return list(result_rows(self))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write results.json, results.csv, layers.csv, report.html and the charts."""
+        path = prepare_folder(folder)
+        with replacing(path / _RESULTS) as file:
+            file.writelines(piece.encode() for piece in _json_pieces(self))
+        write_csv(path / "results.csv", result_rows(self))
+        write_csv(path / "layers.csv", layer_rows(self))
+        write_sweep_report(self, path)
+
+    def _repr_html_(self) -> str:
+        return notebook_table(self)
 
 
-def to_json(results: SweepResults) -> str:
+def to_json(results: Measurements) -> str:
     return "".join(_json_pieces(results))
 
 
-def _json_pieces(results: SweepResults) -> Iterator[str]:
+def _json_pieces(results: Measurements) -> Iterator[str]:
     """A point a line, so that the layers of only one are unpacked at a time."""
     head = {
         _MARK: FORMAT,
@@ -76,22 +90,20 @@ def _json_pieces(results: SweepResults) -> Iterator[str]:
     yield "\n}\n"
 
 
-def _described(results: SweepResults, point: Point) -> dict[str, Any]:
+def _described(results: Measurements, point: Point) -> dict[str, Any]:
     placement = results.comparison.placement_of.get(point)
     return {
         **{name: getattr(point, name) for name in ("model", "parameters", "status", "reason", "verified")},
         "counters": {**dict.fromkeys(COUNTERS), **point.counters},
-        "macs": point.macs,
-        "offloaded_macs": point.offloaded_macs,
+        "macs": point.macs if point.ok else None,
+        "offloaded_macs": point.offloaded_macs if point.ok else None,
         "placement": placement and placement.letter,
         "area": point.area,
         "area_reason": point.area_reason,
         "pareto": point in results.comparison.on_front if point.area and point.cycles else None,
         "inexact_layers": point.inexact_layers,
         "targets": [asdict(each) for each in point.targets],
-        "layers": [
-            {name: getattr(row, name) for name in (*_LAYER_FIELDS, "counters")} for row in point.layers
-        ],
+        "layers": [row.to_dict(nested=True) for row in point.layers],
     }
 
 
@@ -99,10 +111,8 @@ def load_sweep(path: str | os.PathLike[str]) -> SweepResults:
     """The results that a sweep saved, from its folder or its results.json."""
     file = Path(path).expanduser()
     file = file / _RESULTS if file.is_dir() else file
-    try:
-        content = file.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read the sweep {file}: {error.strerror}") from error
+    content = read_file(file, "the sweep")
+    spare([file])
     try:
         saved = json.loads(content)
         if (version := saved[_MARK]) <= FORMAT:
@@ -114,7 +124,7 @@ def load_sweep(path: str | os.PathLike[str]) -> SweepResults:
 
 def _results(saved: dict[str, Any]) -> SweepResults:
     names, models = tuple(map(str, saved["parameters"])), tuple(ModelInfo(**each) for each in saved["models"])
-    points = tuple(_point(each, names) for each in saved["points"])
+    points = tuple(_point(each, names, saved["counter_meanings"]) for each in saved["points"])
     if {point.model for point in points} != {each.name for each in models}:
         raise ValueError("its points and its models do not agree")
     return SweepResults(
@@ -129,31 +139,20 @@ def _results(saved: dict[str, Any]) -> SweepResults:
     )
 
 
-def _point(saved: dict[str, Any], names: tuple[str, ...]) -> Point:
-    layers = [
-        {
-            **{name: row[name] for name in _LAYER_FIELDS},
-            **{name: _checked(row[name], str) for name in ("name", "op", "target")},
-            "counters": _numbers(row["counters"]),
-        }
-        for row in saved["layers"]
-    ]
+def _point(saved: dict[str, Any], names: tuple[str, ...], meanings: dict[str, str]) -> Point:
+    counters = {f"counter.{name}": amount for name, amount in saved["counters"].items()}
+    rest = {"layers": saved["layers"], "targets": saved["targets"], "counter_meanings": meanings}
     return Point(
         saved["model"],
         {name: _checked(saved["parameters"][name], int, float, str, type(None)) for name in names},
-        tuple(TargetInfo(**each) for each in saved["targets"]),
+        packed(Profile.from_dict(counters | rest)),
         saved["status"],
         saved["reason"],
         saved["verified"],
         tuple(saved["inexact_layers"]),
-        area=saved["area"] and _numbers(saved["area"]),
+        area=saved["area"] and {name: _checked(saved["area"][name], int) for name in RESOURCES},
         area_reason=saved["area_reason"],
-        **(measured(_numbers(saved["counters"]), layers) if saved["status"] == "ok" else {}),
     )
-
-
-def _numbers(saved: dict[str, Any]) -> dict[str, Any]:
-    return {name: _checked(value, int, float) for name, value in saved.items() if value is not None}
 
 
 def _checked(value: Any, *kinds: type) -> Any:

@@ -1,85 +1,89 @@
-"""Gather a sweep's outcomes, from the store and from workers."""
+"""Gather a sweep's outcomes, from the cache and from workers, and store each new one as it arrives."""
 
-import dataclasses
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from byoc.explore.analysis.results import Point, measured
+from byoc import cache
+from byoc.backend import Target
+from byoc.explore.analysis.points import Point, packed
 from byoc.explore.sweeps.cluster import files_to_send, run_on_cluster
 from byoc.explore.sweeps.local import run_locally
 from byoc.explore.sweeps.plan import Planned
-from byoc.explore.sweeps.store import PointStore
 from byoc.explore.sweeps.tasks import Outcome, Task
 from byoc.explore.sweeps.workload import Workload
 
+_UNCHECKED = (
+    "stored points were taken up without checking what the target's Python imports, reads or runs, "
+    "the environment, or files that the Verilog opens by a computed name"
+)
+
 
 class Tally:
-    """Begins with what is stored. `collect` does the tasks that are still `waiting`."""
+    """Begins with the stored outcomes of the tasks that are `reusable`. `collect` does the rest."""
 
-    def __init__(self, tasks: Sequence[Task], fresh: bool, on_progress: Callable[[str], None]) -> None:
-        self._store, self._on_progress, self._total = PointStore(), on_progress, len(tasks)
-        self._fields: dict[str, dict[str, Any]] = {}
+    def __init__(
+        self, tasks: Sequence[Task], reusable: Callable[[Task], bool], on_progress: Callable[[str], None]
+    ) -> None:
+        self._on_progress, self._total = on_progress, len(tasks)
+        self._outcomes: dict[Task, Outcome] = {}
         self.tools: dict[str, str] = {}
-        self.remarks: dict[str, None] = {}
-        self.waiting: list[Task] = []
-        for task in tasks:
-            if not fresh and (outcome := self._store.find(task.key)):
+        for task in filter(reusable, tasks):
+            if outcome := Outcome.stored(task.key):
                 self._keep(task, outcome)
-            else:
-                self.waiting.append(task)
-        self.reused = set(self._fields)
+        self.reused = set(self._outcomes)
+        self.waiting = [task for task in tasks if task not in self.reused]
+        self.remarks = [] if all(task.self_contained for task in self.reused) else [_UNCHECKED]
 
-    def collect(self, workload: Workload, jobs: int, cluster: Any) -> None:
-        sent: dict[str, str | None] | None = None
-        arrivals: Generator[tuple[Task, Outcome]]
+    def collect(self, workload: Workload, classes: Sequence[type[Target]], jobs: int, cluster: Any) -> None:
+        # A worker loads a target's file when it starts, which may be after an edit.
+        sources = {each.file: _content(each.file) for each in workload.targets if each.file}
         if cluster is None:
             arrivals = run_locally(workload, self.waiting, jobs, self._say)
         else:
-            files = files_to_send(workload.targets, self.waiting)
-            sent = {path: self._store.digest_of(path) for path in files}
-            arrivals = run_on_cluster(
-                dataclasses.replace(workload, files=files), self.waiting, cluster, self._say
-            )
+            sent = replace(workload, files=files_to_send(workload, classes, self.waiting))
+            arrivals, sources = run_on_cluster(sent, self.waiting, cluster, self._say), {}
+        edited = None
         with closing(arrivals):
             for task, outcome in arrivals:
-                self._arrive(task, outcome if sent is None else {**outcome, "files": sent})
-
-    def _arrive(self, task: Task, outcome: Outcome) -> None:
-        # A failure is never stored: its cause may be gone by the next sweep.
-        if outcome["status"] != "ok":
-            self._store.discard(task.key)
-        elif changed := self._store.changed_file(outcome):
-            self.remarks[f"{changed} changed while the sweep ran, so later points were not stored"] = None
-        else:
-            self._store.add(task.key, outcome)
-        self._keep(task, outcome)
-        self._say(f"{task.label}: {outcome['status']}")
+                edited = edited or next((file for file in sources if _content(file) != sources[file]), None)
+                # A failure is never stored: its cause may be gone by the next sweep.
+                if outcome.status == "ok" and not edited:
+                    outcome.store(task.key)
+                else:
+                    cache.forget("points", task.key)
+                self._keep(task, outcome)
+                self._say(f"{task.label}: {outcome.status}")
+        if edited:
+            self.remarks.append(f"{edited} changed while the sweep ran, so later points were not stored")
 
     def _keep(self, task: Task, outcome: Outcome) -> None:
-        self.tools.update(outcome.get("tools", {}))
-        if task.model is None:
-            fields = {"area": outcome.get("area"), "area_reason": outcome.get("reason")}
-        elif outcome["status"] == "ok":
-            fields = {
-                **measured(outcome["counters"], outcome["layers"]),
-                "inexact_layers": tuple(outcome["inexact_layers"]),
-            }
-        else:
-            fields = {"status": outcome["status"], "reason": outcome["reason"]}
-        self._fields[task.key] = fields
+        self.tools.update(outcome.tools)
+        self._outcomes[task] = replace(outcome, profile=packed(outcome.profile))
 
     def _say(self, status: str) -> None:
-        self._on_progress(f"{len(self._fields)} of {self._total} done; {status}")
+        self._on_progress(f"{len(self._outcomes)} of {self._total} done; {status}")
 
     def point(self, planned: Planned, verify: bool) -> Point:
-        fields = dict(planned.refusal or {})
-        for task in filter(None, (planned.run, planned.area)):
-            fields.update(self._fields[task.key])
+        run = self._outcomes[planned.run] if planned.run else planned.refusal
+        area = self._outcomes[planned.area] if planned.area else Outcome()
+        assert run is not None
         return Point(
             planned.model,
             planned.swept,
-            planned.targets,
-            verified=verify and "reason" not in fields,
-            **fields,
+            replace(run.profile, targets=planned.targets),
+            run.status,
+            run.reason,
+            verify and run.status == "ok",
+            tuple(run.inexact_layers),
+            area.area,
+            area.reason,
         )
+
+
+def _content(file: str) -> bytes | None:
+    with suppress(OSError):
+        return Path(file).read_bytes()
+    return None

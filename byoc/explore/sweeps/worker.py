@@ -1,7 +1,7 @@
 """A process that does tasks one at a time, so that a crash costs one point and no more.
 
-It is a new interpreter: fork is unsafe beside threads, and multiprocessing's spawn would run the
-user's script again.
+It is a new interpreter rather than one of `multiprocessing`, which cannot serve here: its fork is unsafe
+beside threads, its spawn runs the user's script again, and Dask's workers may start neither.
 """
 
 import os
@@ -12,13 +12,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import TYPE_CHECKING
 
 import cloudpickle
 
-if TYPE_CHECKING:
-    from byoc.explore.sweeps.tasks import Outcome, Task
-    from byoc.explore.sweeps.workload import Workload
+from byoc.explore.sweeps.tasks import Outcome, Task, TaskRunner
+from byoc.explore.sweeps.workload import Workload
 
 # Native libraries cannot be unloaded, so only a new process gives their memory back.
 _TASKS_PER_PROCESS = 500
@@ -29,14 +27,14 @@ _IDLE_SECONDS = 600
 class Worker:
     """The parent's side. It starts a process when it has none."""
 
-    def __init__(self, workload: "Workload") -> None:
+    def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._process: subprocess.Popen[bytes] | None = None
         self._tasks_done = 0
         self._closed = False
         self._lock = threading.Lock()
 
-    def run(self, task: "Task", on_progress: Callable[[str], None]) -> "Outcome":
+    def run(self, task: Task, on_progress: Callable[[str], None]) -> Outcome:
         if self._process and (self._tasks_done >= _TASKS_PER_PROCESS or self._process.poll() is not None):
             self._stop()
         try:
@@ -49,7 +47,7 @@ class Worker:
         except (EOFError, ConnectionError):
             status = self._stop(grace=1)
             cause = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
-            return {"status": "failed", "reason": f"the process that ran it ended {cause}"}
+            return Outcome("failed", f"the process that ran it ended {cause}")
         return message
 
     def close(self) -> None:
@@ -95,8 +93,6 @@ class Worker:
 
 def serve(descriptor: int) -> None:
     """The process's side."""
-    from byoc.explore.sweeps.tasks import TaskRunner
-
     # Standard input closes when the parent dies, however it dies.
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,25 @@ import cloudpickle
 from byoc import api, cache, plugins
 from byoc.backend import Target
 from byoc.errors import InputError, ModelError
-from byoc.explore.analysis.results import ModelInfo
-from byoc.explore.sweeps.sources import file_digest, is_users
+from byoc.explore.analysis.points import ModelInfo
+from byoc.files import is_installed, python_files, shipped
 from byoc.inputs import read_samples
 from byoc.ir import Array, Graph, Operator, quoted
 from byoc.ops import OPERATORS, is_builtin
+from byoc.rtl.running.probes import Conditions
 from byoc.runtime.binding import as_array, in_order
 
 Model = Graph | str | os.PathLike[str]
 Models = Model | Iterable[Model] | Mapping[str, Model]
+
+
+def compiler_digest() -> str:
+    """Changes with byoc's Python, its Verilog and harness, and the libraries that compute."""
+    presentation = {*python_files("cli", "explore/reports")}
+    python = [path for path in python_files(".") if path not in presentation]
+    native = [path for part in ("hw", "sim") for path in shipped(part).rglob("[!.]*") if path.is_file()]
+    sources = [path for path in native if path.suffix != ".pyc"]
+    return cache.digest(*map(cache.digest_of_files, (python, sources)), version("numpy"), version("llvmlite"))
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -69,6 +80,8 @@ class PackedModel:
     """Covers the graph and the inputs."""
     pickled: bytes
     notes: tuple[str, ...]
+    self_contained: bool
+    """False if the graph has an operator of the user's own."""
 
     def unpack(self) -> tuple[Graph, list[Array]]:
         return pickle.loads(self.pickled)
@@ -116,12 +129,13 @@ def _pack_model(name: str, model: Model, inputs: Any, batch: int | None, pixels:
     elif _is_file(model):
         path = api.model_path(model)
         graph = dataclasses.replace(api.load(path, batch=batch))
-        sha256 = str(file_digest(path))
+        sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
     else:
         raise ModelError(f"a model is a path, a zoo name or a graph, not {type(model).__name__}")
     title, arrays, notes = _one_sample(graph, inputs, pixels)
     key = cache.digest(sha256, str(batch), *(array.tobytes() for array in arrays))
-    return PackedModel(ModelInfo(name, sha256, title), key, _pickled((graph, arrays), name), notes)
+    builtin = all(is_builtin(node.op) for node in graph.nodes)
+    return PackedModel(ModelInfo(name, sha256, title), key, _pickled((graph, arrays), name), notes, builtin)
 
 
 def _one_sample(graph: Graph, inputs: Any, pixels: str | None) -> tuple[str, list[Array], tuple[str, ...]]:
@@ -154,7 +168,7 @@ class PackedTarget:
         module = vars(sys.modules[kind.__module__]) if kind.__module__ in sys.modules else {}
         file = module.get("__file__")
         stands_alone = kind.__module__ != "__main__" and not module.get("__package__")
-        if file and is_users(file) and stands_alone and kind.__name__ == kind.__qualname__ in module:
+        if file and not is_installed(file) and stands_alone and kind.__name__ == kind.__qualname__ in module:
             return cls(file, kind.__module__, kind.__name__)
         return cls(None, kind.__module__, kind.__name__, _pickled(kind, f"target {kind.name}"))
 
@@ -162,10 +176,11 @@ class PackedTarget:
     def key(self) -> str:
         return cache.digest(os.fsencode(self.file or ""), self.name, _steady(self.pickled))
 
-    def load(self, file: Path | None = None) -> type[Target]:
+    def load(self, root: Path) -> type[Target]:
+        """In a worker, where `root` stands for the root of the client's disk."""
         if self.file is None:
             return pickle.loads(self.pickled)
-        return plugins.target_class(f"{file or self.file}:{self.name}")
+        return plugins.target_in_file(moved(root, self.file), self.name, self.module)
 
 
 @dataclass(frozen=True)
@@ -176,6 +191,7 @@ class Workload:
     """The digest of the client's byoc."""
     folder: str
     """The client's working folder."""
+    conditions: Conditions
     files: Mapping[str, tuple[bytes, int]] | None = field(default=None, repr=False)
     """For workers with a disk of their own: the content and mode of the client's files, by path."""
 

@@ -11,14 +11,7 @@ from byoc.ops.elementwise import cast
 from byoc.ops.layers.movement import reshaped
 from byoc.ops.layers.scaling import layer
 from byoc.ops.reduction import argsort
-from byoc.ops.rules import (
-    ANY,
-    BYTES,
-    SCALED,
-    positive_axis,
-    require,
-    require_dtype,
-)
+from byoc.ops.rules import ANY, BYTES, SCALED, positive_axis, require, require_dtype
 
 
 def _checked(indices: Tensor, extent: int) -> Tensor:

@@ -14,13 +14,7 @@ from byoc.ops.fixed_point import round_half_away
 from byoc.ops.layers import tables
 from byoc.ops.layers.scaling import Activation, activated, layer
 from byoc.ops.lookup import lookup
-from byoc.ops.rules import (
-    ANY,
-    canonical_axis,
-    positive_axis,
-    require,
-    require_rank,
-)
+from byoc.ops.rules import ANY, canonical_axis, positive_axis, require, require_rank
 from byoc.ops.window import Pair
 
 Widths = tuple[Pair, ...]

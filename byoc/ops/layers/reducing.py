@@ -10,23 +10,8 @@ from byoc.ops.builder import Tensor
 from byoc.ops.elementwise import cast
 from byoc.ops.fixed_point import LEAST_SHIFT, quantize_multiplier
 from byoc.ops.layers.movement import rearranged
-from byoc.ops.layers.scaling import (
-    Activation,
-    activated,
-    centred,
-    given,
-    layer,
-    rescaled,
-    truncating_divide,
-)
-from byoc.ops.rules import (
-    NUMBERS,
-    QUANTIZED,
-    SIGNED,
-    canonical_axes,
-    reduced_shape,
-    require,
-)
+from byoc.ops.layers.scaling import Activation, activated, centred, given, layer, rescaled, truncating_divide
+from byoc.ops.rules import NUMBERS, QUANTIZED, SIGNED, canonical_axes, reduced_shape, require
 from byoc.ops.window import NO_PADDING, Padding, Pair, canonical_window
 
 _MOST_FACTORS = 64

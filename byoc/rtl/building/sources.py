@@ -41,6 +41,7 @@ def _scan(source: bytes) -> Scan:
 @dataclass
 class Sources:
     files: list[Path] = field(default_factory=list)
+    lists: list[Path] = field(default_factory=list)
     includes: list[Path] = field(default_factory=list)
     libraries: list[Path] = field(default_factory=list)
     defines: dict[str, str | None] = field(default_factory=dict)
@@ -68,6 +69,7 @@ class Sources:
         if file in self._open_lists:
             raise TargetError(f"{file} includes itself")
         self._open_lists.append(file)
+        self.lists.append(file)
         folders = (file.parent, *outer)
         words = _words(file, folders)
         for word in words:

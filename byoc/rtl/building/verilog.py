@@ -31,6 +31,7 @@ class Verilog:
         listed, found = as_list(sources), Sources()
         for name in listed:
             found.add(name, self.root)
+        self.file_lists = tuple(found.lists)
         self.files = found.in_order()
         """The sources, packages first."""
         if not self.files:
@@ -60,8 +61,7 @@ class Verilog:
         """Where `$readmemh` looks for a relative path, before the current folder."""
         return tuple(dict.fromkeys([self.root, *self.include_folders]))
 
-    def fingerprint(self) -> str:
-        """Changes with the parameters, the sources and any file that they name, but not with their folder."""
+    def reachable_files(self) -> list[Path]:
         files = [*self.files, *(f for folder in self.library_folders for f in sorted(folder.glob("*.*v")))]
         texts = [*self.literals.values(), *map(str, self.defines.values())]
 
@@ -74,6 +74,11 @@ class Verilog:
         add_named((text.strip('"') for text in texts if text.startswith('"')), self.root)
         for file in files:  # grows as it goes
             add_named(scan(file).strings, file.parent)
+        return files
+
+    def fingerprint(self) -> str:
+        """Changes with the parameters, the sources and any file that they name, but not with their folder."""
+        files = self.reachable_files()
         settings = repr((self.top, self.literals, self.defines, self.flags))
         return cache.digest(settings, *(file.read_bytes() for file in files))
 

@@ -10,7 +10,9 @@ from types import ModuleType
 from byoc import cache
 from byoc.backend import Target
 from byoc.errors import TargetError
+from byoc.files import read_file
 from byoc.ir import quoted
+from byoc.plugins.modules import OwnModules
 
 
 def installed(kind: str) -> dict[str, EntryPoint]:
@@ -48,26 +50,28 @@ def target_class(name: str | os.PathLike[str]) -> type[Target]:
     path = path / "target.py" if path.is_dir() else path
     if path.suffix != ".py":
         raise TargetError(f"there is no target {quoted(text)}; give {', '.join(targets)} or a Python file")
-    return _choose(_run_file(path), path, chosen if colon else None)
+    modules = OwnModules(path.resolve(), f"byoc_target_{cache.digest(str(path.resolve()))}")
+    return _choose(_run_file(path, modules), path, chosen if colon else None)
+
+
+def target_in_file(path: Path, name: str, module: str) -> type[Target]:
+    """A class that another process loaded as `module`, so that what was pickled there is found here."""
+    modules = OwnModules(path.resolve(), module)
+    found = _choose(_run_file(path, modules), path, name)
+    if not module.startswith("byoc_target_"):
+        modules.share()  # That process imported the file in the ordinary way.
+    return found
 
 
 def _is_target(candidate: object) -> bool:
     return isinstance(candidate, type) and issubclass(candidate, Target)
 
 
-def _run_file(path: Path) -> ModuleType:
-    """Runs the source itself each time: cached bytecode would hide an edit made within a second."""
+def _run_file(path: Path, modules: OwnModules) -> ModuleType:
     file = path.resolve()
+    read_file(path, "the target", TargetError)
     try:
-        source = file.read_bytes()
-    except OSError as error:
-        raise TargetError(f"cannot read the target {path}: {error.strerror}") from error
-    module = ModuleType(f"byoc_target_{cache.digest(os.fsencode(file))}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    sys.path.insert(0, str(file.parent))
-    try:
-        exec(compile(source, file, "exec"), vars(module))
+        return modules.run()
     except SyntaxError as error:
         raise TargetError(f"{error.filename or path}:{error.lineno}: {error.msg}") from error
     except Exception as error:
@@ -75,9 +79,6 @@ def _run_file(path: Path) -> ModuleType:
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
         ]
         raise TargetError(f"{path}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(file.parent))
-    return module
 
 
 def _choose(module: ModuleType, path: Path, chosen: str | None) -> type[Target]:
