@@ -9,9 +9,9 @@ import byoc
 from byoc.errors import ModelError
 from byoc.inputs import read_input, seeded_inputs
 from byoc.inputs.photos import photo_layout
-from tests.accelerators import test_tvm_verilator as tvm
 from tests.support import assert_same
 from tests.support.litert import edited, litert_outputs, litert_tensors
+from tests.support.tvm import tvm_adder
 
 SMALL = [
     "ad01_int8",
@@ -94,10 +94,10 @@ def test_outputs_equal_litert_when_layers_are_fused(shared_data, name):
 @pytest.mark.system
 @pytest.mark.parametrize("target", ["vadd", "npu", "tvm-verilator"])
 @pytest.mark.parametrize("name", [*SMALL, *MOBILENETS, *LARGE])
-def test_outputs_equal_litert_with_each_target(shared_data, tmp_path, name, target):
+def test_outputs_equal_litert_with_each_target(shared_data, name, target):
     graph, inputs, content = load(shared_data, name)
     if target == "tvm-verilator":
-        target = tvm.target(tvm.build(tmp_path, lanes=8), lanes=8)
+        target = byoc.target(target, library=tvm_adder(shared_data, 4), lanes=4)
     program = byoc.compile(graph, [target])
     assert any(row.offloaded for row in program.placement) or name in NO_INTEGER_PRODUCTS
     for got, right in zip(program.run(*inputs), litert_outputs(content, inputs), strict=True):
