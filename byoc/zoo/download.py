@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from byoc.errors import DownloadError
@@ -24,14 +25,17 @@ def from_url(url: str, sha256: str, folder: Path) -> Path:
 def from_hub(repository: str, revision: str, file: str, sha256: str) -> Path:
     """The file in Hugging Face's own cache, which other tools share."""
     import huggingface_hub as hub
+    from huggingface_hub.errors import HfHubHTTPError
 
     source = f"{repository}/{file}"
     if not isinstance(path := hub.try_to_load_from_cache(repository, file, revision=revision), str):
         print(f"Downloading {source} from {hub.constants.ENDPOINT}", file=sys.stderr)
         url = hub.hf_hub_url(repository, file, revision=revision)
         try:
-            # One plain request first: the download would retry for a long time before it gave up.
-            hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+            # One plain request first: with no network, the download would retry for long before it gave up.
+            # A hub that answers with an error may only be busy, and the download knows when to try again.
+            with suppress(HfHubHTTPError):
+                hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
             path = hub.hf_hub_download(repository, file, revision=revision)
         except Exception as error:  # The hub's releases differ in their HTTP library and its exceptions.
             raise DownloadError(f"cannot download {url} ({_cause(error)})") from error

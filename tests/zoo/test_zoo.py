@@ -1,6 +1,7 @@
 import hashlib
 import io
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -91,6 +92,39 @@ def test_an_unreachable_hub_is_reported_without_retries(tmp_path):
     assert "DownloadError: mobilenet-v2: cannot download" in done.stderr
     assert "Connection refused" in done.stderr.splitlines()[-1]
     assert "Retrying" not in done.stderr
+
+
+@pytest.mark.parametrize(("statuses", "works"), [([429], True), ([503, 503], True), ([404] * 9, False)])
+def test_a_busy_hub_is_asked_again(tmp_path, statuses, works):
+    statuses, content = list(statuses), b"weights"
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(statuses.pop(0) if statuses and "/resolve/" in self.path else 200)
+            for header in {"X-Repo-Commit": "c" * 40, "ETag": '"e"', "Content-Length": len(content)}.items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(content)
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01]).start()
+        changed = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_CACHE": str(tmp_path),
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "no_proxy": "127.0.0.1",
+        }
+        fetch = f"from_hub('a/b', 'main', 'file', '{hashlib.sha256(content).hexdigest()}')"
+        command = [sys.executable, "-c", f"from byoc.zoo.download import from_hub; {fetch}"]
+        done = subprocess.run(command, env=os.environ | changed, capture_output=True, text=True)
+        hub.shutdown()
+    assert (done.returncode == 0) == works, done.stderr
+    assert works or re.search("DownloadError: cannot download .*404", done.stderr)
 
 
 def test_the_stem_folds_in_batch_norm_and_the_normalization():
