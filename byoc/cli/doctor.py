@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byoc.cli.output import note, print_table, say
-from byoc.errors import DownloadError
+from byoc.errors import DownloadError, ToolError
 
 if TYPE_CHECKING:
-    from byoc.rtl.building.toolchain import Tool
+    from byoc.rtl.building.programs import Tool
 
 _ON_DEMAND = "installed when first needed, or by --fetch"
 
@@ -35,7 +35,7 @@ def doctor(
             else [name, use, "missing", _ON_DEMAND]
         )
 
-    pair = toolchain.find_toolchain()
+    pair = toolchain.find_toolchain(try_again=True)
     rows = [
         row("Verilator", "RTL targets", pair.verilator if pair else None),
         row("C++ compiler", "RTL targets", pair.compiler if pair else None),
@@ -70,7 +70,10 @@ def _fetch() -> None:
     from byoc import plugins, rtl
 
     for name in ("verilator", "iverilog", "yosys"):
-        rtl.tool(name)
+        try:
+            rtl.tool(name)
+        except (DownloadError, ToolError) as error:
+            note(f"not fetched: {error}")
     for name in plugins.installed("models"):
         try:
             note(f"{name} is in {byoc.api.model_path(name)}")

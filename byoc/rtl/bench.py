@@ -13,7 +13,8 @@ from xml.etree import ElementTree
 from byoc.errors import HardwareError, InputError, ToolError
 from byoc.rtl.building.builds import cached_build
 from byoc.rtl.building.cxx import Compilation
-from byoc.rtl.building.toolchain import require, run
+from byoc.rtl.building.programs import run
+from byoc.rtl.building.toolchain import require
 from byoc.rtl.design import Design
 from byoc.rtl.running import probes
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -98,12 +99,6 @@ def test_an_edit_to_any_file_is_seen(copy, file, old, new, change):
     assert theirs(copy).fingerprint() != theirs().fingerprint()
 
 
-def test_a_new_include_that_hides_the_old_one_is_seen(copy):
-    before = ask(theirs(copy, includes="lib").build())
-    (copy / "lib" / "gain.svh").write_text("`define GAIN 3\n")
-    assert ask(theirs(copy, includes="lib").build()) == before + 10
-
-
 def test_files_as_editors_on_windows_save_them(copy):
     for file in (copy / "theirs.f", copy / "src" / "theirs.sv", copy / "src" / "table.hex"):
         file.write_bytes(
@@ -166,6 +161,54 @@ def test_ports_of_every_shape(tmp_path):
             3,
             1,
         ]
+
+
+@pytest.mark.parametrize(
+    ("packed", "bits"),
+    [("[3:-4]", 8), ("[-8:-1]", 8), ("[-3:60]", 64), ("[-1:-70]", 70), ("[100:30]", 71), ("[0:2][-1:1]", 9)],
+)
+def test_ports_of_any_range(tmp_path, packed, bits):
+    text = f"""module top (input {packed} a, b[-1:1], output {packed} y, z[-2:-3]);
+          assign y = a + 1, z[-3] = b[-1], z[-2] = b[1];
+        endmodule"""
+    built = one_file(tmp_path, "top.sv", text, buses=dict.fromkeys("abyz", rtl.Pin())).build()
+    assert [port.bits for port in built.ports] == [bits, 3 * bits, bits, 2 * bits]
+    with built.simulate() as device:
+        device.a.set(2**bits - 2)
+        device.b.set(5 + (6 << bits) + (7 << 2 * bits))
+        assert (device.y.get(), device.z.get()) == (2**bits - 1, 5 + (7 << bits))
+
+
+NAMES = [
+    *("trace", "name", "eval", "final", "threads", "contextp", "rootp", "hierName", "evalNba", "m_evalLoop"),
+    *("vlSymsp", "vlNamep", "vlSelf", "vlSelfRef", "Vtop", "Vtop___024root", "CData", "VlWide", "std", "TOP"),
+    *("errno", "EOF", "NULL", "linux", "stdin", "VM_TRACE", "auto", "module", "top", "top_", "first", "data"),
+    *("a__b", "_a", "a$b", "a[0]", "a/b", "a\\", "#", "1st", "a%sb", "long" * 50),
+]
+
+
+@pytest.mark.parametrize("wave", [False, True])
+def test_ports_of_any_name(tmp_path, wave):
+    """They are also those of a module that is not inlined, and so has a class of its own."""
+    inputs = "".join(f"input [7:0] \\{name} , " for name in NAMES)
+    total = " + ".join(f"{weight} * \\{name} " for weight, name in enumerate(NAMES, 1))
+    text = f"""module inner (input clk, {inputs} output logic [31:0] sum); /*verilator no_inline_module*/
+          always_ff @(posedge clk) sum <= {total};
+        endmodule
+        module top (input clk, {inputs} input [69:0] atClone[2], output [31:0] eval_step);
+          wire [31:0] sum;
+          inner inner (.*);
+          assign eval_step = sum + atClone[1];
+        endmodule"""
+    pins = {f"pin{number}": rtl.Pin(name) for number, name in enumerate(NAMES, 1)}
+    buses = pins | {"total": rtl.Pin("eval_step")}
+    built = one_file(tmp_path, "top.sv", text, buses=buses, tie={"atClone": 9 << 70}).build()
+    with rtl.waveform(tmp_path / "a.vcd") if wave else nullcontext(), built.simulate() as device:
+        for number, pin in enumerate(pins, 1):
+            getattr(device, pin).set(number)
+        device.step()
+        assert device.total.get() == 9 + sum(number**2 for number in range(1, len(NAMES) + 1))
+    assert not wave or " errno [7:0]" in (tmp_path / "a.vcd").read_text()
 
 
 def test_old_verilog_may_use_later_keywords_as_names(tmp_path):

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,9 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from byoc import cache
 from byoc.errors import DownloadError, ToolError
-from byoc.rtl.building import toolchain
+from byoc.rtl.building import toolchain, trial
+from byoc.rtl.building.cxx import identity
 from tests.support.cli import run_cli
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
 
 
 @pytest.fixture
@@ -19,11 +28,10 @@ def bare(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("BYOC_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(trial, "_build", lambda pair: "")  # The programs only say their versions.
 
     def program(name, says):
-        (tmp_path / name).write_text(f"#!/bin/sh\necho '{says}'\n")
-        (tmp_path / name).chmod(0o755)
-        return tmp_path / name
+        return script(tmp_path / name, f"echo '{says}'")
 
     return program
 
@@ -70,18 +78,81 @@ def test_doctor_shows_what_is_in_use_and_what_is_missing(bare, capsys):
     assert "missing" in rows["Verilator"]
 
 
-def test_fetch_installs_each_tool_and_goes_on_past_a_model_that_is_out_of_reach(bare, capsys, monkeypatch):
+def test_fetch_goes_on_past_a_tool_or_model_that_is_out_of_reach(bare, capsys, monkeypatch):
+    def tool(name):
+        asked.append(name)
+        if name != "yosys":
+            raise (ToolError if name == "verilator" else DownloadError)(f"no {name} here")
+
     def model_path(name):
         if name == "mobilenet-v1":
             raise DownloadError("mobilenet-v1 is out of reach")
         return Path("the cache")
 
     asked = []
-    monkeypatch.setattr("byoc.rtl.tool", asked.append)
+    monkeypatch.setattr("byoc.rtl.tool", tool)
     monkeypatch.setattr("byoc.api.model_path", model_path)
     done = run_cli(capsys, "doctor", "--fetch")
     assert asked == ["verilator", "iverilog", "yosys"]
-    assert done.err == "not fetched: mobilenet-v1 is out of reach\nmobilenet-v2 is in the cache\n"
+    assert done.err.splitlines() == [
+        "not fetched: no verilator here",
+        "not fetched: no iverilog here",
+        "not fetched: mobilenet-v1 is out of reach",
+        "mobilenet-v2 is in the cache",
+    ]
+
+
+def test_a_locale_that_is_not_installed(monkeypatch, tmp_path):
+    real = toolchain.toolchain()
+    monkeypatch.setenv("BYOC_VERILATOR", str(script(tmp_path / "mine", f'exec "{real.verilator.path}" "$@"')))
+    monkeypatch.setenv("BYOC_CXX", str(real.compiler.path))
+    monkeypatch.setenv("LC_ALL", "xx_YY.UTF-8")
+    found = toolchain.toolchain()
+    assert (found.verilator.version, found.root.resolve()) == (real.verilator.version, real.root.resolve())
+    assert found.verilator.run("--version").stdout.startswith("Verilator")
+
+
+def test_a_named_compiler_is_used_with_whichever_verilator(monkeypatch, tmp_path):
+    mine = script(tmp_path / "mine", "echo 12")
+    monkeypatch.setenv("BYOC_CXX", str(mine))
+    assert toolchain.toolchain().compiler.path == mine
+
+
+def test_the_installed_compiler_builds_for_an_old_c_library():
+    (features,) = toolchain._install("verilator").glob("*/sysroot/usr/include/features.h")
+    assert re.search(r"define\s+__GLIBC_MINOR__\s+17\b", features.read_text())
+
+
+@pytest.fixture
+def own_pair(tmp_path, monkeypatch):
+    """Puts on PATH the real Verilator, and a g++ that runs some shell before the real compiler."""
+    real = toolchain.toolchain()
+    toolchain._install("verilator")
+    script(tmp_path / "verilator", f'exec "{real.verilator.path}" "$@"')
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    for name in ("BYOC_VERILATOR", "BYOC_CXX"):
+        monkeypatch.delenv(name, raising=False)
+    script(tmp_path / "clang++", "exit 1")
+    yield lambda shell: script(tmp_path / "g++", f'{shell}\nexec "{real.compiler.path}" "$@"')
+    cache.forget("trials", identity(toolchain.toolchain()))
+
+
+def test_a_pair_that_cannot_build_is_passed_over_until_doctor_tries_it_again(own_pair, capsys, monkeypatch):
+    own_pair('[ "$1" = -dumpversion ] || { echo "cannot execute cc1plus"; exit 1; }')
+    assert toolchain.toolchain().compiler.origin == "conda-forge"
+    assert re.search(r"passing over .*g\+\+.*\ncannot execute cc1plus", capsys.readouterr().err)
+    monkeypatch.setattr(trial, "_build", None)
+    assert toolchain.toolchain().verilator.origin == "conda-forge"
+    monkeypatch.setattr(trial, "_build", lambda pair: "")
+    assert "g++ (PATH)" in run_cli(capsys, "doctor").out
+
+
+@pytest.mark.system
+def test_a_compiler_with_no_static_cxx_library_passes_its_trial(own_pair):
+    own_pair('case "$*" in *-static-libstdc++*) echo "cannot find -lstdc++"; exit 1;; esac')
+    # Such a compiler's libstdc++ is the system's, where this one's is beside it.
+    done = add_on_vadd(LD_LIBRARY_PATH=str(toolchain._install("verilator") / "lib"))
+    assert "passing over" not in done.stderr
 
 
 VADD = """

@@ -79,6 +79,8 @@ def run_yosys(design: Design, commands: Sequence[str]) -> Path:
 # As lenient as Verilator is, and deaf to what only a simulation means.
 _READING = (
     "--single-unit",
+    "--libraries-inherit-macros",
+    "--incdir-first",
     "--compat=vcs",
     "--timescale=1ns/1ps",
     "--ignore-assertions",
@@ -89,10 +91,8 @@ _READING = (
 
 def _arguments(design: Design) -> Iterator[str]:
     yield from (*_READING, "--top", design.top)
-    for folder in design.include_folders:
-        yield from ("-I", str(folder))
-    for folder in design.library_folders:
-        yield from ("-y", str(folder))
+    for folder in design.source_folders:
+        yield from ("-I", str(folder), "-y", str(folder))
     for name, text in design.defines.items():
         yield from ("-D", name if text is None else f"{name}={text}")
     for name, text in design.literals.items():

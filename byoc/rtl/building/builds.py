@@ -2,17 +2,20 @@
 
 import dataclasses
 import multiprocessing
+import os
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from byoc import cache
+from byoc.errors import ToolError
 from byoc.rtl.building.cxx import Compilation, identity, produce
 from byoc.rtl.building.ports import Port
+from byoc.rtl.building.renaming import rename_ports
 from byoc.rtl.building.toolchain import toolchain
 from byoc.rtl.building.verilator import design_arguments, verilate
 from byoc.rtl.building.verilog import Verilog
@@ -30,33 +33,43 @@ def cached_build(
 ) -> tuple[Path, tuple[Port, ...]]:
     """A file linked from the design, and the design's ports, which `check` may refuse before compiling.
 
-    Builds are stored under the hash of their C++. A note for each command line says which files
-    Verilator read and what came of them, so that it need not run again while they are unchanged.
+    Builds are stored under the hash of their C++. A note for each command line says which names
+    Verilator looked up and what came of them. It need not run again while they lead to the same files.
     """
-    tools = toolchain()
-    command = cache.digest(identity(tools), str(design.root), name, salt, *flags, *design_arguments(design))
-    with suppress(OSError):
-        note = cache.recall("verilated", command)
-        entry = note and cache.find("builds", note["build"])
-        if entry and note["state"] == _state(design, [Path(file) for file in note["files"]]):
+    tools, search = toolchain(), design.search_path()
+    settings = sorted(f"{key}={text}" for key, text in os.environ.items() if key.startswith("VERILATOR_"))
+    arguments = [*flags, *design_arguments(design)]
+    command = cache.digest(identity(tools), str(design.root), name, salt, *settings, *arguments)
+    note = cache.recall("lookups", command)
+    if note and (entry := cache.find("builds", note["build"])):
+        found = search.find(note["names"], map(Path, note["files"]))
+        if note["state"] == search.digest([*found, *search.flag_files]):
             return entry / name, tuple(Port(*port) for port in note["ports"])
 
     with tempfile.TemporaryDirectory(prefix="byoc-") as scratch, _announced(design):
         folder, started = Path(scratch), time.time_ns()
         verilated = verilate(tools.verilator, design, flags, folder)
-        state = _state(design, verilated.files)
-        edited_meanwhile = any(
-            started <= file.stat().st_ctime_ns <= time.time_ns() for file in verilated.files
-        )
+        names = search.names_of(verilated.files)
+        found = [*search.find(names, verilated.files), *search.flag_files]
+        state = search.digest(found)
+        edited_meanwhile = any(started <= file.stat().st_ctime_ns <= time.time_ns() for file in found)
         check(verilated.ports)
-        (folder / "ports.inc").write_text("".join(f"&top.{member},\n" for member in verilated.members))
         compilation = Compilation(tools, folder)
+
+        def make(output: Path) -> None:
+            try:
+                link(compilation, output)
+            except ToolError:
+                rename_ports(folder)  # Only the compiler knows all the names that C++ has taken.
+                link(compilation, output)
+
         key = cache.digest(compilation.key(), name, salt)
-        product = produce("builds", key, name, lambda output: link(compilation, output))
+        product = produce("builds", key, name, make)
     if not edited_meanwhile:
         ports = [dataclasses.astuple(port) for port in verilated.ports]
-        note = {"build": key, "state": state, "files": list(map(str, verilated.files)), "ports": ports}
-        cache.remember("verilated", command, note)
+        files = list(map(str, verilated.files))
+        note = {"build": key, "state": state, "names": names, "files": files, "ports": ports}
+        cache.remember("lookups", command, note)
     return product, verilated.ports
 
 
@@ -71,10 +84,3 @@ def _announced(design: Verilog) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
-
-
-def _state(design: Verilog, files: Sequence[Path]) -> str:
-    """The files' contents, and whether a new file would be found ahead of one of them."""
-    folders = (*design.search_folders, *design.library_folders)
-    rivals = bytes((folder / file.name).exists() for file in files for folder in folders)
-    return cache.digest(rivals, *(file.read_bytes() for file in files))

@@ -1,6 +1,7 @@
 """Compile Verilator's output. What does not depend on the design is compiled once and cached."""
 
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -13,7 +14,7 @@ from pathlib import Path
 from byoc import cache
 from byoc.errors import ToolError
 from byoc.files import shipped
-from byoc.rtl.building.toolchain import Argument, Toolchain
+from byoc.rtl.building.programs import Argument, Toolchain
 from byoc.rtl.building.verilator import PREFIX
 
 # Below this many bytes of C++, starting a second compiler costs more than it saves.
@@ -28,16 +29,17 @@ def harness_digest() -> str:
 
 
 @once
-def _processor() -> str:
-    """Code for one processor must not be loaded by another that shares the cache."""
+def _machine() -> str:
+    """Code for one processor and C library must not be loaded by another machine that shares the cache."""
     lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
-    return "".join(line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part")))
+    processor = (line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part")))
+    return "".join([*processor, *platform.libc_ver()])
 
 
 def identity(toolchain: Toolchain) -> str:
     """All beside the design that decides what a build gives."""
     tools = (toolchain.verilator, toolchain.compiler)
-    return cache.digest(*(f"{tool.path} {tool.version}" for tool in tools), _processor(), harness_digest())
+    return cache.digest(*(f"{tool.path} {tool.version}" for tool in tools), _machine(), harness_digest())
 
 
 def produce(kind: str, key: str, name: str, make: Callable[[Path], object]) -> Path:
@@ -84,6 +86,7 @@ class Compilation:
     def key(self) -> str:
         files = sorted(file for file in self._folder.iterdir() if file.suffix in (".cpp", ".h", ".inc"))
         user_flags = [*self._make["VM_USER_CFLAGS"], *self._make["VM_USER_LDLIBS"]]
+        files += [Path(flag) for flag in user_flags if os.path.isfile(flag)]  # noqa: PTH113
         return cache.digest(identity(self._toolchain), *user_flags, *(file.read_bytes() for file in files))
 
     def link_library(self, output: Path) -> None:
@@ -92,9 +95,13 @@ class Compilation:
         script.write_text("{ global: byoc_*; local: *; };\n")
         hooks = ["-include", str(shipped("sim", "hooks.h"))]
         objects = self._objects(shipped("sim", "harness.cpp"), hooks, [shipped("sim", "model.cpp")])
-        # Python's libstdc++ may be older than the compiler's, so the library carries its own.
-        flags = ["-shared", "-static-libstdc++", "-static-libgcc", f"-Wl,--version-script={script.name}"]
-        self._link(output, objects, *flags, "-Wl,--wrap=fopen,-z,defs")
+        flags = ["-shared", f"-Wl,--version-script={script.name}", "-Wl,--wrap=fopen,-z,defs"]
+        try:
+            # Python's libstdc++ may be older than the compiler's, so the library carries its own.
+            self._link(output, objects, *flags, "-static-libstdc++", "-static-libgcc")
+        except ToolError:
+            # Fedora and RHEL ship the static library in a package that few people install.
+            self._link(output, objects, *flags)
 
     def link_program(self, output: Path, main: Path, *flags: str) -> None:
         """The design with another `main`, such as cocotb's."""
@@ -146,7 +153,7 @@ class Compilation:
         def make(output: Path) -> None:
             output.mkdir()
             (output / "runtime.h").write_text('#include "verilated.h"\n')
-            header = ["-DVM_TRACE=0", "-x", "c++-header", str(self._include / "verilated.h")]
+            header = ["-DVM_TRACE=0", "-c", "-x", "c++-header", str(self._include / "verilated.h")]
             self._run("-O3", *self._flags, *header, "-o", output / "runtime.h.gch")
 
         return produce("objects", identity(self._toolchain), "header", make) / "runtime.h"

@@ -13,6 +13,9 @@ from typing import NamedTuple
 from byoc.errors import TargetError
 
 _COMMENT_OR_STRING = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_COMPUTED_FILE_NAME = re.compile(
+    r'`include\s*`|\$(readmem[bh]|fopen(?=[^;]*"rb?"))\s*\((?!\s*"[^"]*"\s*[,)])'
+)
 
 
 class Scan(NamedTuple):
@@ -22,20 +25,40 @@ class Scan(NamedTuple):
     scopes: list[str]
     """The names before `::`."""
     strings: list[str]
+    words: list[str]
+    builds_names: bool
+    """Whether a macro pastes names together or makes strings of them."""
+    computes_file_name: bool
+    """Whether it reads a file whose name is not one plain string."""
+
+
+def read_source(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise TargetError(f"cannot read {file}: {error.strerror}") from error
 
 
 def scan(file: Path) -> Scan:
-    try:
-        return _scan(file.read_bytes())
-    except OSError as error:
-        raise TargetError(f"cannot read {file}: {error.strerror}") from error
+    source = read_source(file)
+    return _scan(b"" if b"\0" in source else source)  # A binary file names nothing.
 
 
 @lru_cache(maxsize=1024)
 def _scan(source: bytes) -> Scan:
     code = _COMMENT_OR_STRING.sub(lambda found: found[1] or " ", source.decode("utf-8-sig", "replace"))
-    patterns = (r"\bpackage\s+(?:automatic\s+)?(\w+)\s*;", r"\b(\w+)\s*::", r'"([^"\n%]+)"')
-    return Scan(*(list(dict.fromkeys(re.findall(pattern, code))) for pattern in patterns))
+
+    def each(pattern: str) -> list[str]:
+        return list(dict.fromkeys(filter(None, re.findall(pattern, code))))
+
+    return Scan(
+        packages=each(r"\bpackage\s+(?:automatic\s+)?(\w+)\s*;"),
+        scopes=each(r"\b(\w+)\s*::"),
+        strings=each(r'"((?:\\.|[^"\\\n])*)"'),
+        words=each(r"\b[A-Za-z_][\w$]*"),
+        builds_names="``" in code or '`"' in code,
+        computes_file_name=bool(_COMPUTED_FILE_NAME.search(code)),
+    )
 
 
 @dataclass
@@ -123,6 +146,11 @@ def _folder(name: str, folders: tuple[Path, ...]) -> Path:
     ).resolve()
 
 
+def without_list_comments(text: str) -> str:
+    """In a .f list, a comment starts a word: rtl/*.sv and a//b are paths."""
+    return re.sub(r"(?<!\S)(/\*.*?\*/|(//|#)[^\n]*)", " ", text, flags=re.DOTALL)
+
+
 def _words(file: Path, folders: tuple[Path, ...]) -> Iterator[str]:
     try:
         text = file.read_text("utf-8-sig", errors="surrogateescape")
@@ -141,8 +169,7 @@ def _words(file: Path, folders: tuple[Path, ...]) -> Iterator[str]:
     def expanded(word: str) -> str:
         return re.sub(r"\$[({]?(\w+)[)}]?", expand, word)
 
-    # A comment starts a word: rtl/*.sv and a//b are paths.
-    for line in re.sub(r"(?<!\S)(/\*.*?\*/|(//|#)[^\n]*)", " ", text, flags=re.DOTALL).splitlines():
+    for line in without_list_comments(text).splitlines():
         whole = expanded(line.strip())
         if any(os.path.isfile(folder / whole) for folder in folders):  # noqa: PTH113
             yield whole  # a path with spaces and no quotes

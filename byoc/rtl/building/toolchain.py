@@ -4,18 +4,17 @@ import os
 import platform
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from byoc import cache
 from byoc.errors import DownloadError, ToolError
-
-Argument = str | os.PathLike[str]
+from byoc.rtl.building.programs import Tool, Toolchain
+from byoc.rtl.building.trial import trial_failure
 
 
 @dataclass(frozen=True)
@@ -27,64 +26,24 @@ class Requirement:
     packages: tuple[str, ...]
 
 
+_OLDEST_GLIBC = "2.17"
+"""Machines that share a home folder share its tools, so they are installed for the oldest Linux."""
+
 # conda-forge's Verilator brings its g++. lz4-c and zlib are for FST waveforms.
 REQUIREMENTS = {
     "verilator": Requirement(
-        "5.036", "--version", ("verilator 5.052.*", "gxx_impl_{platform} 16.*", "lz4-c", "zlib")
+        "5.036",
+        "--version",
+        (
+            *("verilator 5.052.*", "gxx_impl_{platform} 16.*", f"sysroot_{{platform}} {_OLDEST_GLIBC}.*"),
+            *("lz4-c", "zlib"),
+        ),
     ),
     "iverilog": Requirement("12.0", "-V", ("iverilog 13.*",)),
     "yosys": Requirement("0.69", "-V", ("yosys 0.69.*",)),
 }
 OLDEST_COMPILER = "9"
 """Of g++ or clang++: both have all of C++17 by then."""
-
-
-@dataclass(frozen=True)
-class Tool:
-    path: Path
-    version: str
-    origin: str
-    """Where it was found: PATH, conda-forge, or the environment variable that named it."""
-
-    def is_at_least(self, version: str) -> bool:
-        return _numbers(self.version) >= _numbers(version)
-
-    def run(self, *arguments: Argument, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
-        """Run it to its end. All that it prints is in `stdout`."""
-        environment = dict(os.environ)
-        if self.origin == "conda-forge":
-            # Last, since that folder holds its own python.
-            environment["PATH"] = f"{environment.get('PATH', os.defpath)}{os.pathsep}{self.path.parent}"
-            environment.pop("VERILATOR_ROOT", None)
-        return run([self.path, *arguments], cwd, environment)
-
-
-@dataclass(frozen=True)
-class Toolchain:
-    """What turns Verilog into a library."""
-
-    verilator: Tool
-    compiler: Tool
-    root: Path
-    """Where Verilator keeps its runtime."""
-
-
-def run(
-    command: Sequence[Argument], cwd: Path | None = None, environment: Mapping[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            command,
-            cwd=cwd,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-    except OSError as error:
-        raise ToolError(f"cannot run {command[0]}: {error.strerror}") from error
 
 
 def tool(name: str) -> Path:
@@ -116,37 +75,41 @@ def toolchain() -> Toolchain:
     return found
 
 
-def find_toolchain() -> Toolchain | None:
-    """The user's own pair if both will do, else the pair in the cache."""
-    named = _named("verilator")
-    verilator = named or _on_path("verilator")
-    compiler = _own_compiler() if verilator else None
+def find_toolchain(try_again: bool = False) -> Toolchain | None:
+    """The first pair from PATH that can build a design, else the pair in the cache.
+
+    A tool that the user names takes its place in either. `try_again` repeats the trials that failed.
+    """
+    if sys.platform != "linux":
+        return None
+    verilator, compiler, prefix = _named("verilator"), _named_compiler(), _prefix("verilator")
     if verilator and compiler:
         return Toolchain(verilator, compiler, _root_of(verilator))
-    prefix = _prefix("verilator")
+    if own_verilator := verilator or _on_path("verilator"):
+        for own_compiler in [compiler] if compiler else _compilers_on_path():
+            pair = Toolchain(own_verilator, own_compiler, _root_of(own_verilator))
+            # A pair may have been mended since it failed, which would save the download.
+            if not trial_failure(pair, try_again or prefix is None):
+                return pair
     if prefix is None:
         return None
-    compiler = _installed_compiler(prefix)
-    if named:
-        return Toolchain(named, compiler, _root_of(named))
-    return Toolchain(_installed("verilator", prefix), compiler, prefix / "share" / "verilator")
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in version.split(".") if number]
+    root = _root_of(verilator) if verilator else prefix / "share" / "verilator"
+    return Toolchain(
+        verilator or _installed("verilator", prefix), compiler or _installed_compiler(prefix), root
+    )
 
 
 @lru_cache
 def _version(path: str, flag: str) -> str:
-    found = re.search(r"\d+(\.\d+)*", run([path, flag]).stdout)
+    found = re.search(r"\d+(\.\d+)*", Tool(Path(path), "", "").ask(flag))
     return found[0] if found else ""
 
 
 def _probe(program: str, flag: str, oldest: str, origin: str) -> Tool | None:
     path = shutil.which(os.path.expanduser(program))  # noqa: PTH111
     version = _version(path, flag) if path else ""
-    if path and _numbers(version) >= _numbers(oldest):
-        return Tool(Path(path).absolute(), version, origin)
+    if path and (found := Tool(Path(path).absolute(), version, origin)).is_at_least(oldest):
+        return found
     if origin != "PATH":
         problem = (
             f"is version {version or 'unknown'}; byoc needs {oldest} or later" if path else "is no program"
@@ -165,16 +128,20 @@ def _on_path(name: str) -> Tool | None:
     return _probe(name, REQUIREMENTS[name].version_flag, REQUIREMENTS[name].oldest, "PATH")
 
 
-def _own_compiler() -> Tool | None:
-    if program := os.environ.get("BYOC_CXX"):
-        return _probe(program, "-dumpversion", OLDEST_COMPILER, "BYOC_CXX")
-    found = (_probe(name, "-dumpversion", OLDEST_COMPILER, "PATH") for name in ("g++", "clang++"))
-    return next(filter(None, found), None)
+def _named_compiler() -> Tool | None:
+    program = os.environ.get("BYOC_CXX")
+    return _probe(program, "-dumpversion", OLDEST_COMPILER, "BYOC_CXX") if program else None
+
+
+def _compilers_on_path() -> Iterator[Tool]:
+    return filter(
+        None, (_probe(name, "-dumpversion", OLDEST_COMPILER, "PATH") for name in ("g++", "clang++"))
+    )
 
 
 @lru_cache
 def _root_of(verilator: Tool) -> Path:
-    return Path(verilator.run("--getenv", "VERILATOR_ROOT").stdout.strip())
+    return Path(verilator.ask("--getenv", "VERILATOR_ROOT"))
 
 
 def _tools_folder() -> Path:
@@ -240,11 +207,13 @@ def _download(name: str, prefix: Path) -> None:
 
     async def install() -> None:
         specs = [spec.format(platform=rattler.Subdir.current()) for spec in needs.packages]
+        glibc = rattler.Override.string(_OLDEST_GLIBC) if sys.platform == "linux" else None
+        machine = rattler.VirtualPackageOverrides(libc=glibc)
         records = await rattler.solve(
             [os.environ.get("BYOC_CONDA_CHANNEL") or "conda-forge"],
             specs,
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
+            virtual_packages=rattler.VirtualPackage.detect(machine),
         )
         megabytes = sum(record.size or 0 for record in records) / 1e6
         print(f"byoc: fetching {len(records)} packages, {megabytes:,.0f} MB", file=sys.stderr)

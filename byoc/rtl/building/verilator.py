@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ import numpy as np
 
 from byoc.errors import TargetError, ToolError
 from byoc.rtl.building.ports import Port
-from byoc.rtl.building.toolchain import Tool
+from byoc.rtl.building.programs import Tool
 from byoc.rtl.building.verilog import Verilog
 
 PREFIX = "Vtop"
@@ -21,15 +23,19 @@ PREFIX = "Vtop"
 _LENIENT = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--timescale", "1ns/1ps")
 # A design's own refusal of its parameters is more than a warning.
 _STRICT = ("-Werror-USERERROR", "-Werror-USERFATAL")
-# Errors in sound Verilog, with their cures: a port named as its module, and later keywords as names.
-_CURES = {"same name as instance": "--l2-name top_", r"\.v:\d+:\d+: syntax error": "+1364-2005ext+v"}
+# Errors in sound Verilog, and the flags that cure them.
+_CURES = {
+    "same name as instance": "--l2-name top_module_",  # a port named as its module
+    "same name as port: 'std'": "--no-std-package",
+    r"\.v:\d+:\d+: syntax error": "+1364-2005ext+v",  # later keywords as names
+}
+# Verilator replaces a long name with its hash, by which no bus could find a port.
+_NO_HASHED_NAMES = ("--comp-limit-syms", "0")
 
 
 @dataclass(frozen=True)
 class Verilated:
     ports: tuple[Port, ...]
-    members: tuple[str, ...]
-    """What the ports are called in C++."""
     files: tuple[Path, ...]
     """All that Verilator read."""
 
@@ -40,6 +46,10 @@ def design_arguments(design: Verilog) -> list[str]:
     def short(path: Path) -> str:
         return f"./{path.relative_to(design.root)}" if path.is_relative_to(design.root) else str(path)
 
+    # Verilator looks for a listed file along the search path too, where another may have its name.
+    search = design.search_path()
+    listed = {file: short(file) for file in design.files}
+    found = Counter(file.name for file in search.find(listed.values()))
     return [
         *("--top-module", design.top, "--relative-includes"),
         *(f"-I{short(folder)}" for folder in design.include_folders),
@@ -47,7 +57,7 @@ def design_arguments(design: Verilog) -> list[str]:
         *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in design.defines.items()),
         *(f"-G{name}={text}" for name, text in design.literals.items()),
         *design.flags,
-        *map(short, design.files),
+        *(name if found[file.name] == 1 else str(file) for file, name in listed.items()),
     ]
 
 
@@ -72,11 +82,19 @@ def verilate(verilator: Tool, design: Verilog, flags: Sequence[str], folder: Pat
     top = next(module for module in tree["modulesp"] if module["type"] == "MODULE")
     variables = [statement for statement in top["stmtsp"] if statement["type"] == "VAR"]
     _check_parameters(design, variables)
+    ports = [each for each in variables if each.get("direction", "NONE") != "NONE"]
+    if any("__Vhsh" in port["name"] for port in ports) and _NO_HASHED_NAMES[0] not in flags:
+        return verilate(verilator, design, [*flags, *_NO_HASHED_NAMES], folder)
     header = (folder / f"{PREFIX}.h").read_text()
-    found = [_port(each, header) for each in variables if each.get("direction", "NONE") != "NONE"]
-    read = re.findall(r'^S .*"(.*)"$', (folder / f"{PREFIX}__verFiles.dat").read_text(), re.MULTILINE)
-    files = [design.root / name for name in read if not Path(name).name.startswith("verilator_bin")]
-    return Verilated(tuple(port for port, _ in found), tuple(member for _, member in found), tuple(files))
+    found = [_port(each, header) for each in ports]
+    (folder / "ports.inc").write_text("".join(f"&top.{member},\n" for _, member in found))
+    listing = os.fsdecode((folder / f"{PREFIX}__verFiles.dat").read_bytes())
+    read = [
+        design.root / name for name in re.findall(r'^S [ \d]*(?:"[^"]*" )?"(.*)"$', listing, re.MULTILINE)
+    ]
+    # The list also has Verilator's own program, and whatever a `line directive names.
+    files = [file for file in read if not file.name.startswith("verilator_bin") and os.path.isfile(file)]  # noqa: PTH113
+    return Verilated(tuple(port for port, _ in found), tuple(files))
 
 
 def diagnostics(output: str, root: Path, *kinds: str) -> str:
@@ -107,17 +125,17 @@ def _check_parameters(design: Verilog, variables: list[dict[str, Any]]) -> None:
 
 def _port(variable: dict[str, Any], header: str) -> tuple[Port, str]:
     """The tree has each port's name and direction, and the header its size."""
-    name, is_input = (
-        variable.get("verilogName", variable["name"]).strip("\\ "),
-        variable["direction"] == "INPUT",
-    )
-    member = rf"((?:__SYM__)?{re.escape(variable['origName'])})"
-    if found := re.search(rf"VL_(?:IN|OUT)\w*\(\(?&{member}\)?((?:\[\d+\])*),(\d+),(\d+)", header):
-        extents, high, low = re.findall(r"\d+", found[2]), found[3], found[4]
-        return Port(name, is_input, int(high) - int(low) + 1, math.prod(map(int, extents))), found[1]
-    if found := re.search(rf"VlUnpacked<.*/\*(\d+):(\d+)\*/((?:, \d+>)+) &{member};", header):
-        extents = re.findall(r"\d+", found[3])
-        return Port(name, is_input, int(found[1]) - int(found[2]) + 1, math.prod(map(int, extents))), found[4]
+    name = variable.get("verilogName", variable["name"]).removeprefix("\\").rstrip(" ")
+    member = rf"(?P<member>(?:__SYM__)?{re.escape(variable['origName'])})"
+    bits = r"(?P<left>-?\d+)[,:](?P<right>-?\d+)"
+    for declaration in (
+        rf"VL_(?:IN|OUT)\w*\(\(?&{member}\)?(?P<extents>(?:\[\d+\])*),{bits}",
+        rf"VlUnpacked<.*/\*{bits}\*/(?P<extents>(?:, \d+>)+) &{member};",
+    ):
+        if found := re.search(declaration, header):
+            width = abs(int(found["left"]) - int(found["right"])) + 1
+            elements = math.prod(map(int, re.findall(r"\d+", found["extents"])))
+            return Port(name, variable["direction"] == "INPUT", width, elements), found["member"]
     raise TargetError(
         f"port {name} is not made of bits; a top module's ports may be vectors, packed structs and "
         f"arrays of them"

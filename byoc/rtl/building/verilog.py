@@ -9,7 +9,8 @@ from pathlib import Path
 from byoc import cache
 from byoc.errors import TargetError
 from byoc.files import PathName
-from byoc.rtl.building.sources import Sources, scan
+from byoc.rtl.building.lookup import SearchPath
+from byoc.rtl.building.sources import Sources
 
 Constant = int | float | str
 
@@ -61,26 +62,23 @@ class Verilog:
         """Where `$readmemh` looks for a relative path, before the current folder."""
         return tuple(dict.fromkeys([self.root, *self.include_folders]))
 
+    @property
+    def source_folders(self) -> tuple[Path, ...]:
+        """Where Verilator looks for an include, or for a module that is not listed, in its order."""
+        return tuple(dict.fromkeys([*self.include_folders, *self.library_folders, self.root]))
+
+    def search_path(self) -> SearchPath:
+        return SearchPath(self.root, self.source_folders, self.flags)
+
     def reachable_files(self) -> list[Path]:
-        files = [*self.files, *(f for folder in self.library_folders for f in sorted(folder.glob("*.*v")))]
-        texts = [*self.literals.values(), *map(str, self.defines.values())]
-
-        def add_named(names: Iterable[str], beside: Path) -> None:
-            for name in names:
-                paths = (folder / name for folder in dict.fromkeys([beside, *self.search_folders]))
-                found = [path.resolve() for path in paths if os.path.isfile(path)]  # noqa: PTH113
-                files.extend(path for path in dict.fromkeys(found) if path not in files)
-
-        add_named((text.strip('"') for text in texts if text.startswith('"')), self.root)
-        for file in files:  # grows as it goes
-            add_named(scan(file).strings, file.parent)
-        return files
+        """All that a tool may read: sources, includes, unlisted modules and memory files, and maybe more."""
+        texts = [*self.literals.values(), *filter(None, self.defines.values())]
+        return self.search_path().reachable(self.files, texts)
 
     def fingerprint(self) -> str:
-        """Changes with the parameters, the sources and any file that they name, but not with their folder."""
-        files = self.reachable_files()
-        settings = repr((self.top, self.literals, self.defines, self.flags))
-        return cache.digest(settings, *(file.read_bytes() for file in files))
+        """Changes with the parameters and with any file that a tool may read, but not with their folder."""
+        settings = repr((self.top, len(self.files), self.literals, self.defines))
+        return cache.digest(settings, self.search_path().digest(self.reachable_files()))
 
     def __repr__(self) -> str:
         return f"<design {self.top}({', '.join(f'{name}={text}' for name, text in self.literals.items())})>"
