@@ -37,16 +37,21 @@ def model_path(model: PathName) -> Path:
 
 
 def load(
-    model: PathName, *, batch: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+    model: PathName,
+    *,
+    batch: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    signature: str | None = None,
 ) -> Graph:
     """Import a .tflite file, or a model of the zoo by its name.
 
     Where the file leaves them open, `batch` sets the batch size, and `shapes` whole input shapes by name.
+    Of several signatures, `signature` chooses the one to import, which is otherwise "serving_default".
     """
     from byoc.tflite import read_model
 
     spare([path := model_path(model)])
-    return read_model(path, batch=batch, shapes=shapes)
+    return read_model(path, batch=batch, shapes=shapes, signature=signature)
 
 
 def target(name: PathName, /, **parameters: Any) -> Target:

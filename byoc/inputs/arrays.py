@@ -18,10 +18,6 @@ from byoc.ir import Array, Graph, Value, quoted
 from byoc.ops.rules import QUANTIZED, limits
 
 
-def describe_inputs(inputs: Sequence[Value]) -> str:
-    return ", ".join(f"{quoted(value.name)} ({value.type})" for value in inputs) or "none"
-
-
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
@@ -39,13 +35,17 @@ def read_npy(path: Path, value: Value) -> Array:
         return _read_array(file, value, str(path))
 
 
-def read_npz(path: Path, inputs: Sequence[Value]) -> list[Array]:
-    """One array for each input: by name, or in order if they were saved without names."""
+def read_npz(path: Path, inputs: Sequence[Value], graph: Graph) -> list[Array]:
+    """One array for each of some inputs: by name, or in order if they were saved without names."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         members = {member.removesuffix(".npy"): member for member in archive.namelist()}
-        names, unnamed = [value.name for value in inputs], [f"arr_{at}" for at in range(len(inputs))]
-        if members.keys() >= set(names) and len(set(names)) == len(names):
-            keys = names
+        owners = {key: [each for each in graph.inputs_called(key) if each in inputs] for key in members}
+        names = [[key for key in members if owners[key] == [value]] for value in inputs]
+        unnamed = [f"arr_{at}" for at in range(len(inputs))]
+        if twice := next((each for each in names if len(each) > 1), None):
+            raise InputError(f"{path} holds one input twice, as {' and '.join(map(quoted, twice))}")
+        if all(names):
+            keys = [key for (key,) in names]
         elif members.keys() == set(unnamed):
             keys = unnamed
         elif len(members) == len(inputs) == 1:
@@ -53,7 +53,7 @@ def read_npz(path: Path, inputs: Sequence[Value]) -> list[Array]:
         else:
             raise InputError(
                 f"{path} holds {', '.join(map(quoted, members)) or 'nothing'}, but the model takes "
-                f"{describe_inputs(inputs)}; save those under their names, or in order without names"
+                f"{graph.describe_inputs(inputs)}; save those under their names, or in order without names"
             )
         arrays = []
         for key, value in zip(keys, inputs, strict=True):

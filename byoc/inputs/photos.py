@@ -76,6 +76,7 @@ def _upright(path: Path) -> "Image":
         # Pillow warns of large photos and odd EXIF data, and reads both.
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as photo:
             photo.load()
+            photo.info["white"] = _white(photo)
             # ImageOps.exif_transpose also rewrites the other tags, and fails on those that cameras get wrong.
             turn = _TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
             return photo.transpose(Image.Transpose[turn]) if turn else photo.copy()
@@ -85,6 +86,16 @@ def _upright(path: Path) -> "Image":
         ) from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _white(photo: "Image") -> int | None:
+    """The level of white in a grey photo of more than 8 bits; None if its file does not set one."""
+    from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
+
+    if not isinstance(photo, TiffImageFile):
+        return None if photo.mode == "F" else 0xFFFF
+    # Pillow keeps a TIFF's levels as they are, and gives signed and 32-bit ones another mode.
+    return 2 ** photo.tag_v2[BITSPERSAMPLE][0] - 1 if photo.mode.startswith("I;16") else None
 
 
 def _eight_bit(photo: "Image", path: Path) -> "Image":
@@ -101,7 +112,8 @@ def _eight_bit(photo: "Image", path: Path) -> "Image":
             raise InputError(f"the colour profile of {path} is damaged; save it as RGB") from error
     if photo.mode[0] not in "IF":
         return photo
-    wide = np.asarray(photo)
-    if wide.dtype.kind == "f" or wide.min() < 0 or wide.max() > 0xFFFF:
-        raise InputError(f"{path} has 32-bit pixels of no set range; save it with 8 or 16 bits, or as .npy")
-    return Image.fromarray(np.rint(wide / 257).astype(np.uint8))
+    if (white := photo.info["white"]) is None:
+        raise InputError(
+            f"{path} has signed or 32-bit pixels of no set range; save it with 8 or 16 unsigned bits, or as .npy"
+        )
+    return Image.fromarray(np.rint(np.asarray(photo) / (white / 255)).astype(np.uint8))

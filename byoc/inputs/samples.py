@@ -9,7 +9,7 @@ from typing import Any
 from byoc.errors import InputError
 from byoc.files import spare
 from byoc.inputs import photos
-from byoc.inputs.arrays import describe_inputs, read_npy, read_npz, seeded_inputs
+from byoc.inputs.arrays import read_npy, read_npz, seeded_inputs
 from byoc.inputs.pixels import Pixels
 from byoc.ir import Array, Graph, Value, quoted
 
@@ -88,7 +88,7 @@ def read_samples(
     columns: dict[tuple[Value, ...], list[Path]] = {}
     unnamed: list[list[Path]] = []
     for argument in (os.fspath(each) for each in arguments):
-        value, path = _split_name(argument, graph.inputs)
+        value, path = _split_name(argument, graph)
         if (value,) in columns:
             raise InputError(f"the input in {argument} was given twice")
         if value is None:
@@ -107,7 +107,7 @@ def read_samples(
     else:
         raise InputError(
             f"got {len(columns) + len(unnamed)} input(s), but the model takes {len(graph.inputs)}: "
-            f"{describe_inputs(graph.inputs)}; give them in order, as NAME=FILE or in one .npz file"
+            f"{graph.describe_inputs()}; give them in order, as NAME=FILE or in one .npz file"
         )
     count = max(map(len, columns.values()))
     if any(len(paths) not in (1, count) for paths in columns.values()):
@@ -132,24 +132,25 @@ def _read(
     path: Path, values: Sequence[Value], graph: Graph, pixels: Pixels | None
 ) -> tuple[list[Array], list[str]]:
     if _is_npz(path):
-        return read_npz(path, values), []
+        return read_npz(path, values, graph), []
     if not _is_photo(path):
         return [read_npy(path, values[0])], []
     array, notes = photos.read_photo(path, values[0], graph, pixels)
     return [array], notes
 
 
-def _split_name(argument: str, inputs: Sequence[Value]) -> tuple[Value | None, Path]:
+def _split_name(argument: str, graph: Graph) -> tuple[Value | None, Path]:
     """A file that exists wins, since its own name may hold "="."""
     if "=" not in argument or os.path.lexists(argument):
         return None, Path(argument).expanduser()
-    named = [value for value in inputs if argument.startswith(f"{value.name}=")]
+    cuts = [at for at, character in enumerate(argument) if character == "="]
+    named = [(value, argument[at + 1 :]) for at in cuts for value in graph.inputs_called(argument[:at])]
     if len(named) != 1:
         raise InputError(
             f"{argument} is no file, and {len(named) or 'no'} inputs are called "
-            f"{quoted(argument.partition('=')[0])}; the model takes {describe_inputs(inputs)}"
+            f"{quoted(argument.partition('=')[0])}; the model takes {graph.describe_inputs()}"
         )
-    return named[0], Path(argument[len(named[0].name) + 1 :]).expanduser()
+    return named[0][0], Path(named[0][1]).expanduser()
 
 
 def _listed(path: Path, notes: list[str]) -> list[Path]:

@@ -10,10 +10,20 @@ from functools import cached_property
 from typing import Any
 
 from byoc.ir.nodes import Node, Value
-from byoc.ir.text import Names, format_node
+from byoc.ir.text import Names, format_node, quoted
 from byoc.ir.types import Array
 
 _LONGEST_CONSTANT_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a model's author called its function, inputs and outputs. Converters rename the tensors."""
+
+    name: str
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+    """Each name with its position among the graph's inputs or outputs."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +43,35 @@ class Graph:
     def __post_init__(self) -> None:
         if not self.output_names:
             object.__setattr__(self, "output_names", tuple(value.name for value in self.outputs))
+
+    @cached_property
+    def signature(self) -> Signature | None:
+        """`metadata["signature"]`, without the names of any inputs or outputs that the graph has lost."""
+
+        def kept(places: Mapping[str, int], count: int) -> dict[str, int]:
+            return {name: at for name, at in places.items() if at in range(count)}
+
+        match self.metadata.get("signature"):
+            case {"name": str(name), "inputs": dict(inputs), "outputs": dict(outputs)}:
+                return Signature(name, kept(inputs, len(self.inputs)), kept(outputs, len(self.outputs)))
+        return None
+
+    def inputs_called(self, name: str) -> list[Value]:
+        """The inputs that have this name, as a tensor or in the signature."""
+        place = self.signature.inputs.get(name) if self.signature else None
+        return [value for at, value in enumerate(self.inputs) if value.name == name or at == place]
+
+    def describe_inputs(self, inputs: Iterable[Value] | None = None) -> str:
+        """The names and types of the inputs, or of some of them, for a message."""
+
+        def described(value: Value) -> str:
+            places = self.signature.inputs if self.signature else {}
+            names = dict.fromkeys(
+                [value.name, *(name for name, at in places.items() if self.inputs[at] is value)]
+            )
+            return f"{' or '.join(map(quoted, names))} ({value.type})"
+
+        return ", ".join(map(described, self.inputs if inputs is None else inputs)) or "none"
 
     @cached_property
     def _producers(self) -> dict[Value, Node]:

@@ -70,15 +70,22 @@ multiply = _binary(np.multiply, commutative=True)
 minimum = _binary(np.minimum, commutative=True)
 maximum = _binary(np.maximum, commutative=True)
 power = _binary(np.power, _floats, types=FLOAT)
+remainder = _binary(np.remainder, _floats)
 equal = _binary(np.equal, _comparison, commutative=True)
 less = _binary(np.less, _comparison)
 less_equal = _binary(np.less_equal, _comparison)
 
 
-@primitive(infer=broadcasting, types=(*SIGNED, int32))
+@primitive(infer=broadcasting)
 def floor_divide(left: Array, right: Array) -> Array:
-    """The quotient, rounded down. An integer over 0 is 0; floats are divided first, as in TFLite."""
+    """The quotient, rounded down. An integer over 0 is 0. For floats it is `floor(left / right)`."""
     return np.floor(left / right) if left.dtype.kind == "f" else left // right
+
+
+@primitive(infer=_floats)
+def floor_divide_in_float64(left: Array, right: Array) -> Array:
+    """The quotient of floats, rounded down. float32 could round it up to a whole number first."""
+    return np.floor(left.astype(np.float64) / right).astype(float32)
 
 
 def _where_type(condition: TensorType, chosen: TensorType, other: TensorType) -> TensorType:

@@ -75,28 +75,6 @@ def scale_coarsely(value: Array, multiplier: Any, shift: Any) -> Array:
     return (value * short + ((1 << bits) >> 1)) >> bits
 
 
-def quantize_multiplier_like_float(real: ArrayLike) -> tuple[Array, Array]:
-    """A multiplier and shift with which `scale_once` gives the 8-bit results of round(value * real).
-
-    LiteRT's fully connected layers multiply in float64. The nearest multiplier may put a value that
-    is on or beside a tie on its other side, as 3 * (1/6); then the multiplier's other neighbour is taken.
-    """
-    multiplier, shift = quantize_multiplier(real)
-    reals, shifts = np.reshape(real, -1), shift.reshape(-1).astype(int64)
-    nearest = multiplier.reshape(-1).astype(int64)
-    other = np.clip(nearest + np.sign(np.ldexp(reals, 31 - shifts) - nearest).astype(int64), 0, INT32_MAX)
-    ties = np.arange(255)[:, None] + 0.5
-    values = np.rint(ties / reals)
-    level, channel = np.nonzero((abs(values * reals - ties) < 2.0**-21) & (values <= INT32_MAX))
-    values = values[level, channel]
-
-    def misses(candidate: Array) -> Array:
-        scaled = scale_once(values.astype(int64), candidate[channel], shifts[channel])
-        return np.bincount(channel, scaled != round_half_away(values * reals[channel]), len(reals))
-
-    return np.where(misses(other) < misses(nearest), other, nearest).astype(int32).reshape(shift.shape), shift
-
-
 def _q31(real: float) -> int:
     return round(real * 2**31)
 

@@ -10,22 +10,25 @@ from byoc.errors import InputError
 from byoc.ir import Array, Graph, Value, quoted
 
 
-def in_order(inputs: Sequence[Value], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+def in_order(graph: Graph, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     """One argument for each input, from some in order and the rest by name."""
-    listed = ", ".join(f"{quoted(value.name)} ({value.type})" for value in inputs) or "none"
-    rest = [value.name for value in inputs[len(positional) :]]
-    for name in named:
-        if name not in rest:
-            known = any(value.name == name for value in inputs)
-            problem = "was given twice" if known else "does not exist"
-            raise InputError(f"input {quoted(name)} {problem}; the model's inputs are {listed}")
-        if rest.count(name) > 1:
+    given = dict(zip(graph.inputs, positional, strict=False))
+    for name, argument in named.items():
+        called = graph.inputs_called(name)
+        free = [value for value in called if value not in given]
+        if not free:
+            problem = "was given twice" if called else "does not exist"
+            raise InputError(
+                f"input {quoted(name)} {problem}; the model's inputs are {graph.describe_inputs()}"
+            )
+        if len(free) > 1:
             raise InputError(f"several inputs are called {quoted(name)}; pass them in order")
-    if len(positional) + len(named) != len(inputs):
+        given[free[0]] = argument
+    if (count := len(positional) + len(named)) != len(graph.inputs):
         raise InputError(
-            f"got {len(positional) + len(named)} inputs, but the model takes {len(inputs)}: {listed}"
+            f"got {count} inputs, but the model takes {len(graph.inputs)}: {graph.describe_inputs()}"
         )
-    return [*positional, *(named[name] for name in rest)]
+    return [given[value] for value in graph.inputs]
 
 
 def as_array(graph: Graph, value: Value, given: Any) -> Array:

@@ -89,7 +89,7 @@ class Program:
     def bind(self, inputs: Sequence[Any], named: Mapping[str, Any] | None = None) -> list[Array]:
         """The arrays that `execute` takes, from anything that `run` takes."""
         if named or len(inputs) != len(self._expected):
-            inputs = in_order(self.graph.inputs, inputs, named or {})
+            inputs = in_order(self.graph, inputs, named or {})
         arrays = list(inputs)
         for index, (dtype, shape) in enumerate(self._expected):
             given = arrays[index]

@@ -1,7 +1,7 @@
 """Decode the flatbuffer of a .tflite file, checking every index and size on the way."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import tflite
 from flatbuffers import flexbuffers, number_types
 
 from byoc.errors import GraphError
-from byoc.ir import Array, Quantization, TensorType, Value, int32, quoted
+from byoc.ir import Array, Quantization, Signature, TensorType, Value, int32, quoted
 from byoc.ops.rules import require
 from byoc.tflite import limits, metadata
 from byoc.tflite.operators import CUSTOM_DEFAULTS, FileForm
@@ -18,6 +18,8 @@ from byoc.tflite.schema import DTYPES_BY_NAME, enum_names
 _EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
 """A table with no members, and its position. Every option read from it has its default."""
 _VANISHING_SCALE = 1e-30
+"""Stands for the scale 0, which converters give a channel or a state that is all zeros."""
+_DEFAULT_SIGNATURE = "serving_default"
 _ELEMENT_BYTES = 64
 """What an operand counts as toward the limit on reuse."""
 
@@ -45,15 +47,27 @@ def _vector(table: Any, member: str, most: int) -> Array:
     return array
 
 
-class Container:
-    """The first subgraph, which is the one that runs."""
+def _tables(table: Any, member: str) -> list[Any]:
+    count = getattr(table, f"{member}Length")()
+    require(
+        count <= limits.MOST_OPERANDS,
+        f"a list of {count} ({member}) is past the limit of {limits.MOST_OPERANDS}",
+    )
+    return list(map(getattr(table, member), range(count)))
 
-    def __init__(self, content: bytes) -> None:
+
+class Container:
+    """The subgraph that runs: a signature's, or the first in a file that has no signatures."""
+
+    def __init__(self, content: bytes, signature: str | None = None) -> None:
         self._content, self._model = content, tflite.Model.GetRootAs(content)
         self._allowance = limits.MOST_REUSE * len(content) + (1 << 24)
         require(self._model.Version() == 3, f"its schema is version {self._model.Version()}, not 3")
         require(self._model.SubgraphsLength(), "it holds no graph")
-        self._subgraph = self._model.Subgraphs(0)
+        self._signature = self._find_signature(signature)
+        self._place = 0 if self._signature is None else self._signature.SubgraphIndex()
+        require(self._place < self._model.SubgraphsLength(), f"there is no subgraph {self._place}")
+        self._subgraph = self._model.Subgraphs(self._place)
         self._tensor_count, self._buffer_count = self._subgraph.TensorsLength(), self._model.BuffersLength()
         self._tensors: dict[int, Any] = {}
         self._type_names: dict[int, str] = {}
@@ -61,6 +75,28 @@ class Container:
         self.inputs, self.outputs = (
             self._indices(self._subgraph, member) for member in ("Inputs", "Outputs")
         )
+
+    def _find_signature(self, name: str | None) -> Any:
+        tables = {self._name(table.SignatureKey()): table for table in _tables(self._model, "SignatureDefs")}
+        if name is None and len(tables) < 2:
+            return next(iter(tables.values()), None)
+        wanted, listed = (
+            _DEFAULT_SIGNATURE if name is None else name,
+            ", ".join(map(quoted, tables)) or "none",
+        )
+        way_out = "; choose one with --signature, or with signature= in Python" * (name is None)
+        require(wanted in tables, f"it has no signature {quoted(wanted)}; it has {listed}{way_out}")
+        return tables[wanted]
+
+    def _name(self, raw: bytes | None) -> str:
+        self.spend(len(raw or b""))
+        return _text(raw)
+
+    def _signature_names(self, side: str, indices: list[int]) -> dict[str, int]:
+        """The signature's names for the "Inputs" or "Outputs", each with its position among them."""
+        entries = _tables(self._signature, side)
+        tensors = {self._name(entry.Name()): entry.TensorIndex() for entry in entries}
+        return {name: indices.index(index) for name, index in tensors.items() if index in indices}
 
     def spend(self, count: int) -> None:
         """Account for decoded bytes, so that import stays linear in the size of the file."""
@@ -116,6 +152,9 @@ class Container:
             self._type_names[index] = name if tensor.Sparsity() is None else f"sparse {name}"
         return self._type_names[index]
 
+    def is_variable(self, index: int) -> bool:
+        return bool(self._tensor(index).IsVariable())
+
     def open_axes(self, index: int) -> list[int]:
         """The axes whose extents are only placeholders."""
         signature = _vector(self._tensor(index), "ShapeSignature", limits.GREATEST_RANK)
@@ -124,8 +163,7 @@ class Container:
     def value(self, index: int) -> Value:
         """A tensor as the file declares it. A constant's data stays in the file's bytes."""
         tensor = self._tensor(index)
-        name = _text(tensor.Name())
-        self.spend(len(name))
+        name = self._name(tensor.Name())
         try:
             type_name = self.type_name(index)
             require(type_name in DTYPES_BY_NAME, f"its element type {type_name} is not supported")
@@ -145,16 +183,16 @@ class Container:
         table = tensor.Quantization()
         if dtype.kind not in "iu" or table is None:
             return None
-        require(not table.DetailsType(), "it is quantized in a custom way or by blocks")
+        require(
+            not table.DetailsType(), "it is quantized in a custom way or by blocks, which is not supported"
+        )
         scales, zero_points = (
             _vector(table, member, limits.LONGEST_AXIS) for member in ("Scale", "ZeroPoint")
         )
         self.spend(scales.nbytes + zero_points.nbytes)
         if not scales.size or (dtype.itemsize > 2 and not scales.any()):
             return None
-        if scales.size > 1:
-            # Converters have given a channel of zeros the scale 0.
-            scales = np.where(scales == 0, _VANISHING_SCALE, scales)
+        scales = np.where(scales == 0, _VANISHING_SCALE, scales)
         # Some converters give a bias the axis of its weights.
         return Quantization(
             scales, zero_points if zero_points.size else 0, 0 if rank == 1 else table.QuantizedDimension()
@@ -190,24 +228,35 @@ class Container:
         options, table = getattr(tflite, row.options)(), entry.table.BuiltinOptions()
         kind = enum_names(tflite.BuiltinOptions).get(entry.table.BuiltinOptionsType(), "unknown")
         require(kind in (row.options, "NONE"), f"its options are {kind}, not {row.options}")
-        options.Init(*(_EMPTY_TABLE if table is None or kind == "NONE" else (table.Bytes, table.Pos)))
+        is_absent = table is None or kind == "NONE"
+        options.Init(*(_EMPTY_TABLE if is_absent else (table.Bytes, table.Pos)))
         require(
             not getattr(options, "WeightsFormat", int)(), "its weights are shuffled, which is not supported"
         )
-        return {
-            name: _vector(options, name, limits.GREATEST_RANK)
-            if hasattr(options, f"{name}AsNumpy")
-            else getattr(options, name)()
-            for name in names
-        }
+
+        def read(name: str) -> Any:
+            if hasattr(options, f"{name}AsNumpy"):
+                return _vector(options, name, limits.GREATEST_RANK)
+            member = getattr(options, name)()
+            # With no table at all, LiteRT takes each option as zero, whatever its default in the schema.
+            return type(member)() if is_absent else member
+
+        return {name: read(name) for name in names}
 
     def metadata(self) -> dict[str, Any]:
-        count = self._model.MetadataLength()
-        for entry in map(self._model.Metadata, range(min(count, limits.MOST_OPERANDS))):
+        found: dict[str, Any] = {}
+        for entry in _tables(self._model, "Metadata"):
             if entry.Name() == metadata.NAME.encode():
-                buffer = self._buffer(entry.Buffer()).tobytes()
-                return metadata.read_metadata(buffer, self._content, len(self.inputs), len(self.outputs))
-        return {}
+                buffer, counts = self._buffer(entry.Buffer()).tobytes(), (len(self.inputs), len(self.outputs))
+                found = metadata.read_metadata(buffer, self._content, self._place, *counts)
+                break
+        if self._signature is not None:
+            names = (
+                self._signature_names("Inputs", self.inputs),
+                self._signature_names("Outputs", self.outputs),
+            )
+            found["signature"] = asdict(Signature(_text(self._signature.SignatureKey()), *names))
+        return found
 
 
 def _custom_options(raw: bytes, names: Iterable[str], code: str) -> dict[str, Any]:

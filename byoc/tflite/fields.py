@@ -138,6 +138,27 @@ class InResult(Field):
         return getattr(source.outputs[0].type, self.part)
 
 
+class ChangedType(Field):
+    """The result's element type where it is not the first operand's, which a few operators allow."""
+
+    def read(self, source: FileOperator) -> np.dtype | None:
+        dtype = source.outputs[0].dtype
+        return None if dtype == source.inputs[0].dtype else dtype
+
+
+class Int32Sums(Field):
+    """Whether the bias is said to be int32, which matters where there is none to show it."""
+
+    options = ("QuantizedBiasType",)
+
+    def read(self, source: FileOperator) -> bool:
+        return source.options["QuantizedBiasType"] == tflite.TensorType.INT32
+
+    def write(self, attribute: Any, node: Node, sink: FileOperator) -> None:
+        if attribute and len(node.inputs) == 2:
+            sink.options["QuantizedBiasType"] = tflite.TensorType.INT32
+
+
 class ResultCount(Field):
     def read(self, source: FileOperator) -> int:
         return len(source.outputs)

@@ -10,11 +10,13 @@ from byoc import ops
 from byoc.ir import Operator
 from byoc.ops import Op, layers
 from byoc.tflite.fields import (
+    ChangedType,
     Derivation,
     EnumOption,
     Field,
     InOperand,
     InResult,
+    Int32Sums,
     NewShape,
     Option,
     PaddingOption,
@@ -42,7 +44,6 @@ class FileForm:
     _: KW_ONLY
     derived: Mapping[str, Derivation] = field(default_factory=dict)
     """Options that repeat what the types say: written, never read."""
-    version: int = 1
 
 
 _TWO, _THREE, _ALL = range(2), range(3), range(MOST_OPERANDS)
@@ -99,7 +100,12 @@ ROWS: dict[str, FileForm] = {
     "TRANSPOSE_CONV": FileForm(
         layers.transposed_convolution,
         "TransposeConvOptions",
-        {**_WINDOWED, "shape": ResultShape(0), "padding": EnumOption("Padding", tflite.Padding)},
+        {
+            **_WINDOWED,
+            "shape": ResultShape(0),
+            "padding": EnumOption("Padding", tflite.Padding),
+            "int32_sums": Int32Sums(),
+        },
         (2, 1, 3),
     ),
     # Two elements
@@ -107,7 +113,7 @@ ROWS: dict[str, FileForm] = {
     "ADD_N": FileForm(layers.add_n, operands=_ALL),
     "DIV": FileForm(layers.divide, "DivOptions", _ACTIVATED, _TWO),
     "EQUAL": FileForm(layers.is_equal, operands=_TWO),
-    "FLOOR_DIV": FileForm(ops.floor_divide, operands=_TWO),
+    "FLOOR_DIV": FileForm(layers.floor_divide, operands=_TWO),
     "FLOOR_MOD": FileForm(layers.floor_mod, operands=_TWO),
     "GREATER": FileForm(layers.is_greater, operands=_TWO),
     "GREATER_EQUAL": FileForm(layers.is_greater_equal, operands=_TWO),
@@ -117,7 +123,7 @@ ROWS: dict[str, FileForm] = {
     "LOGICAL_OR": FileForm(layers.logical_or, operands=_TWO),
     "MAXIMUM": FileForm(layers.maximum, None, _OUTPUT, _TWO),
     "MINIMUM": FileForm(layers.minimum, None, _OUTPUT, _TWO),
-    "MUL": FileForm(layers.multiply, "MulOptions", _ACTIVATED, _TWO),
+    "MUL": FileForm(layers.multiply, "MulOptions", {"dtype": ChangedType(), **_ACTIVATED}, _TWO),
     "NOT_EQUAL": FileForm(layers.is_not_equal, operands=_TWO),
     "POW": FileForm(ops.power, operands=_TWO),
     "PRELU": FileForm(layers.prelu, None, _OUTPUT, _TWO),
@@ -164,7 +170,9 @@ ROWS: dict[str, FileForm] = {
     "REDUCE_MIN": FileForm(ops.reduce_min, "ReducerOptions", _REDUCED),
     "REDUCE_PROD": FileForm(layers.product, "ReducerOptions", {**_REDUCED, **_OUTPUT}),
     "RESIZE_BILINEAR": FileForm(ops.resize_bilinear, "ResizeBilinearOptions", _RESIZED),
-    "SOFTMAX": FileForm(layers.softmax, "SoftmaxOptions", {"beta": Option("Beta"), **_OUTPUT}),
+    "SOFTMAX": FileForm(
+        layers.softmax, "SoftmaxOptions", {"beta": Option("Beta"), "dtype": ChangedType(), **_OUTPUT}
+    ),
     "SUM": FileForm(layers.total, "ReducerOptions", {**_REDUCED, **_OUTPUT}),
     "TOPK_V2": FileForm(layers.top_k, None, {"count": InOperand(1, "number")}),
     DETECTION: FileForm(
@@ -184,7 +192,7 @@ ROWS: dict[str, FileForm] = {
     ),
     # Movement
     "BATCH_TO_SPACE_ND": _form(layers.batch_to_space, blocks=InOperand(1), crops=InOperand(2, "pairs")),
-    "BROADCAST_TO": FileForm(ops.broadcast, None, {"shape": InOperand(1)}, version=2),
+    "BROADCAST_TO": FileForm(ops.broadcast, None, {"shape": InOperand(1)}),
     "CONCATENATION": _form(
         layers.concatenate, "ConcatenationOptions", _ALL, axis=Option("Axis"), **_ACTIVATED
     ),
@@ -254,6 +262,7 @@ CUSTOM_DEFAULTS = {DETECTION: {"detections_per_class": 100, "use_regular_nms": F
 """The custom operators, with the options that their files may leave out."""
 
 _CODES: dict[Operator, str] = {row.op: code for code, row in ROWS.items()}
+_CODES[ops.floor_divide] = "FLOOR_DIV"  # What `//` builds.
 
 
 def code_of(op: Operator) -> str | None:

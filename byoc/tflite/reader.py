@@ -3,7 +3,8 @@
 import os
 import struct
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,12 +32,17 @@ _WAYS_FORWARD = {
 
 
 def read_model(
-    path: str | os.PathLike[str], *, batch: int | None = None, shapes: Shapes | None = None
+    path: str | os.PathLike[str],
+    *,
+    batch: int | None = None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
 ) -> Graph:
     """The graph in a .tflite file.
 
     Where the file leaves them open, `batch` sets the first axis of the inputs, which is otherwise 1, and
-    `shapes` sets whole shapes by the inputs' names.
+    `shapes` sets whole shapes by the inputs' names. Of several signatures, `signature` chooses the one to
+    import, which is otherwise "serving_default".
     """
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise ModelError(f"{path} {foreign.describe_folder(Path(path, 'saved_model.pb').exists())}")
@@ -49,7 +55,7 @@ def read_model(
                 content = file.read(size or -1)
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
-    return parse_model(content, str(path), batch=batch, shapes=shapes)
+    return parse_model(content, str(path), batch=batch, shapes=shapes, signature=signature)
 
 
 def _check_size(size: int, name: str) -> None:
@@ -58,14 +64,19 @@ def _check_size(size: int, name: str) -> None:
 
 
 def parse_model(
-    content: bytes, name: str = "the model", *, batch: int | None = None, shapes: Shapes | None = None
+    content: bytes,
+    name: str = "the model",
+    *,
+    batch: int | None = None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
 ) -> Graph:
     """The graph in the bytes of a .tflite file. Errors call it `name`."""
     if not foreign.is_model(content):
         raise ModelError(f"{name} {foreign.describe_foreign(content)}")
     _check_size(len(content), name)
     try:
-        return _Reader(Container(bytes(content))).graph(batch, shapes or {})
+        return _Reader(Container(bytes(content), signature)).graph(batch, shapes or {})
     except ByocError as error:
         raise ModelError(f"{name}: {error}") from error
     # The flatbuffers library checks no offset, so damage shows as whatever its readers then raise.
@@ -75,7 +86,7 @@ def parse_model(
 
 class _Reader:
     def __init__(self, container: Container) -> None:
-        self._file = container
+        self._file, self._metadata = container, container.metadata()
         self._values: dict[int, Value] = {}
         self._nodes: list[Node] = []
         self._computed: set[int] = set()
@@ -83,9 +94,10 @@ class _Reader:
 
     def graph(self, batch: int | None, shapes: Shapes) -> Graph:
         entries = self._file.entries()
-        require(self._file.outputs, "it has no outputs")
-        require(all(entry.outputs for entry in entries), "an operator has no outputs")
+        # This comes first, since operators that byoc lacks need not keep the rules of those that it has.
         self._refuse_unsupported(entries)
+        require(self._file.outputs, "it has no outputs, and such a graph is not supported")
+        require(all(entry.outputs for entry in entries), "an operator has no outputs")
         self._computed = {index for entry in entries for index in entry.outputs}
         inputs = self._inputs(batch, shapes)
         declared = [[self._file.value(index) for index in entry.outputs] for entry in entries]
@@ -96,7 +108,7 @@ class _Reader:
             except ByocError as error:
                 raise GraphError(f"layer {quoted(layer)} ({entry.code}): {error}") from error
         results = tuple(map(self._known, self._file.outputs))
-        return Graph(inputs, tuple(self._nodes), results, metadata=self._file.metadata())
+        return Graph(inputs, tuple(self._nodes), results, metadata=self._metadata)
 
     def _refuse_unsupported(self, entries: Sequence[OperatorEntry]) -> None:
         if lacking := Counter(filter(None, map(self._lack, entries))):
@@ -119,15 +131,23 @@ class _Reader:
         data = names.get(dict(enumerate(entry.inputs)).get(row.operands[row.op.data_operand], -1))
         if data and not strange and DTYPES_BY_NAME[data] not in row.op.types:
             strange = [data]
-        return f"{entry.code} on {' and '.join(strange)}" if strange else None
+        if strange:
+            return f"{entry.code} on {' and '.join(strange)}"
+        result = names.get(entry.outputs[0]) if entry.outputs else None
+        if data and result and data != result and "output" in row.fields and "dtype" not in row.fields:
+            return f"{entry.code} from {data} to {result}"
+        return None
 
     def _inputs(self, batch: int | None, shapes: Shapes) -> tuple[Value, ...]:
         indices = self._file.inputs
         require(len(set(indices)) == len(indices), "it lists an input twice")
         declared = [self._file.value(index) for index in indices]
-        names = ", ".join(quoted(value.name) for value in declared)
-        for name in shapes.keys() - {value.name for value in declared}:
-            raise ModelError(f"there is no input {quoted(name)} to give a shape; it has {names}")
+        named = Graph(tuple(declared), (), (), metadata=self._metadata)
+        for name in shapes:
+            if not named.inputs_called(name):
+                listed = named.describe_inputs()
+                raise ModelError(f"there is no input {quoted(name)} to give a shape; it has {listed}")
+        given = {value: shape for name, shape in shapes.items() for value in named.inputs_called(name)}
         if batch is not None:
             require(isinstance(batch, int | np.integer) and batch > 0, f"a batch is from 1 up, not {batch!r}")
             is_open = any(0 in self._file.open_axes(index) for index in indices)
@@ -135,7 +155,7 @@ class _Reader:
             is_same = all(value.shape[:1] == (batch,) for value in declared)
             require(is_open or is_same, f"its batch is fixed ({fixed}), so it cannot be {batch}")
         for index, value in zip(indices, declared, strict=True):
-            shape = _input_shape(value, self._file.open_axes(index), batch, shapes.get(value.name))
+            shape = _input_shape(value, self._file.open_axes(index), batch, given.get(value))
             self._is_resized |= shape != value.shape
             self._values[index] = Value(TensorType(value.dtype, shape, value.type.quant), value.name)
             limits.check_tensor(self._values[index].type)
@@ -150,8 +170,12 @@ class _Reader:
                 index not in self._computed,
                 f"{problem} before it is computed: there is a cycle or a wrong order",
             )
-            if not value.type.size:
-                value = Value.constant(np.zeros(value.shape, value.dtype), value.name, value.type.quant)
+            # A variable starts as real zeros, and no operator that byoc runs can change it.
+            if not value.type.size or (self._file.is_variable(index) and not value.is_constant):
+                quant = value.type.quant
+                self._file.spend(value.type.nbytes)
+                zeros = np.full(value.shape, quant.zero_point if quant else 0, value.dtype)
+                value = Value.constant(zeros, value.name, quant)
             require(
                 value.is_constant,
                 f"{problem}, but is no input, has no data in this file and is never computed",
@@ -175,11 +199,14 @@ class _Reader:
         sets_shape = (field.index for field in row.fields.values() if isinstance(field, ResultShape))
         is_dynamic = any(at in operands and not operands[at].is_constant for at in sets_shape)
         require(not (is_dynamic and self._file.open_axes(entry.outputs[0])), "its shape depends on the data")
-        attrs = row.op.complete(inputs, {name: field.read(source) for name, field in row.fields.items()})
+        given = {name: field.read(source) for name, field in row.fields.items()}
+        with _as_unsupported():
+            attrs = row.op.complete(inputs, given)
         node = Node(row.op, tuple(inputs), (), attrs, layer)
         if isinstance(attrs.get("padding"), tuple):
             limits.check_window(Window.of(node), inputs[0].type)
-        types = row.op.result_types([value.type for value in inputs], attrs)
+        with _as_unsupported():
+            types = row.op.result_types([value.type for value in inputs], attrs)
         if _is_shape_arithmetic(inputs, declared, types):
             arrays = evaluate(
                 replace(node, outputs=tuple(map(Value, types))), [value.array for value in inputs]
@@ -214,6 +241,15 @@ class _Reader:
                 TensorType(kind.dtype, kind.shape, value.type.quant), value.name, data
             )
         return tuple(self._values[index] for index in entry.outputs)
+
+
+@contextmanager
+def _as_unsupported() -> Iterator[None]:
+    """An operator's own rules say what byoc runs, so a file that breaks them may well be sound."""
+    try:
+        yield
+    except GraphError as error:
+        raise GraphError(f"{error}; this form of the operator is unsupported") from error
 
 
 def _fits(shape: Shape, declared: Shape, open_axes: Sequence[int]) -> bool:

@@ -1,7 +1,7 @@
 """Write a graph of whole operators as a .tflite file that LiteRT runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flatbuffers
@@ -18,6 +18,7 @@ from byoc.ops.rules import require
 from byoc.tflite import metadata
 from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS, code_of
 from byoc.tflite.schema import TYPE_CODES, FileOperator
+from byoc.tflite.versions import version_of
 
 _SCHEMA_VERSION = 3
 _BUFFER_ALIGNMENT = 16
@@ -80,10 +81,20 @@ class _Writer:
         values = list(dict.fromkeys([*used, *graph.outputs]))
         index = {value: at for at, value in enumerate(values)}
         output_names = dict(zip(graph.outputs, graph.output_names, strict=True))
-        codes = list(dict.fromkeys(each.code for each in operators))
+        # A file lists each operator once, so it takes the newest version that any of its uses needs.
+        versions: dict[str, int] = {}
+        for node, each in zip(graph.nodes, operators, strict=True):
+            versions[each.code] = max(versions.get(each.code, 1), version_of(each.code, node))
+        codes = list(versions)
 
         def indices(listed: Sequence[Value]) -> int:
             return self._numbers([index[value] for value in listed], np.int32)
+
+        def operands(operator: FileOperator) -> int:
+            listed = [index[operator.inputs[at]] for at in sorted(operator.inputs)]
+            # Older runtimes want a fully connected layer's bias marked as absent, not left off.
+            lacks_bias = operator.code == "FULLY_CONNECTED" and len(listed) == 2
+            return self._numbers(listed + [-1] * lacks_bias, np.int32)
 
         subgraph = self._table(
             "SubGraph",
@@ -100,7 +111,7 @@ class _Writer:
                     self._table(
                         "Operator",
                         OpcodeIndex=codes.index(each.code),
-                        Inputs=indices([each.inputs[at] for at in sorted(each.inputs)]),
+                        Inputs=operands(each),
                         Outputs=indices(each.outputs),
                         **self._options(each),
                     )
@@ -118,10 +129,11 @@ class _Writer:
         model = self._table(
             "Model",
             Version=_SCHEMA_VERSION,
-            OperatorCodes=self._tables([self._code(code) for code in codes]),
+            OperatorCodes=self._tables([self._code(code, versions[code]) for code in codes]),
             Subgraphs=self._tables([subgraph]),
             Buffers=self._tables([self._buffer(data) for data in buffers]),
             Metadata=self._tables(entries),
+            SignatureDefs=self._tables(self._signatures(graph, index)),
         )
         self._builder.Finish(model, b"TFL3")
         return bytes(self._builder.Output())
@@ -138,7 +150,30 @@ class _Writer:
     def _numbers(self, numbers: Any, dtype: type) -> int:
         return self._builder.CreateNumpyVector(np.array(numbers, dtype))
 
-    def _code(self, code: str) -> int:
+    def _signatures(self, graph: Graph, index: Mapping[Value, int]) -> list[int]:
+        if (signature := graph.signature) is None:
+            return []
+
+        def names(places: Mapping[str, int], values: Sequence[Value]) -> int:
+            return self._tables(
+                [
+                    self._table(
+                        "TensorMap", Name=self._builder.CreateString(name), TensorIndex=index[values[at]]
+                    )
+                    for name, at in places.items()
+                ]
+            )
+
+        return [
+            self._table(
+                "SignatureDef",
+                Inputs=names(signature.inputs, graph.inputs),
+                Outputs=names(signature.outputs, graph.outputs),
+                SignatureKey=self._builder.CreateString(signature.name),
+            )
+        ]
+
+    def _code(self, code: str, version: int) -> int:
         members = {"CustomCode": self._builder.CreateString(code)} if code in CUSTOM_DEFAULTS else {}
         number = getattr(tflite.BuiltinOperator, "CUSTOM" if members else code)
         old_number = min(number, _GREATEST_OLD_CODE)
@@ -146,7 +181,7 @@ class _Writer:
             "OperatorCode",
             BuiltinCode=number,
             DeprecatedBuiltinCode=old_number,
-            Version=ROWS[code].version,
+            Version=version,
             **members,
         )
 

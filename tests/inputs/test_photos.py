@@ -36,6 +36,7 @@ def photo(tmp_path):
         ("grey_alpha.png", Image.fromarray(GREY[..., 0]).convert("LA"), GREY),
         ("wide.png", Image.fromarray(GREY[..., 0].astype(np.uint16) * 257), GREY),
         ("wide.pgm", Image.fromarray(GREY[..., 0].astype(np.uint16) * 257), GREY),
+        ("wide.tif", Image.fromarray(GREY[..., 0].astype(np.uint16) * 257), GREY),
         ("clear.png", Image.new("RGBA", (8, 6), (9, 9, 9, 0)), np.full_like(PIXELS, 255)),
     ],
 )
@@ -143,6 +144,22 @@ def test_bad_photos_are_refused(photo, tmp_path):
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
             read(tmp_path / name)
+
+
+@pytest.mark.parametrize("greatest", [1, 255, 65535, 2**31 - 1])
+def test_a_32_bit_tiff_is_refused_whatever_its_levels(tmp_path, greatest):
+    Image.fromarray(np.int32([[0, greatest]])).save(tmp_path / "levels.tif")
+    with pytest.raises(InputError, match="32-bit pixels of no set range"):
+        read(tmp_path / "levels.tif")
+
+
+def test_white_is_white_in_a_12_bit_tiff(tmp_path):
+    Image.new("I;16", (8, 6), 0xFFFF).save(path := tmp_path / "white.tif")
+    bits_per_sample = b"\x02\x01\x03\x00\x01\x00\x00\x00"
+    path.write_bytes(path.read_bytes().replace(bits_per_sample + b"\x10", bits_per_sample + b"\x0c"))
+    with Image.open(path) as photo:
+        assert photo.getpixel((0, 0)) == 4095
+    assert (read(path).arrays[0] == 255).all()
 
 
 def test_the_elephant_needs_no_option(shared_data):

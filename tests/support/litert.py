@@ -4,17 +4,18 @@ import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+import byoc
 from byoc.ops import interpret
 from byoc.tflite import parse_model, serialize_model
 from tests.support.compare import assert_same
 from tests.support.networks import random_inputs
 
 
-def _invoke(content, inputs):
+def _invoke(content, inputs, kernels=OpResolverType.BUILTIN_REF):
     interpreter = Interpreter(
         model_content=content,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
-        experimental_preserve_all_tensors=True,
+        experimental_op_resolver_type=kernels,
+        experimental_preserve_all_tensors=kernels == OpResolverType.BUILTIN_REF,
     )
     interpreter.allocate_tensors()
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
@@ -23,9 +24,9 @@ def _invoke(content, inputs):
     return interpreter
 
 
-def litert_outputs(content, inputs):
+def litert_outputs(content, inputs, kernels=OpResolverType.BUILTIN_REF):
     """The outputs of a model, given as the bytes of its file."""
-    interpreter = _invoke(content, inputs)
+    interpreter = _invoke(content, inputs, kernels)
     return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
 
 
@@ -45,6 +46,19 @@ def assert_like_litert(graph, inputs=None, seed=0):
     for each in (graph, parse_model(content)):
         for name, got, right in zip(graph.output_names, interpret(each, *inputs), expected, strict=True):
             assert_same(got, right, name)
+
+
+def assert_runs_like_litert(content, inputs):
+    """Assert that the interpreter, the CPU and the file written back all give LiteRT's results for a file."""
+    graph, expected = parse_model(content), litert_outputs(content, inputs)
+    program = byoc.compile(graph, byoc.target("cpu", checked_memory=True))
+    for outputs in (
+        interpret(graph, *inputs),
+        program.run(*inputs),
+        litert_outputs(serialize_model(graph), inputs),
+    ):
+        for got, right in zip(outputs, expected, strict=True):
+            assert_same(got, right)
 
 
 def edited(content, edit):

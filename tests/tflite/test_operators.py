@@ -124,7 +124,7 @@ def test_float16_and_per_channel_weights_are_widened_once():
     graph = net.build(layers.fully_connected(layers.fully_connected(net.data(2, 40), halves), bytes_))
     assert_like_litert(graph)
     program = run_like_interpreter(parse_model(serialize_model(graph)))
-    assert [node.op.name for node in program.graph.nodes] == ["dense", "dense"]
+    assert [node.op.name for node in program.graph.nodes] == ["dense", "clamp"] * 2
 
 
 @pytest.mark.parametrize("exponent", [29, 30, 31, 33, 101])

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import byoc
+from byoc import ops
 from byoc.errors import ModelError
 from byoc.inputs import read_input, seeded_inputs
 from byoc.inputs.photos import photo_layout
+from byoc.passes import apply_passes
 from tests.support import assert_same
 from tests.support.litert import edited, litert_outputs, litert_tensors
 from tests.support.tvm import tvm_adder
@@ -41,7 +43,7 @@ LARGE = [
 ]
 LARGE_FLOAT = ["deit_tiny_float", "mobilenet_v3_small_float"]
 REFUSED = {
-    "okay_nabu": "an operator has no outputs",
+    "okay_nabu": "unsupported operators: ASSIGN_VARIABLE .*CALL_ONCE, READ_VARIABLE .*VAR_HANDLE",
     "person_detect_vela": 'custom operator "ethos-u"; it was compiled by Vela, so give the model from before',
     "posenet_mobilenet_v1_075_353_481_16_quant_decoder": "custom operator",
     "trained_lstm_int8": "unsupported operators: UNIDIRECTIONAL_SEQUENCE_LSTM",
@@ -102,6 +104,14 @@ def test_outputs_equal_litert_with_each_target(shared_data, name, target):
     assert any(row.offloaded for row in program.placement) or name in NO_INTEGER_PRODUCTS
     for got, right in zip(program.run(*inputs), litert_outputs(content, inputs), strict=True):
         assert_same(got, right)
+
+
+@pytest.mark.parametrize(
+    "name", ["ad01_int8", "efficientnet_b0_int8", "mobilenet_v3_small_int8", "deit_tiny_int8"]
+)
+def test_every_dense_layer_has_exact_multipliers(shared_data, name):
+    graph = apply_passes(byoc.load(shared_data / "models" / f"{name}.tflite"))
+    assert ops.requantize_in_float not in {node.op for node in graph.nodes}
 
 
 @pytest.mark.parametrize(("name", "message"), REFUSED.items())

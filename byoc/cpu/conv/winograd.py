@@ -3,6 +3,8 @@
 A patch of 4x4 data and a filter each become 16 components, by additions alone. Components of one number
 are multiplied and summed over channels, as in a 1x1 convolution, and the 16 sums add up to the results.
 For integers it is exact: the filters' components are kept four times too large, so that they are whole.
+In floats a huge value does not cancel where it should, and an infinite one gives NaN. So the rows of
+results that read such a value are computed again, product by product.
 """
 
 import math
@@ -23,14 +25,15 @@ from byoc.cpu.conv.tile import (
     tile_shapes,
 )
 from byoc.cpu.emit.builder import unravel
-from byoc.cpu.emit.expr import Expr
+from byoc.cpu.emit.expr import Expr, maximum
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, dense_strides
 from byoc.cpu.image import ALIGNMENT
-from byoc.ir import float32, int16, int64
+from byoc.ir import float32, int16, int32, int64
 from byoc.ops import Window
 
 _COMPONENTS = 16
+_HUGE = np.float32(2**16)
 
 
 def _data(a: Any, b: Any, c: Any, d: Any) -> list[Any]:
@@ -107,8 +110,11 @@ class Winograd:
     def emit(self, schedule: Schedule) -> None:
         k, conv, dot, (batches, rows, columns) = self.k, self.conv, self.dot, self.grid
         padded = k.scratch((batches, 2 * rows + 2, 2 * columns + 2, self.inputs), dot.data)
+        peaks = k.scratch(padded.shape[:2], int32) if dot.sums == float32 else None
         with k.parallel(padded.shape[:2]) as (batch, row):
             conv.stage_row(dot, padded.at(batch, row), batch, row, 0)
+            if peaks is not None:
+                peaks[batch, row] = self._peak(padded.at(batch, row).reshape(-1))
 
         channels, pixels = schedule.vectors * self.lanes, schedule.pixels
         tiles = even_part(ceil_divide(self.patches, pixels), schedule.band // self.patch_bytes // pixels)
@@ -129,6 +135,32 @@ class Winograd:
                     self._multiply(schedule, rest, results, filters.at(block, component))
                 with k.loop(band) as patch:
                     self._store_results(sums, patch, unravel(start + patch, self.grid), block)
+        if peaks is not None:
+            self._redo_huge_rows(padded, peaks)
+
+    def _peak(self, values: Tensor) -> Expr:
+        """The bits of the greatest magnitude. As integers they sort as the floats do, with NaN on top."""
+        return self.k.reduce_vectors(values.size, lambda i: abs(values[i]).bits_as(int32), maximum)
+
+    def _redo_huge_rows(self, padded: Tensor, peaks: Tensor) -> None:
+        k, conv, (batches, rows, columns, outputs) = self.k, self.conv, self.conv.out.shape
+        weights, biases = (
+            k.constant(np.moveaxis(conv.centred, 0, 3)),
+            k.constant(conv.initial_sums(self.dot, 0)),
+        )
+        with k.parallel((batches, rows)) as (batch, row):
+            peak = k.reduce([3], lambda y: peaks[batch, row + y], maximum)
+            with (
+                k.when(peak >= _HUGE.view(int32)),
+                k.rarely(conv.out.size * self.inputs),
+                k.loop(columns) as column,
+                k.vectors(outputs, 4 * self.lanes) as channels,
+            ):
+                total = k.reduce(
+                    (3, 3, self.inputs),
+                    lambda y, x, i: padded[batch, row + y, column + x, i] * weights[y, x, i, channels],
+                )
+                conv.out[batch, row, column, channels] = total + biases[channels]
 
     def _transform_data(self, padded: Tensor, place: Sequence[Expr], data: Tensor, patch: Expr) -> None:
         batch, row, column = place

@@ -10,8 +10,11 @@ from byoc import ops
 from byoc.cpu.emit import mathlib
 from byoc.cpu.emit.expr import Expr, floor, maximum, minimum, where
 from byoc.cpu.emit.registry import Site, elementwise
-from byoc.ir import Node, Operator, float16, float32
+from byoc.ir import Node, Operator, float16, float32, float64
 from byoc.ops.rules import limits
+
+_QUOTIENT_BITS = 277  # Of the greatest float32 over the least.
+_DIGIT_BITS = 28  # A number of this many bits times a float32 is exact in float64.
 
 _DIRECT: dict[Operator, Callable[..., Expr]] = {
     ops.absolute: abs,
@@ -54,6 +57,23 @@ def floor_divide(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
     # Processors trap on a divisor of 0, and on the least integer over -1.
     is_special = (right == 0) | (right == -1) if left.dtype.kind == "i" else right == 0
     return where(is_special, left * right, left // where(is_special, 1, right))
+
+
+@elementwise(ops.floor_divide_in_float64)
+def floor_divide_in_float64(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
+    return floor(left.cast(float64) / right.cast(float64))
+
+
+@elementwise(ops.remainder)
+def remainder(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
+    """Long division in float64, which is exact. LLVM's own remainder would call the C library."""
+    rest, unit = abs(left).cast(float64), abs(right).cast(float64)
+    for bits in reversed(range(0, _QUOTIENT_BITS, _DIGIT_BITS)):
+        divisor = unit * 2.0**bits
+        rest -= floor(rest / divisor) * divisor
+    rest = mathlib.copysign(where(abs(left) < abs(right), left, rest.cast(float32)), left)
+    moved = where((rest < 0.0) != (right < 0.0), rest + right, rest)
+    return where(rest == 0.0, mathlib.copysign(rest, right), moved)
 
 
 @elementwise(ops.power)

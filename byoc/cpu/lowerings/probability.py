@@ -43,8 +43,8 @@ def quantized_softmax(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, t
 
         def probability(i: Expr) -> Expr:
             share = fixed_point.high_multiply(powers[i].cast(int64), reciprocal)
-            return (
-                minimum(fixed_point.rounding_shift(share, length + (_SUM_BITS - 9)).cast(int32), 255) + least
-            )
+            steps = fixed_point.rounding_shift(share, length + (_SUM_BITS - 1 - 8 * out.dtype.itemsize))
+            impossible, certain = limits(out.dtype)
+            return minimum(steps.cast(int32) + impossible, certain)
 
         k.compute(out.at(row), probability, lanes)

@@ -140,10 +140,10 @@ def _pack_model(name: str, model: Model, inputs: Any, batch: int | None, pixels:
 
 def _one_sample(graph: Graph, inputs: Any, pixels: str | None) -> tuple[str, list[Array], tuple[str, ...]]:
     if isinstance(inputs, Mapping):
-        inputs = in_order(graph.inputs, (), inputs)
+        inputs = in_order(graph, (), inputs)
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not all(map(_is_file, listed)):
-        given = zip(graph.inputs, in_order(graph.inputs, listed, {}), strict=True)
+        given = zip(graph.inputs, in_order(graph, listed, {}), strict=True)
         return "arrays", [as_array(graph, value, each) for value, each in given], ()
     samples = read_samples(graph, listed, pixels)
     if len(samples) > 1:

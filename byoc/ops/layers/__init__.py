@@ -8,6 +8,7 @@ from byoc.ops.layers.binary import (
     add,
     add_n,
     divide,
+    floor_divide,
     floor_mod,
     is_equal,
     is_greater,

@@ -16,8 +16,9 @@ from byoc.ops.fixed_point import GREATEST_SHIFT, LEAST_SHIFT, quantize_multiplie
 from byoc.ops.layers import tables
 from byoc.ops.layers.scaling import (
     Activation,
-    activated,
+    activation_range,
     centred,
+    finished,
     given,
     layer,
     narrowed,
@@ -33,6 +34,12 @@ from byoc.ops.rules import ANY, BYTES, NUMBERS, QUANTIZED, SCALED, SIGNED, requi
 def _are_quantized(left: Tensor, right: Tensor) -> bool:
     require(left.dtype == right.dtype, f"takes operands of one type, not {left.dtype} and {right.dtype}")
     return left.dtype in QUANTIZED
+
+
+def _are_plain(left: Tensor, right: Tensor, output: Quantization | None) -> bool:
+    """Whether a sum or product needs no scaling. These two also take int16 as plain integers."""
+    has_scale = left.type.quant or right.type.quant or output
+    return not _are_quantized(left, right) or (left.dtype == int16 and not has_scale)
 
 
 def _common_scale(left: Tensor, right: Tensor, left_shift: int) -> tuple[float, dict[str, Any]]:
@@ -75,8 +82,8 @@ def add(
     output: Quantization | None = None,
 ) -> Tensor:
     """TFLite's ADD. With `by_shifts`, int16 operands whose scales are powers of two are only shifted."""
-    if not _are_quantized(left, right):
-        return activated(left + right, activation)
+    if _are_plain(left, right, output):
+        return finished(left + right, activation)
     output = given(output)
     scale, scaling = _scale_of_sum(left, right, output, by_shifts)
     sums = quantized_add(left, right, zero_points=(left.quant.zero_point, right.quant.zero_point), **scaling)
@@ -94,7 +101,7 @@ def subtract(
 ) -> Tensor:
     """TFLite's SUB, with the options of `add`."""
     if not _are_quantized(left, right):
-        return activated(left - right, activation)
+        return finished(left - right, activation)
     output = given(output)
     scale, scaling = _scale_of_sum(left, right, output, by_shifts)
     return rescaled(_difference(left, right, **scaling), scale / output.scale, left.dtype, output, activation)
@@ -102,11 +109,19 @@ def subtract(
 
 @layer(types=NUMBERS)
 def multiply(
-    left: Tensor, right: Tensor, *, activation: Activation = "none", output: Quantization | None = None
+    left: Tensor,
+    right: Tensor,
+    *,
+    activation: Activation = "none",
+    dtype: np.dtype | None = None,
+    output: Quantization | None = None,
 ) -> Tensor:
-    """TFLite's MUL."""
-    if not _are_quantized(left, right):
-        return activated(left * right, activation)
+    """TFLite's MUL. int16 operands may give an 8-bit `dtype`: the top bits of the stored values' product."""
+    if dtype is not None and dtype != left.dtype:
+        require(left.dtype == right.dtype == int16 and dtype in BYTES, f"gives no {dtype} from {left.dtype}")
+        return _narrow_product(left, right, activation, dtype, given(output))
+    if _are_plain(left, right, output):
+        return finished(left * right, activation)
     products = quantized_multiply(left, right, zero_points=(left.quant.zero_point, right.quant.zero_point))
     fraction, shift = math.frexp(left.quant.scale * right.quant.scale / given(output).scale)
     # A product that calibration saw only as 0 has a vanishing scale. LiteRT then shifts by the low 5 bits.
@@ -116,16 +131,27 @@ def multiply(
     return rescaled(products, math.ldexp(fraction, shift), left.dtype, given(output), activation)
 
 
+def _narrow_product(
+    left: Tensor, right: Tensor, activation: Activation, dtype: np.dtype, output: Quantization
+) -> Tensor:
+    """Whatever the scales say, LiteRT takes the operands in 32768ths and gives 128ths, by way of 32768ths."""
+    low, high = activation_range(activation, dtype, output)
+    products, scaling = quantized_multiply(left, right), (np.int32(2**16), np.int32(-8))
+    return requantize(
+        products, *scaling, dtype=dtype, zero_point=output.zero_point, minimum=low, maximum=high
+    )
+
+
 @layer(types=(*SCALED, int32))
 def divide(
     left: Tensor, right: Tensor, *, activation: Activation = "none", output: Quantization | None = None
 ) -> Tensor:
     """TFLite's DIV. Integers are cut toward zero."""
     if left.dtype == float32:
-        return activated(left / right, activation)
+        return finished(left / right, activation)
     if _are_quantized(left, right):
         return _quantized_quotient(left, right, activation, given(output))
-    return activated(truncating_divide(left, right), activation)
+    return finished(truncating_divide(left, right), activation)
 
 
 def _quantized_quotient(left: Tensor, right: Tensor, activation: Activation, output: Quantization) -> Tensor:
@@ -165,16 +191,22 @@ def prelu(data: Tensor, alpha: Tensor, *, output: Quantization | None = None) ->
     return where(steps >= 0, above, below)
 
 
+@layer(types=(*SIGNED, int32))
+def floor_divide(left: Tensor, right: Tensor) -> Tensor:
+    """TFLite's FLOOR_DIV."""
+    return elementwise.floor_divide_in_float64(left, right) if left.dtype == float32 else left // right
+
+
 @layer(types=(*SIGNED, int32, int64))
 def floor_mod(left: Tensor, right: Tensor) -> Tensor:
     """TFLite's FLOOR_MOD."""
-    return left - left // right * right
+    return elementwise.remainder(left, right) if left.dtype == float32 else left - left // right * right
 
 
 @layer(types=(float32, int32))
 def add_n(*terms: Tensor) -> Tensor:
     """TFLite's ADD_N."""
-    return reduce(Tensor.__add__, terms)
+    return reduce(lambda total, term: finished(total + term, "none"), terms)
 
 
 @layer(types=ANY, keeps_scale=True, data_operand=1)
@@ -208,7 +240,10 @@ def _comparison(
         if left.dtype not in scaled or not left.type.quant:
             return compare(left, right)
         _are_quantized(left, right)
-        multipliers, shifts = quantize_multiplier([left.quant.scale, right.quant.scale])
+        scales = np.array([left.quant.scale, right.quant.scale])
+        # Scales so large that the difference would wrap are both brought down by a power of two.
+        excess = max(math.frexp(scales.max())[1] - (22 - 8 * left.dtype.itemsize), 0)
+        multipliers, shifts = quantize_multiplier(scales / 2.0**excess)
         return compare(_difference(left, right, multipliers, shifts, 8), 0)
 
     return layer(name, NUMBERS)(expansion)

@@ -26,16 +26,24 @@ from byoc.ops.rules import BYTES, FLOAT, limits, require
 
 
 @layer()
-def softmax(data: Tensor, *, beta: float = 1.0, output: Quantization | None = None) -> Tensor:
-    """TFLite's SOFTMAX. An 8-bit result is in 256ths and a 16-bit one in 32768ths, whatever `output` says."""
-    require(0 < beta < math.inf, f"beta must be positive and finite, not {beta}")
+def softmax(
+    data: Tensor, *, beta: float = 1.0, dtype: np.dtype | None = None, output: Quantization | None = None
+) -> Tensor:
+    """TFLite's SOFTMAX. An 8-bit result is in 256ths and a 16-bit one in 32768ths, whatever `output` says.
+
+    8-bit data may also give the `dtype` int16, in 65536ths up from the least value.
+    """
+    require(math.isfinite(beta), f"beta must be finite, not {beta}")
+    widens = dtype is not None and dtype != data.dtype
+    require(not widens or (data.dtype in BYTES and dtype == int16), f"gives no {dtype} from {data.dtype}")
     if data.dtype == float32:
         return float_softmax(data, beta=beta)
     given(output)
+    require(beta >= 0, f"takes a negative beta only with floats, got {beta}")
     step = float(np.float32(beta)) * data.quant.scale
-    return (
-        _softmax_16(data, step) if data.dtype == int16 else quantized_softmax(data, exponential_table(step))
-    )
+    if data.dtype == int16:
+        return _softmax_16(data, step)
+    return quantized_softmax(data, exponential_table(step), wide=widens)
 
 
 def _softmax_16(data: Tensor, step: float) -> Tensor:
@@ -45,7 +53,7 @@ def _softmax_16(data: Tensor, step: float) -> Tensor:
     exponentials = tables.interpolated(np.exp, 10 * unit, 32767, 2 * unit)
     reciprocals = tables.interpolated(lambda x: 1 / (1 + x), unit, -32768, 2 * unit)
     below = cast(data, dtype=int32) - cast(reduction.reduce_max(data, axes=-1, keepdims=True), dtype=int32)
-    factor = Quantization(step).scale / (10 * unit)
+    factor = float(np.float32(step)) / (10 * unit)
     powers = lookup(rescaled(below, factor, int16, Quantization(1, 32767)), exponentials)
     sums = cast(arithmetic.reduce_sum(powers, axes=-1, keepdims=True), dtype=int64)
     bits = 2 ** np.arange(31, dtype=int64)

@@ -7,11 +7,28 @@ import numpy as np
 from byoc.ir import Quantization, bool_, float32, int8, int32, int64
 from byoc.ops import arithmetic, pooling, quantized, reduction
 from byoc.ops.builder import Tensor
-from byoc.ops.elementwise import cast
-from byoc.ops.fixed_point import LEAST_SHIFT, quantize_multiplier
+from byoc.ops.elementwise import cast, where
+from byoc.ops.fixed_point import INT32_MAX, LEAST_SHIFT, quantize_multiplier
 from byoc.ops.layers.movement import rearranged
-from byoc.ops.layers.scaling import Activation, activated, centred, given, layer, rescaled, truncating_divide
-from byoc.ops.rules import NUMBERS, QUANTIZED, SIGNED, canonical_axes, reduced_shape, require
+from byoc.ops.layers.scaling import (
+    Activation,
+    centred,
+    finished,
+    given,
+    layer,
+    rescaled,
+    rescaled_in_float,
+    truncating_divide,
+)
+from byoc.ops.rules import (
+    NUMBERS,
+    QUANTIZED,
+    SIGNED,
+    canonical_axes,
+    limits,
+    reduced_shape,
+    require,
+)
 from byoc.ops.window import NO_PADDING, Padding, Pair, canonical_window
 
 _MOST_FACTORS = 64
@@ -29,7 +46,7 @@ def average_pool(
 ) -> Tensor:
     """TFLite's AVERAGE_POOL_2D. It works on stored values: `output` only places the activation."""
     pooled = pooling.average_pool(data, size=size, stride=stride, padding=padding)
-    return activated(pooled, activation, output or data.type.quant)
+    return finished(pooled, activation, output or data.type.quant)
 
 
 @layer(canonical=canonical_window, keeps_scale=True)
@@ -44,7 +61,7 @@ def max_pool(
 ) -> Tensor:
     """TFLite's MAX_POOL_2D. It works on stored values: `output` only places the activation."""
     pooled = pooling.max_pool(data, size=size, stride=stride, padding=padding)
-    return activated(pooled, activation, output or data.type.quant)
+    return finished(pooled, activation, output or data.type.quant)
 
 
 @layer(canonical=canonical_axes, types=NUMBERS)
@@ -69,7 +86,8 @@ def mean(
     multiplier, shift = map(int, quantize_multiplier(data.quant.scale / output.scale))
     headroom = min(count.bit_length() - 1, 32, shift - LEAST_SHIFT)
     scaling = np.int32((multiplier << headroom) // count), np.int32(shift - headroom)
-    return quantized.requantize(sums, *scaling, dtype=data.dtype, zero_point=output.zero_point)
+    means = quantized.requantize(sums, *scaling, dtype=data.dtype, zero_point=output.zero_point)
+    return _unwrapped(means, data, axes or (), data.quant.scale / output.scale / count, output)
 
 
 @layer(canonical=canonical_axes, types=NUMBERS)
@@ -84,7 +102,22 @@ def total(
     if data.dtype not in QUANTIZED:
         return arithmetic.reduce_sum(data, axes=axes, keepdims=keepdims)
     sums = arithmetic.reduce_sum(data, axes=axes, keepdims=keepdims, zero_point=data.quant.zero_point)
-    return rescaled(sums, data.quant.scale / given(output).scale, data.dtype, given(output))
+    output = given(output)
+    factor = data.quant.scale / output.scale
+    return _unwrapped(rescaled(sums, factor, data.dtype, output), data, axes or (), factor, output)
+
+
+def _unwrapped(
+    results: Tensor, data: Tensor, axes: tuple[int, ...], factor: float, output: Quantization
+) -> Tensor:
+    """The results of int32 sums over some axes, with the right values where so long a sum has wrapped."""
+    greatest_term = max(abs(end - data.quant.zero_point) for end in limits(data.dtype))
+    if greatest_term * math.prod(data.shape[axis] for axis in axes) <= INT32_MAX:
+        return results
+    sums = arithmetic.reduce_sum(
+        centred(data, int64), axes=axes, keepdims=results.type.rank == data.type.rank
+    )
+    return where(abs(sums) > INT32_MAX, rescaled_in_float(sums, factor, data.dtype, output), results)
 
 
 @layer(canonical=canonical_axes, types=(*SIGNED, int32, int64))

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from byoc.errors import GraphError
-from byoc.ir import Quantization, float32, int32
+from byoc.ir import Quantization, float32, int32, int64
 from byoc.ops.arithmetic import clamp
 from byoc.ops.builder import Tensor
 from byoc.ops.define import Definition, builtin_composite
 from byoc.ops.elementwise import cast, where
-from byoc.ops.fixed_point import quantize_multiplier, quantize_multiplier_like_float, round_half_away
+from byoc.ops.fixed_point import quantize_multiplier, round_half_away
+from byoc.ops.float_scaling import requantize_in_float
 from byoc.ops.quantized import Rounding, requantize
 from byoc.ops.rules import SCALED, limits, require
 
@@ -23,6 +24,7 @@ ACTIVATIONS = {
     "relu_n1_to_1": (-1.0, 1.0),
     "relu_0_to_1": (0.0, 1.0),
 }
+_GREATEST_FLOAT = float(np.finfo(float32).max)
 
 
 def layer(name: str | None = None, types: tuple[np.dtype, ...] = SCALED, **facts: Any) -> Definition:
@@ -65,6 +67,14 @@ def activated(data: Tensor, activation: Activation, quant: Quantization | None =
     return data if (low, high) == limits(data.dtype) else clamp(data, minimum=low, maximum=high)
 
 
+def finished(data: Tensor, activation: Activation, quant: Quantization | None = None) -> Tensor:
+    """`activated`, for the kernels of LiteRT that also hold floats to the finite range."""
+    if data.dtype != float32:
+        return activated(data, activation, quant)
+    low, high = activation_range(activation, float32, None)
+    return clamp(data, minimum=max(low, -_GREATEST_FLOAT), maximum=min(high, _GREATEST_FLOAT))
+
+
 def rescaled(
     data: Tensor,
     factor: ArrayLike,
@@ -78,13 +88,24 @@ def rescaled(
     low, high = activation_range(activation, dtype, output)
     return requantize(
         data,
-        *(quantize_multiplier_like_float if rounding == "once" else quantize_multiplier)(factor),
+        *quantize_multiplier(factor),
         dtype=dtype,
         rounding=rounding,
         input_zero_point=input_zero_point,
         zero_point=output.zero_point,
         minimum=low,
         maximum=high,
+    )
+
+
+def rescaled_in_float(
+    sums: Tensor, factor: ArrayLike, dtype: np.dtype, output: Quantization, activation: Activation = "none"
+) -> Tensor:
+    """`rescaled`, by a multiplication in float64."""
+    low, high = activation_range(activation, dtype, output)
+    wide = sums if sums.dtype == int64 else cast(sums, dtype=int64)
+    return requantize_in_float(
+        wide, np.asarray(factor), dtype=dtype, zero_point=output.zero_point, minimum=low, maximum=high
     )
 
 

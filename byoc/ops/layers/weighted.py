@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from byoc.ir import Array, Quantization, Shape, float32, int16, int32, int64
+from byoc.ir import Array, Quantization, Shape, float32, int8, int16, int32, int64
 from byoc.ops import layout
 from byoc.ops.arithmetic import bias_add
 from byoc.ops.builder import Tensor
 from byoc.ops.convolution import conv2d, dense, depthwise_conv2d
 from byoc.ops.elementwise import cast
-from byoc.ops.float_scaling import requantize_in_float
+from byoc.ops.layers.dense_scaling import quantized_dense
 from byoc.ops.layers.dynamic import dynamic_products
 from byoc.ops.layers.movement import rearranged, reshaped
-from byoc.ops.layers.scaling import Activation, activated, activation_range, given, layer, rescaled
+from byoc.ops.layers.scaling import Activation, finished, given, layer, rescaled, rescaled_in_float
 from byoc.ops.matrix import matmul, quantized_matmul
 from byoc.ops.rules import BYTES, SIGNED, require, require_rank
 from byoc.ops.window import NO_PADDING, Padding, Pair, Window, canonical_window
@@ -28,10 +28,21 @@ def _is_dynamic(data: Tensor, weights: Tensor) -> bool:
     return data.dtype == float32 and weights.dtype in BYTES
 
 
-def _zero_points(data: Tensor, weights: Tensor) -> dict[str, Any]:
+def _zero_points(data: Tensor, weights: Tensor, centred_weights: bool = False) -> dict[str, Any]:
+    """`centred_weights` is for the kernels of LiteRT that take the zero point of int8 weights to be 0."""
     if data.dtype == float32:
         return {}
-    return {"data_zero_point": data.quant.zero_point, "weight_zero_point": weights.quant.zero_point}
+    zero_point = 0 if centred_weights and weights.dtype == int8 else weights.quant.zero_point
+    return {"data_zero_point": data.quant.zero_point, "weight_zero_point": zero_point}
+
+
+def _as_vector(bias: Tensor | None) -> Tensor | None:
+    """LiteRT counts a bias's values and ignores its shape, which some exporters give as [1, channels]."""
+    if bias is None or bias.type.rank == 1:
+        return bias
+    if bias.value.is_constant:
+        return bias.builder.constant(bias.value.array.reshape(-1))
+    return layout.reshape(bias, shape=(-1,))
 
 
 def _weight_scales(weights: Tensor, channel_axis: int) -> Array:
@@ -55,17 +66,14 @@ def _finish(
     if bias is not None:
         sums = bias_add(sums, bias)
     if data.dtype == float32:
-        return activated(sums, activation)
+        return finished(sums, activation)
     output = given(output)
     factor = data.quant.scale * weight_scales() / output.scale
-    if is_dense and data.dtype == int16:
-        low, high = activation_range(activation, int16, output)
-        wide = sums if sums.dtype == int64 else cast(sums, dtype=int64)
-        return requantize_in_float(
-            wide, np.asarray(factor), dtype=int16, zero_point=output.zero_point, minimum=low, maximum=high
-        )
-    rounding: Any = "coarse" if sums.dtype == int64 else "once" if is_dense else "twice"
-    return rescaled(sums, factor, data.dtype, output, activation, rounding)
+    if is_dense:
+        return rescaled_in_float(sums, factor, data.dtype, output, activation)
+    return rescaled(
+        sums, factor, data.dtype, output, activation, "coarse" if sums.dtype == int64 else "twice"
+    )
 
 
 def _weighted(
@@ -78,12 +86,17 @@ def _weighted(
     *,
     channel_axis: int = 0,
     symmetric: bool = False,
+    centred_weights: bool = False,
 ) -> Tensor:
     scales, is_dense = partial(_weight_scales, weights, channel_axis), product is dense
+    bias, zero_points = _as_vector(bias), _zero_points(data, weights, centred_weights)
+    if is_dense and data.dtype in BYTES:
+        factor = np.asarray(data.quant.scale * scales() / given(output).scale)
+        return quantized_dense(data, weights, bias, zero_points, factor, given(output), activation)
     if _is_dynamic(data, weights):
         sums = dynamic_products(product, data, weights, scales(), (-1,) if is_dense else (1, 2, 3), symmetric)
     else:
-        sums = product(data, weights, **_zero_points(data, weights))
+        sums = product(data, weights, **zero_points)
     return _finish(sums, bias, data, scales, activation, output, is_dense)
 
 
@@ -119,7 +132,7 @@ def depthwise(
 ) -> Tensor:
     """TFLite's DEPTHWISE_CONV_2D: NHWC data, 1HWO weights."""
     product = partial(depthwise_conv2d, stride=stride, dilation=dilation, padding=padding)
-    return _weighted(product, data, weights, bias, activation, output, channel_axis=3)
+    return _weighted(product, data, weights, bias, activation, output, channel_axis=3, centred_weights=True)
 
 
 @layer()
@@ -140,7 +153,10 @@ def fully_connected(
     require_rank(weights.type, 2, "weights")
     is_rows = keep_dims or data.shape[1:] == weights.shape[1:]
     rows = data if is_rows else layout.reshape(data, shape=(-1, weights.shape[1]))
-    return _weighted(dense, rows, weights, bias, activation, output, symmetric=not asymmetric)
+    per_channel = weights.dtype in BYTES and weights.quant.axis is not None
+    return _weighted(
+        dense, rows, weights, bias, activation, output, symmetric=not asymmetric, centred_weights=per_channel
+    )
 
 
 @layer()
@@ -152,13 +168,15 @@ def transposed_convolution(
     shape: Shape,
     stride: Pair = (1, 1),
     padding: Literal["same", "valid"] = "valid",
+    int32_sums: bool = False,
     activation: Activation = "none",
     output: Quantization | None = None,
 ) -> Tensor:
     """TFLite's TRANSPOSE_CONV: NHWC data, OHWI weights, and the result's `shape`.
 
     It is an ordinary convolution with a set of channels for each place within a stride, which are then
-    spread over space. So no product is spent on zeros between the pixels.
+    spread over space. So no product is spent on zeros between the pixels. `int32_sums` makes int16
+    data with no bias round as it does with an int32 one.
     """
     require_rank(data.type, 4)
     require_rank(weights.type, 4, "weights")
@@ -180,17 +198,19 @@ def transposed_convolution(
         )
         for axis, (crop, _) in enumerate(crops)
     ]
-    places = math.prod(stride)
+    places, zero_points = math.prod(stride), _zero_points(data, weights, centred_weights=True)
     filled = layout.pad(
         weights,
         widths=((0, 0), *((0, -size[axis] % stride[axis]) for axis in (0, 1)), (0, 0)),
-        value=0 if weights.dtype == float32 or data.dtype == float32 else weights.quant.zero_point,
+        value=zero_points.get("weight_zero_point", 0),
     )
     split = reshaped(filled, channels, taps[0], stride[0], taps[1], stride[1], depth)[:, ::-1, :, ::-1]
     kernels = rearranged(split, split.shape, (2, 4, 0, 1, 3, 5), (places * channels, *taps, depth))
     if bias is not None:
-        require(bias.shape == (channels,), f"a bias of {bias.type} does not fit {channels} channels")
-        bias = reshaped(layout.broadcast(bias, shape=(places, channels)), places * channels)
+        require(bias.type.size == channels, f"a bias of {bias.type} does not fit {channels} channels")
+        bias = reshaped(
+            layout.broadcast(reshaped(bias, channels), shape=(places, channels)), places * channels
+        )
 
     def scales() -> Array:
         return np.tile(each, places) if (each := _weight_scales(weights, 0)).ndim else each
@@ -198,8 +218,12 @@ def transposed_convolution(
     product = partial(conv2d, padding=tuple(margins))
     if _is_dynamic(data, weights):
         sums = dynamic_products(product, data, kernels, scales(), (1, 2, 3), symmetric=False)
+    elif data.dtype == float32 and filled.shape != weights.shape:
+        sums = _without_filling(data, kernels, size, stride, margins)
     else:
-        sums = product(data, kernels, **_zero_points(data, weights))
+        sums = product(data, kernels, **zero_points)
+    if int32_sums and bias is None and sums.dtype == int64:
+        sums = cast(sums, dtype=int32)
     packed = _finish(sums, bias, data, scales, activation, output)
     _, rows, columns, _ = packed.shape
     spread = rearranged(
@@ -210,6 +234,34 @@ def transposed_convolution(
     )
     top, left = (crop % step for (crop, _), step in zip(crops, stride, strict=True))
     return spread[:, top : top + shape[1], left : left + shape[2]]
+
+
+def _without_filling(
+    data: Tensor, kernels: Tensor, size: list[int], stride: Pair, margins: list[tuple[int, int]]
+) -> Tensor:
+    """A transposed convolution's float sums, without the zeros that fill its kernels up to a whole stride.
+
+    Such a zero times an infinite pixel would be NaN. The later places of a stride have it as their first tap.
+    """
+    padded = layout.pad(data, widths=((0, 0), *margins, (0, 0)))
+    batch, (_, *taps, depth) = data.shape[0], kernels.shape
+    rows, columns = (padded.shape[axis + 1] - taps[axis] + 1 for axis in (0, 1))
+    by_place = reshaped(kernels, *stride, -1, *taps, depth)
+
+    def runs(axis: int) -> list[tuple[slice, int]]:
+        """Places that are alike, and how many taps they skip."""
+        full = size[axis] % stride[axis]
+        return [(slice(full), 0), (slice(full, None), 1)] if full else [(slice(None), 0)]
+
+    def sums(down: slice, top: int, across: slice, left: int) -> Tensor:
+        own = by_place[down, across, :, top:, left:]
+        shape = batch, rows, columns, own.shape[0], own.shape[1] * own.shape[2]
+        if not own.type.size:
+            return data.builder.fill(shape, 0)
+        return reshaped(conv2d(padded[:, top:, left:], reshaped(own, -1, *own.shape[3:])), *shape)
+
+    lines = (layout.concatenate(*(sums(*down, *across) for across in runs(1)), axis=4) for down in runs(0))
+    return reshaped(layout.concatenate(*lines, axis=3), batch, rows, columns, -1)
 
 
 @layer(types=SIGNED)
@@ -238,12 +290,15 @@ def batch_matmul(
             weights = matrix if transpose_right else swapped(matrix)
             sums = dense(rows, weights, data_zero_point=data_zero_point, weight_zero_point=weight_zero_point)
             return reshaped(sums, *[1] * (matrices.type.rank - rows.type.rank), *sums.shape)
+        if matrices.dtype == float32:
+            return matmul(rows, matrices, transpose_right=transpose_right)
         zero_points = data_zero_point, weight_zero_point
         return quantized_matmul(rows, matrices, zero_points=zero_points, transpose_right=transpose_right)
 
     rows = swapped(left) if transpose_left else left
+    scales = _weight_scales(right, right.type.rank - (2 if transpose_right else 1))
     if _is_dynamic(left, right):
-        return dynamic_products(product, rows, right, np.array(right.quant.scale), (-1,), not asymmetric)
+        return dynamic_products(product, rows, right, scales, (-1,), not asymmetric)
     sums, output = product(rows, right, **_zero_points(left, right)), given(output)
-    factor = left.quant.scale * right.quant.scale / output.scale
+    factor = left.quant.scale * scales / output.scale
     return rescaled(sums, factor, left.dtype, output, rounding="coarse" if sums.dtype == int64 else "twice")
