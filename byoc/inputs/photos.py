@@ -114,6 +114,6 @@ def _eight_bit(photo: "Image", path: Path) -> "Image":
         return photo
     if (white := photo.info["white"]) is None:
         raise InputError(
-            f"{path} has signed or 32-bit pixels of no set range; save it with 8 or 16 unsigned bits, or as .npy"
+            f"{path} has signed or 32-bit pixels of no set range; save it with 8 or 16 bits, or as .npy"
         )
     return Image.fromarray(np.rint(np.asarray(photo) / (white / 255)).astype(np.uint8))

@@ -123,6 +123,28 @@ def test_a_sum_past_int32_does_not_wrap(layer, scale):
         assert result.tolist() == [[30_000, -32_000, 77]]
 
 
+@pytest.mark.parametrize("layer", [layers.convolution, layers.fully_connected])
+def test_products_of_int16_do_not_wrap_at_the_width_of_their_bias(layer):
+    net = Network("int16")
+    data = net.input("x", (1, 1, 1, 1000), "int16", Quantization(1))
+    weights = np.repeat(np.int8([[100], [-100], [1]]), 1000, axis=1)
+    weights = net.constant(
+        weights if layer is layers.fully_connected else weights[:, None, None], Quantization(1)
+    )
+    graph = net.build(layer(data, weights, np.zeros(3, np.int32), output=Quantization(100_000)))
+    array = np.full(data.shape, 30_000, np.int16)
+    assert litert_outputs(serialize_model(graph), [array])[0].ravel()[0] != 30_000
+    for result in both_ways(graph, array):
+        assert result.ravel().tolist() == [30_000, -30_000, 300]
+
+
+def test_the_least_integer_divides_like_any_other():
+    net = Network("int32")
+    ends = np.int32([-(2**31), 2**31 - 1, -7, -2, 1, 3])
+    graph = net.build(layers.divide(net.data(6, 1), net.data(6)))
+    assert_runs_like_litert(serialize_model(graph), [ends[:, None], ends])
+
+
 def test_an_average_past_int32_does_not_wrap():
     net = Network("int16")
     graph = net.build(layers.average_pool(net.data(1, 300, 300, 1), size=(300, 300)))

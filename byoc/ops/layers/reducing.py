@@ -7,7 +7,7 @@ import numpy as np
 from byoc.ir import Quantization, bool_, float32, int8, int32, int64
 from byoc.ops import arithmetic, pooling, quantized, reduction
 from byoc.ops.builder import Tensor
-from byoc.ops.elementwise import cast, where
+from byoc.ops.elementwise import cast
 from byoc.ops.fixed_point import INT32_MAX, LEAST_SHIFT, quantize_multiplier
 from byoc.ops.layers.movement import rearranged
 from byoc.ops.layers.scaling import (
@@ -17,8 +17,8 @@ from byoc.ops.layers.scaling import (
     given,
     layer,
     rescaled,
-    rescaled_in_float,
     truncating_divide,
+    unwrapped,
 )
 from byoc.ops.rules import (
     NUMBERS,
@@ -87,7 +87,7 @@ def mean(
     headroom = min(count.bit_length() - 1, 32, shift - LEAST_SHIFT)
     scaling = np.int32((multiplier << headroom) // count), np.int32(shift - headroom)
     means = quantized.requantize(sums, *scaling, dtype=data.dtype, zero_point=output.zero_point)
-    return _unwrapped(means, data, axes or (), data.quant.scale / output.scale / count, output)
+    return _mend_long_sums(means, data, axes or (), data.quant.scale / output.scale / count, output)
 
 
 @layer(canonical=canonical_axes, types=NUMBERS)
@@ -104,20 +104,20 @@ def total(
     sums = arithmetic.reduce_sum(data, axes=axes, keepdims=keepdims, zero_point=data.quant.zero_point)
     output = given(output)
     factor = data.quant.scale / output.scale
-    return _unwrapped(rescaled(sums, factor, data.dtype, output), data, axes or (), factor, output)
+    return _mend_long_sums(rescaled(sums, factor, data.dtype, output), data, axes or (), factor, output)
 
 
-def _unwrapped(
+def _mend_long_sums(
     results: Tensor, data: Tensor, axes: tuple[int, ...], factor: float, output: Quantization
 ) -> Tensor:
-    """The results of int32 sums over some axes, with the right values where so long a sum has wrapped."""
+    """The results of int32 sums over some axes, `unwrapped` if the sums are long enough to wrap."""
     greatest_term = max(abs(end - data.quant.zero_point) for end in limits(data.dtype))
     if greatest_term * math.prod(data.shape[axis] for axis in axes) <= INT32_MAX:
         return results
     sums = arithmetic.reduce_sum(
         centred(data, int64), axes=axes, keepdims=results.type.rank == data.type.rank
     )
-    return where(abs(sums) > INT32_MAX, rescaled_in_float(sums, factor, data.dtype, output), results)
+    return unwrapped(results, sums, factor, output)
 
 
 @layer(canonical=canonical_axes, types=(*SIGNED, int32, int64))

@@ -10,8 +10,8 @@ from byoc.ir import Quantization, float32, int32, int64
 from byoc.ops.arithmetic import clamp
 from byoc.ops.builder import Tensor
 from byoc.ops.define import Definition, builtin_composite
-from byoc.ops.elementwise import cast, where
-from byoc.ops.fixed_point import quantize_multiplier, round_half_away
+from byoc.ops.elementwise import cast, equal, where
+from byoc.ops.fixed_point import INT32_MAX, quantize_multiplier, round_half_away
 from byoc.ops.float_scaling import requantize_in_float
 from byoc.ops.quantized import Rounding, requantize
 from byoc.ops.rules import SCALED, limits, require
@@ -109,6 +109,18 @@ def rescaled_in_float(
     )
 
 
+def unwrapped(
+    results: Tensor,
+    wide_sums: Tensor,
+    factor: ArrayLike,
+    output: Quantization,
+    activation: Activation = "none",
+) -> Tensor:
+    """Results that come from int32 sums, as LiteRT's do, with the right values where those sums wrap."""
+    right = rescaled_in_float(wide_sums, factor, results.dtype, output, activation)
+    return where(abs(wide_sums) > INT32_MAX, right, results)
+
+
 def rounding_divide(data: Tensor, unit: Tensor) -> Tensor:
     """Integers over positive ones, with ties away from zero."""
     size = (abs(data) + unit // 2) // unit
@@ -117,8 +129,8 @@ def rounding_divide(data: Tensor, unit: Tensor) -> Tensor:
 
 def truncating_divide(left: Tensor, right: Tensor) -> Tensor:
     """Integers over integers, toward zero."""
-    size = abs(left) // abs(right)
-    return where(left < 0, where(right < 0, size, -size), where(right < 0, -size, size))
+    below = left // right
+    return where(equal(below * right, left), below, where(below < 0, below + 1, below))
 
 
 def narrowed(steps: Tensor, dtype: np.dtype, output: Quantization, activation: Activation = "none") -> Tensor:

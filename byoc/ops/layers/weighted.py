@@ -16,7 +16,7 @@ from byoc.ops.elementwise import cast
 from byoc.ops.layers.dense_scaling import quantized_dense
 from byoc.ops.layers.dynamic import dynamic_products
 from byoc.ops.layers.movement import rearranged, reshaped
-from byoc.ops.layers.scaling import Activation, finished, given, layer, rescaled, rescaled_in_float
+from byoc.ops.layers.scaling import Activation, finished, given, layer, rescaled, rescaled_in_float, unwrapped
 from byoc.ops.matrix import matmul, quantized_matmul
 from byoc.ops.rules import BYTES, SIGNED, require, require_rank
 from byoc.ops.window import NO_PADDING, Padding, Pair, Window, canonical_window
@@ -58,19 +58,23 @@ def _finish(
     weight_scales: Callable[[], Array],
     activation: Activation,
     output: Quantization | None,
+    *,
     is_dense: bool = False,
+    int32_sums: bool = False,
 ) -> Tensor:
-    if bias is not None and (sums.dtype, bias.dtype) == (int64, int32):
-        # The bias sets the width of the sums.
-        sums = cast(sums, dtype=int32)
     if bias is not None:
-        sums = bias_add(sums, bias)
+        # For int16 data, the type of the bias is that of LiteRT's sums, and so sets its rounding.
+        int32_sums = bias.dtype == int32
+        sums = bias_add(sums, cast(bias, dtype=int64) if int32_sums and sums.dtype == int64 else bias)
     if data.dtype == float32:
         return finished(sums, activation)
     output = given(output)
     factor = data.quant.scale * weight_scales() / output.scale
     if is_dense:
         return rescaled_in_float(sums, factor, data.dtype, output, activation)
+    if sums.dtype == int64 and int32_sums:
+        results = rescaled(cast(sums, dtype=int32), factor, data.dtype, output, activation)
+        return unwrapped(results, sums, factor, output, activation)
     return rescaled(
         sums, factor, data.dtype, output, activation, "coarse" if sums.dtype == int64 else "twice"
     )
@@ -97,7 +101,7 @@ def _weighted(
         sums = dynamic_products(product, data, weights, scales(), (-1,) if is_dense else (1, 2, 3), symmetric)
     else:
         sums = product(data, weights, **zero_points)
-    return _finish(sums, bias, data, scales, activation, output, is_dense)
+    return _finish(sums, bias, data, scales, activation, output, is_dense=is_dense)
 
 
 @layer(canonical=canonical_window)
@@ -222,9 +226,7 @@ def transposed_convolution(
         sums = _without_filling(data, kernels, size, stride, margins)
     else:
         sums = product(data, kernels, **zero_points)
-    if int32_sums and bias is None and sums.dtype == int64:
-        sums = cast(sums, dtype=int32)
-    packed = _finish(sums, bias, data, scales, activation, output)
+    packed = _finish(sums, bias, data, scales, activation, output, int32_sums=int32_sums)
     _, rows, columns, _ = packed.shape
     spread = rearranged(
         packed,
