@@ -18,6 +18,7 @@ def check(
     model: Annotated[
         list[str] | None, typer.Option("--model", metavar="MODEL", help="Also try this model's layers.")
     ] = None,
+    signature: options.SignatureOption = None,
     case: Annotated[
         str | None, typer.Option("--case", metavar="CASE", help="Run only a case that failed before.")
     ] = None,
@@ -48,7 +49,7 @@ def check(
             "--wave, --cycles and --vectors are of one case; a check that fails prints its --case"
         )
 
-    graphs = [byoc.load(name) for name in model or ()]
+    graphs = [byoc.load(name, signature=signature) for name in model or ()]
     try:
         with progress() as show:
             report = checking.check(made, cases=cases, seed=seed, models=graphs, progress=show)

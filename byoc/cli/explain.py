@@ -16,6 +16,7 @@ def explain(
     target: options.TargetOption = None,
     parameter: options.Parameters = None,
     batch: options.Batch = None,
+    signature: options.SignatureOption = None,
     graph: Annotated[
         bool, typer.Option("--graph", help="Print the graph that the targets are offered.")
     ] = False,
@@ -26,7 +27,7 @@ def explain(
     from byoc.api import planned
 
     targets = options.make_targets(target, parameter)
-    loaded = byoc.load(model, batch=batch)
+    loaded = byoc.load(model, batch=batch, signature=signature)
     rows = byoc.explain(loaded, targets)
     profile = byoc.Profile(rows)
     if as_json:

@@ -28,12 +28,13 @@ def export(
     linker: Annotated[str, typer.Option(help="The C compiler that links a shared library.")] = "cc",
     records: Annotated[Path | None, typer.Option(help="A file from `byoc tune`.")] = None,
     batch: options.Batch = None,
+    signature: options.SignatureOption = None,
 ) -> None:
     """Write a model as native code with a C header, to run without Python."""
     import byoc
     from byoc import cpu as backend
 
     spare([records])
-    program = byoc.compile(byoc.load(model, batch=batch), backend.Cpu(records=records))
+    program = byoc.compile(byoc.load(model, batch=batch, signature=signature), backend.Cpu(records=records))
     header = backend.export(program, out, name=name, cpu=cpu, triple=triple, linker=linker)
     say(f"Wrote {out} and {header}.")

@@ -34,6 +34,10 @@ Parameters = Annotated[
     ),
 ]
 Batch = Annotated[int | None, typer.Option(min=1, help="The batch size, for a model that leaves it open.")]
+SignatureOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Which of the model's signatures. By default, serving_default."),
+]
 PixelsOption = Annotated[
     str | None,
     typer.Option(

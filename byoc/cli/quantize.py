@@ -29,6 +29,7 @@ def quantize(
         Path | None, typer.Option("--out", "-o", metavar="FILE", help="By default, MODEL_int8.tflite here.")
     ] = None,
     pixels: options.PixelsOption = None,
+    signature: options.SignatureOption = None,
     io: Annotated[
         str, typer.Option(metavar="TYPE", help="Of inputs and outputs: int8, uint8 or float32.")
     ] = "int8",
@@ -45,7 +46,7 @@ def quantize(
     from byoc.inputs import read_samples
     from byoc.tflite import parse_model, serialize_model
 
-    graph = byoc.load(model)
+    graph = byoc.load(model, signature=signature)
     destination = _destination(model_path(model), out)
     calibration = read_samples(graph, samples, pixels)
     trial = read_samples(graph, [check], pixels) if check else calibration

@@ -28,6 +28,7 @@ def replay(
     vectors: Vectors = None,
     pixels: options.PixelsOption = None,
     batch: options.Batch = None,
+    signature: options.SignatureOption = None,
 ) -> None:
     """Run one layer alone, for a waveform or for test vectors."""
     import byoc
@@ -39,7 +40,7 @@ def replay(
     if cycles and not wave:
         raise InputError("--cycles chooses what --wave records; give --wave FILE too")
     targets = options.make_targets(target, parameter, writes=True)
-    graph = byoc.load(model, batch=batch)
+    graph = byoc.load(model, batch=batch, signature=signature)
     sample = read_samples(graph, inputs or (), pixels)[0]
     require_writable([wave])
     note(sample.title)

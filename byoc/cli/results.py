@@ -18,8 +18,12 @@ _MOST_VALUES_SHOWN = 12
 
 
 def print_outputs(graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int) -> None:
-    for name, value, array, names in zip(graph.output_names, graph.outputs, outputs, labels, strict=True):
-        say(f"output {name}: {value.type}")
+    aliases = {at: name for name, at in graph.signature.outputs.items()} if graph.signature else {}
+    for at, (value, array, names) in enumerate(zip(graph.outputs, outputs, labels, strict=True)):
+        say(
+            f"output {graph.output_names[at]}: {value.type}"
+            + (f", called {aliases[at]}" if at in aliases else "")
+        )
         rows = top_classes(array, value.type, names, top)
         for number, predictions in enumerate(rows):
             if len(rows) > 1:

@@ -32,6 +32,7 @@ def run(
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
     pixels: options.PixelsOption = None,
     batch: options.Batch = None,
+    signature: options.SignatureOption = None,
     threads: options.Threads = None,
     verify: options.Verify = True,
     times: Annotated[bool, typer.Option("--times", help="Time each layer on the CPU.")] = False,
@@ -64,7 +65,7 @@ def run(
         check_clock(clock)
     with stdout_kept_clean() if as_json else nullcontext():
         targets = options.make_targets(target, parameter, writes=any((save, report, trace, wave)))
-        graph = byoc.load(model, batch=batch)
+        graph = byoc.load(model, batch=batch, signature=signature)
         samples, names = read_samples(graph, inputs or (), pixels), output_labels(graph, labels)
         spare([labels])
         require_writable([save, report, trace, wave])
@@ -81,7 +82,10 @@ def run(
             sample = samples[index] if index else first
             (note if as_json else say)("; ".join((sample.title, *sample.notes) if inputs else sample.notes))
             files = inputs or () if len(samples) == 1 else _files_in_order(samples, index)
-            replayed = [*files, *_flags(target=target, parameter=parameter, pixels=pixels, batch=batch)]
+            replayed = [
+                *files,
+                *_flags(target=target, parameter=parameter, pixels=pixels, batch=batch, signature=signature),
+            ]
             with _offering_replay(model, replayed):
                 if wave and not index:
                     from byoc.explore.check.replay import record
@@ -105,6 +109,7 @@ def run(
         document = {
             "outputs": [results.as_lists(array) for array in stacked],
             "output_names": graph.output_names,
+            "signature": graph.signature and vars(graph.signature),
             "samples": described,
             "verified": verify,
             "deviations": [vars(each) for each in deviations or ()],

@@ -58,6 +58,7 @@ def sweep(
     ] = False,
     verify: options.Verify = True,
     batch: options.Batch = None,
+    signature: options.SignatureOption = None,
     pixels: options.PixelsOption = None,
     as_json: options.Json = False,
 ) -> None:
@@ -89,6 +90,7 @@ def sweep(
                 fresh=fresh,
                 resume=resume,
                 batch=batch,
+                signature=signature,
                 pixels=pixels,
                 on_progress=show,
             )
@@ -110,7 +112,8 @@ def sweep(
         note(f"wrote {page}, with results.csv, layers.csv, results.json and the charts")
 
     shared = [*files, *(f"--target={each}" for each in target or ())]
-    shared += [f"--{name}={value}" for name, value in {"batch": batch, "pixels": pixels}.items() if value]
+    reading = {"batch": batch, "signature": signature, "pixels": pixels}
+    shared += [f"--{name}={value}" for name, value in reading.items() if value]
     sources = zip(results.models, dict.fromkeys([model, *more]), strict=True)
     _report_failures(results, {each.name: ["byoc", "run", source, *shared] for each, source in sources})
 

@@ -13,6 +13,7 @@ from byoc.ir.nodes import Node, Value
 from byoc.ir.text import Names, format_node, quoted
 from byoc.ir.types import Array
 
+DEFAULT_SIGNATURE = "serving_default"
 _LONGEST_CONSTANT_SHOWN = 8
 
 

@@ -9,7 +9,7 @@ import tflite
 from flatbuffers import flexbuffers, number_types
 
 from byoc.errors import GraphError
-from byoc.ir import Array, Quantization, Signature, TensorType, Value, int32, quoted
+from byoc.ir import DEFAULT_SIGNATURE, Array, Quantization, Signature, TensorType, Value, int32, quoted
 from byoc.ops.rules import require
 from byoc.tflite import limits, metadata
 from byoc.tflite.operators import CUSTOM_DEFAULTS, FileForm
@@ -19,7 +19,6 @@ _EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
 """A table with no members, and its position. Every option read from it has its default."""
 _VANISHING_SCALE = 1e-30
 """Stands for the scale 0, which converters give a channel or a state that is all zeros."""
-_DEFAULT_SIGNATURE = "serving_default"
 _ELEMENT_BYTES = 64
 """What an operand counts as toward the limit on reuse."""
 
@@ -81,7 +80,7 @@ class Container:
         if name is None and len(tables) < 2:
             return next(iter(tables.values()), None)
         wanted, listed = (
-            _DEFAULT_SIGNATURE if name is None else name,
+            DEFAULT_SIGNATURE if name is None else name,
             ", ".join(map(quoted, tables)) or "none",
         )
         way_out = "; choose one with --signature, or with signature= in Python" * (name is None)

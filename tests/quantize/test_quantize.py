@@ -129,7 +129,11 @@ def test_the_command_measures_on_other_samples(capsys, photos):
         ("classifier_float32", [], "pass --pixels"),
         ("classifier_int8", ["--pixels=0..1"], "quantized already"),
         ("classifier_float32", ["--pixels=0..1", "--io=int4"], "int8, uint8, float32, not 'int4'"),
-        ("classifier_float32", ["--pixels=0..1", "-o", "net.tflite"], "the command also reads or writes that file"),
+        (
+            "classifier_float32",
+            ["--pixels=0..1", "-o", "net.tflite"],
+            "the command also reads or writes that file",
+        ),
         ("classifier_float32", ["--pixels=0..1", "-o", "gone/a.tflite"], "there is no folder gone"),
     ],
 )

@@ -1,5 +1,6 @@
 """Which subgraph runs, and the names that a model's author gave."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,14 +8,17 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from typer.main import get_command
 
 import byoc
+from byoc.cli import build_app
 from byoc.errors import InputError, ModelError
 from byoc.inputs import read_samples
 from byoc.ops import layers
 from byoc.quantize import quantize
 from byoc.tflite import parse_model, serialize_model
 from tests.support import Network, assert_same
+from tests.support.cli import run_cli
 from tests.support.litert import edited
 
 KERAS = Path(__file__).with_name("keras") / "classifier_float32.tflite"
@@ -124,3 +128,44 @@ def test_keras_names_set_shapes_and_survive_quantizing():
 def test_a_graph_that_has_lost_its_inputs_names_none():
     graph = parse_model(with_signatures("subtract"))
     assert replace(graph, inputs=graph.inputs[:1]).signature.inputs == {"left": 0}
+
+
+def test_run_takes_a_signature_and_shows_its_names(tmp_path, capsys):
+    (path := tmp_path / "model.tflite").write_bytes(with_signatures("subtract", "serving_default"))
+    np.savez(inputs := tmp_path / "both.npz", right=RIGHT, left=LEFT)
+    assert "float32 [1, 2], called result" in run_cli(capsys, "run", path, inputs).out
+    for options, expected in (((), LEFT / RIGHT), (("--signature", "subtract"), LEFT - RIGHT)):
+        document = json.loads(run_cli(capsys, "run", path, inputs, "--json", *options).out)
+        assert (document["outputs"], document["signature"]["outputs"]) == ([expected.tolist()], {"result": 0})
+
+
+def test_every_command_that_reads_a_model_looks_for_the_signature(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model.tflite").write_bytes(with_signatures("subtract"))
+    arguments = {
+        "check": "vadd --model model.tflite",
+        "explain": "model.tflite -t vadd",
+        "export": "model.tflite net.o",
+        "quantize": "model.tflite .",
+        "replay": "model.tflite -t vadd",
+        "run": "model.tflite",
+        "sweep": "model.tflite -t vadd",
+        "tune": "model.tflite records.jsonl",
+    }
+    commands = get_command(build_app()).commands
+    assert arguments.keys() == {
+        name for name in commands if any(each.name == "model" for each in commands[name].params)
+    }
+    for name, rest in arguments.items():
+        done = run_cli(capsys, name, *rest.split(), "--signature", "absent")
+        assert (done.status, 'it has no signature "absent"' in done.err) == (2, True), name
+
+
+def test_a_sweep_keeps_the_points_of_two_signatures_apart(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(with_signatures("subtract", "serving_default"))
+    inputs = {"right": RIGHT, "left": LEFT}
+    first, second = (
+        byoc.sweep(path, "vadd", inputs=inputs, signature=name, jobs=1) for name in (None, "subtract")
+    )
+    assert first.models[0].sha256 != second.models[0].sha256
+    assert [results[0].profile.layers[0].name for results in (first, second)] == ["divide_1", "subtract_0"]

@@ -37,6 +37,7 @@ def sweep(
     fresh: bool = False,
     resume: bool = False,
     batch: int | None = None,
+    signature: str | None = None,
     pixels: str | None = None,
     on_progress: Callable[[str], None] | None = None,
 ) -> SweepResults:
@@ -57,7 +58,7 @@ def sweep(
             "a sweep runs in other processes, so it has no waveform or coverage; run one point alone"
         )
     configurations = Grid(targets, grid or {})
-    packed = pack_models(models, inputs, batch, pixels)
+    packed = pack_models(models, inputs, batch, signature, pixels)
     check_size(configurations.size() * len(packed))
     earlier = baseline if baseline is None or isinstance(baseline, SweepResults) else load_sweep(baseline)
     classes = configurations.classes

@@ -22,7 +22,7 @@ from byoc.errors import InputError, ModelError
 from byoc.explore.analysis.points import ModelInfo
 from byoc.files import is_installed, python_files, shipped
 from byoc.inputs import read_samples
-from byoc.ir import Array, Graph, Operator, quoted
+from byoc.ir import DEFAULT_SIGNATURE, Array, Graph, Operator, quoted
 from byoc.ops import OPERATORS, is_builtin
 from byoc.rtl.running.probes import Conditions
 from byoc.runtime.binding import as_array, in_order
@@ -87,7 +87,9 @@ class PackedModel:
         return pickle.loads(self.pickled)
 
 
-def pack_models(models: Models, inputs: Any, batch: int | None, pixels: str | None) -> list[PackedModel]:
+def pack_models(
+    models: Models, inputs: Any, batch: int | None, signature: str | None, pixels: str | None
+) -> list[PackedModel]:
     named = _named(models)
     if isinstance(inputs, Mapping) and inputs.keys() & named.keys():
         if strays := inputs.keys() - named.keys():
@@ -95,9 +97,10 @@ def pack_models(models: Models, inputs: Any, batch: int | None, pixels: str | No
                 f"there are inputs for {quoted(min(strays))}, but the models are {', '.join(named)}"
             )
         return [
-            _pack_model(name, model, inputs.get(name, ()), batch, pixels) for name, model in named.items()
+            _pack_model(name, model, inputs.get(name, ()), batch, signature, pixels)
+            for name, model in named.items()
         ]
-    return [_pack_model(name, model, inputs, batch, pixels) for name, model in named.items()]
+    return [_pack_model(name, model, inputs, batch, signature, pixels) for name, model in named.items()]
 
 
 def _named(models: Models) -> dict[str, Model]:
@@ -122,14 +125,18 @@ def _is_file(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def _pack_model(name: str, model: Model, inputs: Any, batch: int | None, pixels: str | None) -> PackedModel:
+def _pack_model(
+    name: str, model: Model, inputs: Any, batch: int | None, signature: str | None, pixels: str | None
+) -> PackedModel:
     if isinstance(model, Graph):
         graph = dataclasses.replace(model)  # Without its cached tables.
         sha256 = hashlib.sha256(_pickled(graph, f"the model {quoted(name)}")).hexdigest()
     elif _is_file(model):
         path = api.model_path(model)
-        graph = dataclasses.replace(api.load(path, batch=batch))
-        sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+        graph = dataclasses.replace(api.load(path, batch=batch, signature=signature))
+        # Another signature of one file is another model, to the store and to a baseline.
+        other = signature if signature and signature != DEFAULT_SIGNATURE else ""
+        sha256 = hashlib.sha256(path.read_bytes() + other.encode()).hexdigest()
     else:
         raise ModelError(f"a model is a path, a zoo name or a graph, not {type(model).__name__}")
     title, arrays, notes = _one_sample(graph, inputs, pixels)
