@@ -3,6 +3,7 @@
 // response, so a design that reads back without waiting for the response sees the old data.
 #pragma once
 
+#include <array>
 #include <deque>
 
 #include "memory.h"
@@ -20,7 +21,7 @@ class AxiMemory final : public MemoryBus {
         wdata(b.port("wdata")),
         wstrb(b.port("wstrb")),
         wlast(b.port("wlast")),
-        w(b.port("wvalid"), b.port("wready"), {wdata, wstrb, wlast}),
+        w(b.port("wvalid"), b.port("wready"), {wdata, wstrb, wlast, b.port("wuser")}),
         rvalid(b.port("rvalid")),
         rready(b.port("rready", 1)),
         rdata(b.port("rdata")),
@@ -35,12 +36,22 @@ class AxiMemory final : public MemoryBus {
         write_latency(b["write_latency"]),
         outstanding(b["outstanding"]),
         bus_errors(b["bus_errors"]),
-        bandwidth{b["bytes_per_cycle"], std::max(b["burst_bytes"], 2.0 * beat)} {}
+        bandwidth{b["bytes_per_cycle"], std::max(b["burst_bytes"], 2.0 * beat)},
+        arriving{std::vector<uint8_t>(beat + strobe_bytes)} {
+    offers = {&ar.offer, &aw.offer, &w};
+    is_axi = true;
+    answered.fill(~0ull);
+  }
 
   void begin(const Step& step) override {
     MemoryBus::begin(step);
-    const size_t unanswered = filling.size() + writes.size() - responding;
-    if (step.action == Step::kFinish && unanswered) {
+    if (step.action != Step::kFinish) return;
+    // A processor's idle loop may write the same few words over and over.
+    const auto is_new = [&](const Burst& each) { return !std::count(answered.begin(), answered.end(), each.address); };
+    const size_t unanswered = std::count_if(filling.begin(), filling.end(), is_new) +
+                              std::count_if(writes.begin() + responding, writes.end(), is_new) +
+                              (!early.empty() && (!aw.offer.standing || is_new({aw.address.get()})));
+    if (unanswered) {
       throw Failure("the design finished with " + str(unanswered) + " writes to " + name +
                     " still on their way; it must wait for " + bvalid.name + " before it says that it is done");
     }
@@ -48,13 +59,22 @@ class AxiMemory final : public MemoryBus {
 
   void drive() override {
     bandwidth.tick();
-    ar.offer.ready.set(reads.size() < outstanding && !ar.stalls.now(bench));
-    aw.offer.ready.set(filling.size() + writes.size() < outstanding && !aw.stalls.now(bench));
-    const bool may_write = !filling.empty() && !w_stalls.now(bench);
+    ar.offer.admit(bench, reads.size() < outstanding && !ar.stalls.now(bench));
+    const bool may_announce = !bench.provoking || lets_address_in();
+    aw.offer.admit(bench, may_announce && filling.size() + writes.size() < outstanding && !aw.stalls.now(bench));
+    const bool may_write = (!filling.empty() || (takes_data_first && early.size() < 4)) && !w_stalls.now(bench);
+    const bool would_write = may_write && w.valid.get();
+    double credit = bandwidth.credit;
+    if (shared) {
+      const bool has_work = would_write || (!returning && has_read_due());
+      credit = std::min(credit, shared->credit(seat, has_work, bench.now));
+    }
     // When there is credit for only one beat, reads and writes take turns.
-    const bool yield = may_write && write_turn && w.valid.get();
-    if (!returning) drive_read(bandwidth.credit >= (yield ? 2 * beat : beat));
-    w.ready.set(may_write && bandwidth.credit >= beat);
+    if (!returning) {
+      drive_read(credit >= (would_write && write_turn ? 2 * beat : beat));
+      if (returning) credit -= beat;
+    }
+    w.admit(bench, may_write && credit >= beat);
     if (!responding) drive_response();
   }
 
@@ -71,7 +91,7 @@ class AxiMemory final : public MemoryBus {
     }
     if (w.taken()) take_beat();
     if (ar.offer.taken()) accept_read();
-    if (aw.offer.taken()) filling.push_back(accept(aw, beat + strobe_bytes));
+    if (aw.offer.taken()) accept_write();
   }
 
   std::string state() const override {
@@ -85,6 +105,7 @@ class AxiMemory final : public MemoryBus {
  private:
   enum Kind { kFixed, kIncrement, kWrap };
   static constexpr unsigned kDecodeError = 3;
+  static constexpr uint64_t kNever = ~0ull;
 
   struct AddressChannel {
     AddressChannel(const Binding& b, const std::string& prefix, size_t beat)
@@ -93,8 +114,12 @@ class AxiMemory final : public MemoryBus {
           size(b.port(prefix + "size", __builtin_ctz(beat))),
           kind(b.port(prefix + "burst", kIncrement)),
           id(b.port(prefix + "id")),
-          offer(b.port(prefix + "valid"), b.port(prefix + "ready"), {address, length, size, kind, id}) {}
-    Port address, length, size, kind, id;
+          lock(b.port(prefix + "lock")),
+          cache(b.port(prefix + "cache")),
+          offer(b.port(prefix + "valid"), b.port(prefix + "ready"),
+                {address, length, size, kind, id, lock, cache, b.port(prefix + "prot"), b.port(prefix + "qos"),
+                 b.port(prefix + "region"), b.port(prefix + "user")}) {}
+    Port address, length, size, kind, id, lock, cache;
     Offer offer;
     Stalls stalls;
   };
@@ -114,6 +139,35 @@ class AxiMemory final : public MemoryBus {
     uint64_t end(uint64_t index) const { return (first(index) & -size) + size; }
   };
 
+  struct WriteBeat {
+    std::vector<uint8_t> data;  // followed by its strobes
+    bool last = false;
+  };
+
+  void join_shared() override { seat = shared->join(bandwidth, beat); }
+  void spend() {
+    bandwidth.credit -= beat;
+    if (shared) shared->spend(seat);
+  }
+
+  // A slave may wait for a burst's data before it takes the address, or take the data first.
+  [[gnu::noinline]] bool lets_address_in() {
+    if (w.made && data_awaited.has_just_relented(bench)) {
+      WaryReceiver::accuse(w.valid.name, aw.offer.ready.name + " or " + w.ready.name);
+    }
+    if (aw.offer.made && !aw.offer.standing) data_awaited.transferred();
+    if (bench.now % 32 == 0) takes_data_first = bench.chance(0.5);
+    return data_awaited.lets(bench, filling.empty() && (w.standing || !early.empty()));
+  }
+
+  // Bursts with different IDs may be answered in any order, and the beats of reads may be interleaved.
+  [[gnu::noinline]] void reorder(std::deque<Burst>& bursts) {
+    if (bursts.empty()) return;
+    const auto chosen = bursts.begin() + bench.random() % bursts.size();
+    const auto first = std::find_if(bursts.begin(), chosen, [&](const Burst& each) { return each.id == chosen->id; });
+    if (first->due <= bench.now) std::rotate(bursts.begin(), first, first + 1);
+  }
+
   Burst accept(const AddressChannel& channel, size_t bytes_per_beat) {
     Burst burst{channel.address.get(), channel.length.get() + 1, 1ull << channel.size.get(), channel.kind.get(),
                 channel.id.get()};
@@ -128,6 +182,13 @@ class AxiMemory final : public MemoryBus {
       refuse("wraps, so it must be aligned and have 2, 4, 8 or 16 beats");
     }
     if (burst.address >> 12 != burst.first(burst.beats - 1) >> 12) refuse("crosses a 4 KiB boundary");
+    if (bench.strict) {
+      const uint64_t cache = channel.cache.get(), bytes = burst.beats * burst.size;
+      if (cache >> 2 && !(cache & 2)) refuse("has a reserved memory type: it allocates, but is not modifiable");
+      if (channel.lock.get() & 1 && (burst.beats > 16 || bytes > 128 || bytes & (bytes - 1) || burst.address % bytes)) {
+        refuse("is exclusive, so it must be an aligned power of two, of at most 128 bytes and 16 beats");
+      }
+    }
     if (!spare.empty()) {
       burst.data = std::move(spare.back());
       spare.pop_back();
@@ -141,7 +202,10 @@ class AxiMemory final : public MemoryBus {
     bursts.pop_front();
   }
 
-  uint64_t after(uint64_t latency) { return bench.now + latency + (bench.stalls ? bench.random() % (latency + 8) : 0); }
+  uint64_t after(uint64_t latency) {
+    if (bench.provoking && bench.chance(0.125)) return bench.now + 1;
+    return bench.now + latency + (bench.stalls ? bench.random() % (latency + 8) : 0);
+  }
 
   void fault(Burst& burst, const std::string& access, uint64_t address) {
     if (!bus_errors) throw Failure(access + hex(address) + ", " + space->describe(address));
@@ -150,48 +214,67 @@ class AxiMemory final : public MemoryBus {
 
   void accept_read() {
     Burst burst = accept(ar, beat);
+    burst.due = after(read_latency);
     for (uint64_t index = 0; index < burst.beats; ++index) {
       const uint64_t first = burst.first(index);
       if (!space->read(bench, first, burst.end(index) - first, &burst.data[index * beat + (first & (beat - 1))])) {
-        fault(burst, ar.address.name + " reads ", first);
+        if (bench.ended) {
+          burst.due = kNever;
+        } else {
+          fault(burst, ar.address.name + " reads ", first);
+        }
       }
     }
-    burst.due = after(read_latency);
     reads.push_back(std::move(burst));
   }
 
+  bool has_read_due() const { return !reads.empty() && reads.front().due <= bench.now; }
+
   void drive_read(bool has_credit) {
-    returning = has_credit && !reads.empty() && reads.front().due <= bench.now && !r_stalls.now(bench);
+    if (bench.provoking && rid) reorder(reads);
+    returning = has_credit && has_read_due() && !r_stalls.now(bench);
     rvalid.set(returning);
-    if (!returning) return bench.scramble(rdata);
+    if (!returning) return bench.scramble(rdata, rlast, rid, rresp);
     const Burst& burst = reads.front();
     rdata.store(&burst.data[burst.done * beat]);
     rlast.set(burst.done + 1 == burst.beats);
     rid.set(burst.id);
     rresp.set(burst.refused ? kDecodeError : 0);
-    bandwidth.credit -= beat;
+    spend();
     write_turn = true;
   }
 
+  void accept_write() {
+    filling.push_back(accept(aw, beat + strobe_bytes));
+    for (; !early.empty() && !filling.empty(); early.pop_front()) fill(early.front());
+  }
+
   void take_beat() {
+    uint8_t* const strobes = arriving.data.data() + beat;
+    wdata.load(arriving.data.data());
+    wstrb ? wstrb.load(strobes) : void(std::memset(strobes, 0xFF, strobe_bytes));
+    arriving.last = wlast.get();
+    spend();
+    bytes_written += beat;
+    bench.moved = bench.now;
+    write_turn = false;
+    filling.empty() ? early.push_back(arriving) : fill(arriving);
+  }
+
+  void fill(const WriteBeat& given) {
     Burst& burst = filling.front();
     const uint64_t index = burst.done++, first = burst.first(index), base = first & -beat;
-    if (wlast && wlast.get() != (burst.done == burst.beats)) {
-      throw Failure("broken AXI rule: " + wlast.name + " is " + str(wlast.get()) + " on beat " + str(burst.done) +
+    if (wlast && given.last != (burst.done == burst.beats)) {
+      throw Failure("broken AXI rule: " + wlast.name + " is " + str(given.last) + " on beat " + str(burst.done) +
                     " of " + str(burst.beats) + " of the burst to " + hex(burst.address));
     }
     uint8_t* const data = &burst.data[index * (beat + strobe_bytes)];
     uint8_t* const strobes = data + beat;
-    wdata.load(data);
-    wstrb ? wstrb.load(strobes) : void(std::memset(strobes, 0xFF, strobe_bytes));
+    std::memcpy(data, given.data.data(), beat + strobe_bytes);
     if (burst.end(index) - first < beat) mask_unaddressed(strobes, first - base, burst.end(index) - base, first);
     if (const size_t refused = space->write(bench, base, beat, nullptr, strobes); refused < beat) {
       fault(burst, aw.address.name + " writes ", base + refused);
     }
-    bandwidth.credit -= beat;
-    bytes_written += beat;
-    bench.moved = bench.now;
-    write_turn = false;
     if (burst.done < burst.beats) return;
     burst.due = after(write_latency);
     writes.push_back(std::move(burst));
@@ -210,10 +293,12 @@ class AxiMemory final : public MemoryBus {
   }
 
   void drive_response() {
+    if (bench.provoking && bid) reorder(writes);
     responding = !writes.empty() && writes.front().due <= bench.now && !b_stalls.now(bench);
     bvalid.set(responding);
-    if (!responding) return;
+    if (!responding) return bench.scramble(bid, bresp);
     const Burst& burst = writes.front();
+    answered[answers++ % answered.size()] = burst.address;
     bid.set(burst.id);
     bresp.set(burst.refused ? kDecodeError : 0);
     for (uint64_t index = 0; index < burst.beats; ++index) {
@@ -234,6 +319,14 @@ class AxiMemory final : public MemoryBus {
   std::deque<Burst> reads, filling, writes;
   std::vector<std::vector<uint8_t>> spare;
   bool returning = false, responding = false, write_turn = false;
+  size_t seat = 0;  // its number in the shared bandwidth
+
+  WriteBeat arriving;
+  std::deque<WriteBeat> early;  // beats that were taken before their address
+  bool takes_data_first = false;
+  WaryReceiver data_awaited;
+  std::array<uint64_t, 16> answered;  // the addresses of the latest writes
+  size_t answers = 0;
 };
 
 }  // namespace byoc

@@ -1,30 +1,11 @@
-// What all bus models share: their place in a clock cycle, random stalls and the handshake rule.
+// What a bus model is: how it is bound to ports, its place in a clock cycle, and the driver's steps.
 #pragma once
 
-#include <algorithm>
 #include <map>
-#include <stdexcept>
-#include <string>
-#include <vector>
 
-#include "port.h"
+#include "handshake.h"
 
 namespace byoc {
-
-// The design did something wrong. Python raises it as a HardwareError.
-struct Failure : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-// What unwritten memory holds, so that hardware cannot pass by finding zeros there.
-constexpr uint8_t kJunk = 0xA5;
-
-inline std::string str(uint64_t number) { return std::to_string(number); }
-inline std::string hex(uint64_t number) {
-  char text[20];
-  snprintf(text, sizeof text, "0x%llx", static_cast<unsigned long long>(number));
-  return text;
-}
 
 // One call of a driver. The layout is that of `DriverStep` in byoc/rtl/running/native.py.
 struct Step {
@@ -36,56 +17,8 @@ struct Step {
   uint64_t value;      // for kIdle, the cycles
   uint8_t* data;
   uint64_t size;    // in bytes
-  uint64_t period;  // `data` repeats after this many bytes
+  uint64_t period;  // `data` repeats after this many bytes; when a stream is read, a row's bytes
   uint64_t stride;  // from one pass's data to the next
-};
-
-// Time and chance, shared by the buses of one simulation.
-struct Bench {
-  uint64_t now = 0;       // rising edges since reset
-  uint64_t moved = 0;     // when any data last moved
-  uint64_t advanced = 0;  // when data last moved that a design in an endless loop could not move
-  uint32_t steps = 0;     // how many have begun
-  double stalls = 0;      // the share of cycles in which a bus holds back
-  uint64_t random_state = 0;
-
-  void progress() { moved = advanced = now; }
-
-  uint64_t random() {  // SplitMix64
-    uint64_t z = random_state += 0x9E3779B97F4A7C15;
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
-    z = (z ^ z >> 27) * 0x94D049BB133111EB;
-    return z ^ z >> 31;
-  }
-
-  // Under stalls, data that is not valid is noise.
-  void scramble(Port& port) {
-    if (stalls && port) fill_with_noise(port);
-  }
-  [[gnu::noinline]] void fill_with_noise(Port& port) {
-    std::vector<uint64_t> noise(port.bytes / 8 + 1);
-    for (uint64_t& word : noise) word = random();
-    port.store(noise.data());
-  }
-};
-
-// Random pauses on one channel. Most last a cycle; a few are long enough to fill a FIFO.
-class Stalls {
- public:
-  bool now(Bench& bench) { return bench.stalls && draw(bench); }
-
- private:
-  [[gnu::noinline]] bool draw(Bench& bench) {
-    constexpr double kMeanLength = 15 / 16.0 + 32.5 / 16;
-    if (!left) {
-      const double chance = bench.stalls / (bench.stalls + kMeanLength * (1 - bench.stalls));
-      if (bench.random() * 0x1p-64 >= chance) return false;
-      left = bench.random() % 16 ? 1 : 1 + bench.random() % 64;
-    }
-    --left;
-    return true;
-  }
-  unsigned left = 0;
 };
 
 // A bandwidth limit. Idle time is saved up, but only as far as `limit` bytes.
@@ -107,46 +40,6 @@ struct Binding {
   double operator[](const std::string& setting) const { return settings.at(setting); }
 };
 
-// A ready/valid channel that the design drives: an offer must stand, unchanged, until it is taken.
-class Offer {
- public:
-  Offer(Port valid, Port ready, const std::vector<Port>& ports) : valid(valid), ready(ready) {
-    for (const Port& port : ports) {
-      if (port) payload.push_back({port, ""});
-    }
-  }
-
-  // Call once a cycle. Tells whether the coming edge transfers.
-  bool taken() {
-    if (standing) check();
-    if (!valid.get()) return false;
-    const bool refused = !ready.get();
-    if (refused && !standing) remember();
-    standing = refused;
-    return !refused;
-  }
-
-  Port valid, ready;
-
- private:
-  [[gnu::noinline]] void remember() {
-    for (auto& [port, copy] : payload) port.remember(copy);
-  }
-  [[gnu::noinline]] void check() const {
-    if (!valid.get()) broken(valid.name + " fell");
-    for (const auto& [port, copy] : payload) {
-      if (!port.equals(copy)) broken(port.name + " changed");
-    }
-  }
-  [[noreturn]] void broken(const std::string& what) const {
-    throw Failure("broken handshake: " + what + " while " + ready.name +
-                  " was low; under back-pressure, valid and data must hold until they are taken");
-  }
-
-  std::vector<std::pair<Port, std::string>> payload;
-  bool standing = false;
-};
-
 class Bus {
  public:
   Bus(Bench& bench, const Binding& binding) : bench(bench), name(binding.name) {}
@@ -157,6 +50,21 @@ class Bus {
   virtual void drive() {}
   virtual void sample() {}
   virtual bool is_clocked() const { return true; }  // whether it needs those two calls
+
+  // Called in each idle cycle after reset, in place of those two. Tells whether the design has begun to work.
+  virtual bool stirs() {
+    return std::any_of(offers.begin(), offers.end(), [](const Offer* offer) { return offer->valid.get(); });
+  }
+
+  // Called at the end of reset.
+  void require_quiet() const {
+    for (const Offer* offer : offers) {
+      if (!is_axi || !offer->valid.get()) continue;
+      throw Failure("broken AXI rule: " + offer->valid.name +
+                    " is high at the end of reset, and must be low until a clock edge after that; if reset needs "
+                    "longer to act, give the design a larger reset_cycles=");
+    }
+  }
 
   // A step of the driver begins, and the clock then runs until done().
   virtual void begin(const Step& step) = 0;
@@ -174,6 +82,8 @@ class Bus {
  protected:
   Bench& bench;
   const std::string name;
+  std::vector<const Offer*> offers;  // the ready/valid channels that the design drives
+  bool is_axi = false;               // whether their valid signals must be low in reset
 };
 
 }  // namespace byoc

@@ -104,8 +104,13 @@ FILE* __wrap_fopen(const char* path, const char* mode) {
 
 Simulation* byoc_create() { return new Simulation; }
 
+// Gives kPaused if the design began to work by itself.
 int byoc_start(Simulation* simulation, const char* description) {
-  return guarded(simulation, [&] { return simulation->configure(description), simulation->reset(), true; });
+  return guarded(simulation, [&] {
+    simulation->configure(description);
+    simulation->reset();
+    return simulation->idle();
+  });
 }
 
 int byoc_resume(Simulation* simulation, int milliseconds) {
@@ -117,13 +122,18 @@ int byoc_run(Simulation* simulation, const byoc::Step* steps, size_t count, size
   return byoc_resume(simulation, milliseconds);
 }
 
+void byoc_end_driver(Simulation* simulation) { simulation->bench.ended = true; }
+
 int byoc_final(Simulation* simulation) {
   return guarded(simulation, [&] { return simulation->run_final_blocks(), true; });
 }
 
-void byoc_destroy(Simulation* simulation, const char* coverage_path) {
+// Gives the `errno` that kept the waveform from being written, or 0.
+int byoc_destroy(Simulation* simulation, const char* coverage_path) {
   guarded(simulation, [&] { return simulation->close(coverage_path), true; });
+  const int error = simulation->wave_error();
   delete simulation;
+  return error;
 }
 
 uint64_t byoc_cycles(Simulation* simulation) { return simulation->bench.now; }
@@ -152,5 +162,9 @@ void byoc_map(Simulation* simulation, int bus, const char* name, uint64_t addres
 
 void byoc_unmap(Simulation* simulation, int bus, uint64_t address) {
   static_cast<byoc::MemoryBus&>(*simulation->buses[bus]).space->unmap(address);
+}
+
+void byoc_retire(Simulation* simulation, int bus, uint64_t address) {
+  static_cast<byoc::MemoryBus&>(*simulation->buses[bus]).space->retire(address);
 }
 }

@@ -4,6 +4,13 @@
 
 #include <cstdio>
 
+// One of the FST writer's debugging checks aborts after a write has failed. model.cpp reports that failure.
+#if __has_include("fstcpp/fstcpp_assertion.h")
+#include "fstcpp/fstcpp_assertion.h"
+#undef FST_DCHECK_EQ
+#define FST_DCHECK_EQ(a, b)
+#endif
+
 #define VL_USER_FINISH
 #define VL_USER_STOP
 #define VL_USER_FATAL

@@ -1,4 +1,4 @@
-// The buffers that a driver has put within a design's reach.
+// The buffers that a driver has put within a design's reach, and the bandwidth of ports that share them.
 #pragma once
 
 #include <memory>
@@ -14,6 +14,7 @@ class AddressSpace {
     uint64_t address, size;
     uint8_t* data;
     bool writable;
+    bool retired = false;
     // For each 64 bytes, the last step that touched them: touching them again is not progress.
     std::vector<uint32_t> touched = std::vector<uint32_t>(size / 64 + 1);
 
@@ -22,12 +23,17 @@ class AddressSpace {
     }
   };
 
-  void map(Buffer buffer) { buffers.push_back(std::move(buffer)); }
-  void unmap(uint64_t address) {
-    const auto starts_there = [&](const Buffer& buffer) { return buffer.address == address; };
-    buffers.erase(std::remove_if(buffers.begin(), buffers.end(), starts_there), buffers.end());
-    recent = 0;
+  void map(Buffer buffer) {
+    remove([](const Buffer& each) { return each.retired; });
+    buffers.push_back(std::move(buffer));
   }
+  void unmap(uint64_t address) {
+    remove([&](const Buffer& each) { return each.address == address; });
+  }
+
+  // When its layer ends, a buffer stays until the next one is made, since a processor goes on running
+  // its firmware. Writes no longer change it.
+  void retire(uint64_t address) { find(address, 1)->retired = true; }
 
   // Tells whether any byte is in a buffer. A design reads whole words, so the others are junk.
   bool read(Bench& bench, uint64_t address, size_t size, uint8_t* to) {
@@ -52,7 +58,7 @@ class AddressSpace {
       if (!(strobes[i / 8] >> i % 8 & 1)) continue;
       Buffer* buffer = whole ? whole : find(address + i, 1);
       if (!buffer || !buffer->writable) return i;
-      if (from) *touch(bench, *buffer, address + i) = from[i];
+      if (from && !buffer->retired) *touch(bench, *buffer, address + i) = from[i];
     }
     return size;
   }
@@ -83,6 +89,12 @@ class AddressSpace {
   }
 
  private:
+  template <class Test>
+  void remove(Test test) {
+    buffers.erase(std::remove_if(buffers.begin(), buffers.end(), test), buffers.end());
+    recent = 0;
+  }
+
   Buffer* find(uint64_t address, size_t size) {
     if (recent < buffers.size() && buffers[recent].holds(address, size)) return &buffers[recent];
     for (recent = 0; recent < buffers.size(); ++recent) {
@@ -105,13 +117,68 @@ class AddressSpace {
   size_t recent = 0;
 };
 
+// One bandwidth for several ports. When it is short, the port that has waited longest is served first.
+class SharedBandwidth {
+ public:
+  // Gives the port its number. The first port to join sets the rate.
+  size_t join(const Bandwidth& own, double beat) {
+    if (claims.empty()) total = own;
+    claims.push_back({beat});
+    double beats = 0;
+    for (const Claim& claim : claims) beats += claim.beat;
+    total.limit = std::max(total.limit, 2 * beats);
+    return claims.size() - 1;
+  }
+
+  // Each port calls this once a cycle. Tells how many bytes it may move.
+  double credit(size_t port, bool has_work, uint64_t now) {
+    if (ticked != now) total.tick(), ticked = now;
+    uint64_t& place = claims[port].place;
+    place = !has_work ? kNotWaiting : place == kNotWaiting ? next_place++ : place;
+    double credit = total.credit;
+    for (const Claim& other : claims) credit -= other.place < place ? other.beat : 0;
+    return credit;
+  }
+
+  void spend(size_t port) {
+    total.credit -= claims[port].beat;
+    claims[port].place = kNotWaiting;
+  }
+
+ private:
+  static constexpr uint64_t kNotWaiting = ~0ull;
+  struct Claim {
+    double beat;
+    uint64_t place = kNotWaiting;  // in the queue
+  };
+
+  Bandwidth total{};
+  std::vector<Claim> claims;
+  uint64_t ticked = ~0ull, next_place = 0;
+};
+
 class MemoryBus : public Bus {
  public:
   using Bus::Bus;
   void begin(const Step& step) override { space->copy(step); }
 
-  // Several ports may lead to one memory.
+  // Makes this one more port of another's memory.
+  void share(MemoryBus& owner) {
+    if (!owner.shared) {
+      owner.shared = std::make_shared<SharedBandwidth>();
+      owner.join_shared();
+    }
+    space = owner.space;
+    shared = owner.shared;
+    join_shared();
+  }
+
   std::shared_ptr<AddressSpace> space = std::make_shared<AddressSpace>();
+
+ protected:
+  // A port that cannot be made to wait takes no part in the shared bandwidth.
+  virtual void join_shared() {}
+  std::shared_ptr<SharedBandwidth> shared;  // null while the memory has one port
 };
 
 }  // namespace byoc

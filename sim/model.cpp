@@ -1,14 +1,17 @@
 // The only part of the harness that is compiled with each design.
 #include "model.h"
 
+#include <unistd.h>
+
+#include <cerrno>
+
 #include "Vtop.h"
+#include "Vtop___024root.h"
 
 #if VM_TRACE_FST
 #include "verilated_fst_c.h"
-using WaveFile = VerilatedFstC;
 #elif VM_TRACE
 #include "verilated_vcd_c.h"
-using WaveFile = VerilatedVcdC;
 #endif
 #if VM_COVERAGE
 #include "verilated_cov.h"
@@ -17,6 +20,20 @@ using WaveFile = VerilatedVcdC;
 #define OWN_LOOP (VERILATOR_VERSION_INTEGER == 5052000)
 
 namespace byoc {
+
+#if VM_TRACE && !VM_TRACE_FST
+// Verilator would end the process when a write fails.
+struct VcdFile final : VerilatedVcdFile {
+  explicit VcdFile(int& error) : error(error) {}
+  ssize_t write(const char* bytes, ssize_t size) override {
+    const ssize_t written = VerilatedVcdFile::write(bytes, size);
+    if (written >= 0 || errno == EAGAIN || errno == EINTR) return written;
+    error = errno;
+    return size;
+  }
+  int& error;
+};
+#endif
 
 class VerilatedDesign final : public Model {
  public:
@@ -38,15 +55,23 @@ class VerilatedDesign final : public Model {
     };
     return ports[index];
   }
+  void renew_edges() override {
+    // Verilator finds an edge by comparing a signal with its value at the last evaluation.
+    for (CData* previous : std::initializer_list<CData*>{
+#include "edges.inc"
+         }) {
+      *previous ^= 1;
+    }
+  }
 
 #if VM_TRACE
-  bool open_wave(const char* path) override {
+  void open_wave(const char* path) override {
     top.trace(&wave, 99);
-    wave.open(path);
-    return wave.isOpen();
+    writing([&] { wave.open(path); });
+    if (const int error = errno; access(path, W_OK)) wave_error = error ? error : errno;
   }
-  void dump_wave() override { wave.dump(top.contextp()->time()); }
-  void close_wave() override { wave.close(); }
+  void dump_wave() override { writing([&] { wave.dump(top.contextp()->time()); }); }
+  void close_wave() override { writing([&] { wave.close(); }); }
 #endif
 #if VM_COVERAGE
   void save_coverage(const char* path) override { top.contextp()->coveragep()->write(path); }
@@ -74,9 +99,20 @@ class VerilatedDesign final : public Model {
   unsigned evaluations = 0;
 #endif
 
+  // The writer of FST ignores a write that fails, which leaves `errno` as the only sign.
+  template <class Work>
+  void writing(Work work) {
+    errno = 0;
+    work();
+    if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO) wave_error = errno;
+  }
+
   Vtop top;
-#if VM_TRACE
-  WaveFile wave;
+#if VM_TRACE_FST
+  VerilatedFstC wave;
+#elif VM_TRACE
+  VcdFile file{wave_error};
+  VerilatedVcdC wave{&file};
 #endif
 };
 

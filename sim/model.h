@@ -12,12 +12,16 @@ class Model {
   virtual void final() = 0;
   // Where a port's value is stored. Ports are numbered as in Python's `Build.ports`.
   virtual void* port(int index) = 0;
+  // At the next evaluation, each signal that a process waits on seems to have just taken its value.
+  virtual void renew_edges() = 0;
 
   // These do nothing in a build without waveforms or coverage.
-  virtual bool open_wave(const char*) { return false; }
+  virtual void open_wave(const char*) {}
   virtual void dump_wave() {}
   virtual void close_wave() {}
   virtual void save_coverage(const char*) {}
+
+  int wave_error = 0;  // an `errno`, once the waveform could not be written
 };
 
 Model* make_model(VerilatedContext& context);

@@ -14,7 +14,7 @@ class RegisterBus : public Bus {
     step = next;
     issued = completed = 0;
     words = step.action == Step::kWait ? 1 : step.size / word_bytes;
-    start = bench.now + gap;
+    start = std::max(bench.now, bench.awake) + gap;
   }
   bool done() override { return completed == words; }
 
@@ -37,12 +37,15 @@ class RegisterBus : public Bus {
   bool busy() const { return issued > completed; }
   bool may_issue() { return issued < words && bench.now >= start && !stalls.now(bench); }
 
+  // Words are numbered from the start of the step.
+  void put_address(Port& address, uint64_t word) const { address.set(step.address + word * step.increment); }
+  void put_data(Port& data, Port& strobes, uint64_t word) const {
+    data.store(step.data + word * word_bytes);
+    if (strobes) strobes.store(all_ones.data());
+  }
   void issue(Port& address, Port& data, Port& strobes) {
-    address.set(step.address + issued * step.increment);
-    if (writing()) {
-      data.store(step.data + issued * word_bytes);
-      if (strobes) strobes.store(all_ones.data());
-    }
+    put_address(address, issued);
+    if (writing()) put_data(data, strobes, issued);
     ++issued;
   }
 
@@ -64,12 +67,14 @@ class RegisterBus : public Bus {
     return (writing() ? "a write to " : "a read of ") + hex(step.address + completed * step.increment);
   }
 
- private:
   const size_t word_bytes;
   const uint64_t gap;
+  uint64_t issued = 0, completed = 0;
+
+ private:
   const std::vector<uint8_t> all_ones = std::vector<uint8_t>(word_bytes, 0xFF);
   Step step{};
-  uint64_t words = 0, issued = 0, completed = 0, start = 0, answered = 0, polled = 0;
+  uint64_t words = 0, start = 0, answered = 0, polled = 0;
   Stalls stalls;
 };
 
@@ -88,60 +93,81 @@ class AxiLite final : public RegisterBus {
         bresp(b.port("bresp")),
         rresp(b.port("rresp")),
         written(b.port("bvalid"), b.port("bready", 1), {bresp}),
-        read(b.port("rvalid"), b.port("rready", 1), {rdata, rresp}) {}
+        read(b.port("rvalid"), b.port("rready", 1), {rdata, rresp}) {
+    offers = {&written, &read};
+    is_axi = true;
+  }
 
   void drive() override {
-    if (!busy() && may_issue()) {
-      issue(writing() ? awaddr : araddr, wdata, wstrb);
-      aw.pending = w.pending = writing();
-      ar.pending = !writing();
+    // A master need not wait for one response before it makes the next request.
+    const uint64_t most_under_way = bench.provoking && !gap ? 4 : 1;
+    if (issued - completed < most_under_way && may_issue()) {
+      ++issued;
+      writing() ? (++aw.owed, ++w.owed) : ++ar.owed;
     }
-    if (!busy() && quiet) return;
-    for (Request* request : {&aw, &w, &ar}) {
-      request->raised = request->pending && (request->raised || !request->stalls.now(bench));
-      request->valid.set(request->raised);
-    }
-    const bool ready = !response_stalls.now(bench);
-    written.ready.set(ready);
-    read.ready.set(ready);
+    if (!busy() && quiet && !bench.stalls) return;
+    if (aw.raise(bench)) put_address(awaddr, issued - aw.owed);
+    if (w.raise(bench)) put_data(wdata, wstrb, issued - w.owed);
+    if (ar.raise(bench)) put_address(araddr, issued - ar.owed);
+    if (!aw.raised) bench.scramble(awaddr);
+    if (!w.raised) bench.scramble(wdata, wstrb);
+    if (!ar.raised) bench.scramble(araddr);
+    const bool able = !response_stalls.now(bench);
+    written.admit(bench, able);
+    read.admit(bench, able);
     quiet = !busy();
   }
 
   void sample() override {
-    if (!busy()) return watch();
+    const bool answered_write = written.taken(), answered_read = read.taken();
+    if (written.made) require_asked(written, writing());
+    if (read.made) require_asked(read, !writing());
     for (Request* request : {&aw, &w, &ar}) {
-      if (request->raised && request->ready.get()) request->raised = request->pending = false;
+      if (request->raised && request->ready.get()) request->raised = false, --request->owed;
     }
-    Offer& response = writing() ? written : read;
-    if (response.valid.get() && (aw.pending || w.pending || ar.pending)) {
-      throw Failure("broken handshake: " + response.valid.name + " rose before " + awaited() + " took " + access());
-    }
-    if (!response.taken()) return;
-    if (const uint64_t code = (writing() ? bresp : rresp).get(); code >= 2) {
-      throw Failure(name + " answered " + access() + " with " + (code == 2 ? "SLVERR" : "DECERR"));
-    }
+    if (!answered_write && !answered_read) return;
+    const uint64_t code = (writing() ? bresp : rresp).get();
+    if (code >= 2) throw Failure(name + " answered " + access() + " with " + (code == 2 ? "SLVERR" : "DECERR"));
+    if (code && bench.strict) throw Failure(name + " answered " + access() + " with EXOKAY, which AXI4-Lite forbids");
     complete(rdata);
   }
 
  private:
   struct Request {
     Port valid, ready;
-    bool pending = false, raised = false;
+    uint64_t owed = 0;  // accesses that have been issued, and that this channel has yet to carry
+    bool raised = false;
     Stalls stalls;
+
+    // Drives valid. Tells whether a request is new in this cycle.
+    bool raise(Bench& bench) {
+      if (raised) return false;
+      raised = owed && !stalls.now(bench);
+      valid.set(raised);
+      return raised;
+    }
   };
 
-  void watch() const {
-    for (const Offer* response : {&written, &read}) {
-      if (response->valid.get()) {
-        throw Failure("broken handshake: " + response->valid.name + " is high with no access under way");
-      }
+  // The channel that has yet to carry the oldest access under way, if any has.
+  const Request* unfinished_request() const {
+    for (const Request* request : {&aw, &w, &ar}) {
+      if (request->owed == issued - completed) return request;
+    }
+    return nullptr;
+  }
+
+  void require_asked(const Offer& response, bool right_kind) const {
+    if (!busy() || !right_kind) {
+      throw Failure("broken handshake: " + response.valid.name + " is high with no access under way for it to answer");
+    }
+    if (const Request* request = unfinished_request()) {
+      throw Failure("broken handshake: " + response.valid.name + " rose before " + request->ready.name + " took " +
+                    access() + "; a response comes in a later cycle than its request");
     }
   }
 
   std::string awaited() const override {
-    for (const Request* request : {&aw, &w, &ar}) {
-      if (request->pending) return request->ready.name;
-    }
+    if (const Request* request = unfinished_request()) return request->ready.name;
     return (writing() ? written : read).valid.name;
   }
 
@@ -167,6 +193,7 @@ class Apb final : public RegisterBus {
         error(b.port("pslverr")) {}
 
   void drive() override {
+    const bool was_enabled = enable.get();
     enable.set(busy());
     if (!busy() && may_issue()) {
       strobes.set(0);
@@ -174,10 +201,14 @@ class Apb final : public RegisterBus {
       write.set(writing());
     }
     select.set(busy());
+    if (busy()) return;
+    bench.scramble(address, write, wdata, strobes);
+    // All slaves share `enable`, so it rises for the accesses of others too.
+    if (bench.provoking && !was_enabled) enable.set(bench.chance(0.5));
   }
 
   void sample() override {
-    if (!enable.get() || !ready.get()) return;
+    if (!busy() || !enable.get() || !ready.get()) return;
     if (error.get()) throw Failure(name + " answered " + access() + " with " + error.name);
     complete(rdata);
   }
@@ -209,7 +240,7 @@ class SramPort final : public RegisterBus {
   void drive() override {
     const bool active = may_issue();
     control(active);
-    if (!active) return;
+    if (!active) return due.empty() ? bench.scramble(address, write_address, wdata, strobes) : void();
     issue(writing() && write_address ? write_address : address, wdata, strobes);
     due.push_back(bench.now + (writing() ? 0 : latency));
   }

@@ -31,9 +31,28 @@ class Simulation {
     evaluate();
     context.assertOn(false);
     for (auto& [port, active] : resets) port.set(active);
+    evaluate();
+    // A real asynchronous reset acts on its level, but Verilog's waits for an edge. A reset that comes
+    // from a synchronizer may power up active and so have none. In four states it would have one, from x.
+    model->renew_edges();
     for (uint64_t cycle = 0; cycle < reset_cycles; ++cycle) edge(0), edge(1);
+    require_quiet();
     for (auto& [port, active] : resets) port.set(!active);
     context.assertOn(true);
+    require_quiet();
+  }
+
+  // Runs the clock with every bus at rest, so that a reset that the design delays has ended before
+  // the driver begins. Tells whether the design stayed at rest too. If not, `bench.now` is when it stirred.
+  bool idle() {
+    for (uint64_t cycle = 0; cycle < idle_cycles; ++cycle) {
+      edge(0);
+      for (Bus* bus : clocked) {
+        if (bus->stirs()) return bench.now = cycle, false;
+      }
+      edge(1);
+    }
+    return true;
   }
 
   // The steps are taken in order, `passes` times over. The caller keeps them alive.
@@ -53,7 +72,7 @@ class Simulation {
       while (waited_on ? !waited_on->done() : bench.now < idle_until) {
         cycle();
         if (bench.now % 128) continue;
-        if (waited_on) watch();
+        watch();
         if (std::chrono::steady_clock::now() >= deadline) return false;
       }
     }
@@ -65,6 +84,7 @@ class Simulation {
     model->close_wave();
     if (coverage_path) model->save_coverage(coverage_path);
   }
+  int wave_error() const { return model ? model->wave_error : 0; }
   void run_final_blocks() { model->final(); }
 
   Bench bench;
@@ -81,8 +101,11 @@ class Simulation {
     const auto word = [&] { std::string text; return words >> text, text; };
     const auto rest = [&] { std::string text; return words.ignore(), std::getline(words, text), text; };
     if (keyword == "power") {
-      words >> random_state >> bench.random_state >> bench.stalls >> reset_cycles >> watchdog;
+      words >> random_state >> bench.random_state >> bench.stalls >> bench.strict >> reset_cycles >> bench.watchdog;
+      bench.provoking = bench.strict && bench.stalls;
       power_up();
+    } else if (keyword == "idle") {
+      words >> idle_cycles >> bench.awake;
     } else if (keyword == "folder") {
       folders.push_back(rest());
     } else if (keyword == "wave") {
@@ -116,7 +139,7 @@ class Simulation {
       binding = {};
     } else if (keyword == "share") {
       MemoryBus& memory = static_cast<MemoryBus&>(*buses[number()]);
-      memory.space = static_cast<MemoryBus&>(*buses[number()]).space;
+      memory.share(static_cast<MemoryBus&>(*buses[number()]));
     }
   }
 
@@ -129,12 +152,19 @@ class Simulation {
     for (int exponent = context.timeprecision(); exponent < -9; ++exponent) half_period *= 10;
   }
 
+  void require_quiet() {
+    if (!bench.strict || resets.empty()) return;
+    evaluate();
+    for (const Bus* bus : clocked) bus->require_quiet();
+  }
+
   void begin() {
     Step step = steps[position % step_count];
     step.data += position / step_count * step.stride;
     begun = true;
     ++bench.steps;
     bench.progress();
+    bench.waiting = step.action != Step::kIdle;
     if (step.action == Step::kIdle) {
       waited_on = nullptr;
       idle_until = bench.now + step.value;
@@ -172,21 +202,24 @@ class Simulation {
     for (uint8_t* clock : clocks) *clock = level;
     context.timeInc(half_period);
     evaluate();
-    if (tracing) model->dump_wave();
+    if (tracing) dump_wave();
     if (!failure.empty()) throw Failure(failure);
   }
 
   void open_wave() {
-    tracing = model->open_wave(wave_path.c_str());
-    if (!tracing) throw Failure("cannot write " + wave_path);
+    model->open_wave(wave_path.c_str());
+    tracing = true;
+  }
+  [[gnu::noinline]] void dump_wave() {
+    if (!model->wave_error) model->dump_wave();
+    if (model->wave_error) throw Failure("the waveform cannot be written");
   }
 
   void watch() {
-    constexpr uint64_t kPatience = 16;  // with a design that moves the same data over and over
-    const bool still = bench.now - bench.moved > watchdog;
-    if (!still && bench.now - bench.advanced <= kPatience * watchdog) return;
-    std::string message = still ? "nothing has moved since cycle " + str(bench.moved)
-                                : "nothing new has moved since cycle " + str(bench.advanced);
+    const uint64_t grace = bench.provoking ? WaryReceiver::kGrace : 0;
+    if (!bench.is_overdue(grace)) return;
+    std::string message = bench.is_still(grace) ? "nothing has moved since cycle " + str(bench.moved)
+                                                : "nothing new has moved since cycle " + str(bench.advanced);
     message += ": " + waited_on->state();
     for (const Bus* bus : clocked) {
       if (const std::string state = bus->state(); bus != waited_on && !state.empty()) message += "; " + state;
@@ -202,7 +235,7 @@ class Simulation {
   std::vector<Bus*> clocked;
   Binding binding;
   bool random_state = false;
-  uint64_t reset_cycles = 0, watchdog = 0, half_period = 5;
+  uint64_t reset_cycles = 0, idle_cycles = 0, half_period = 5;
 
   const Step* steps = nullptr;
   size_t step_count = 0, position = 0, end = 0;

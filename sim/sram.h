@@ -1,6 +1,8 @@
 // A synchronous SRAM outside the design, addressed in words.
 #pragma once
 
+#include <optional>
+
 #include "memory.h"
 
 namespace byoc {
@@ -30,10 +32,15 @@ class Sram final : public MemoryBus {
   }
 
   void sample() override {
-    if (enable && !asserted(enable)) return;
-    const bool writing = wdata && (!write_enable || asserted(write_enable));
-    if (rdata && (read_enable ? asserted(read_enable) : write_address || !writing)) read();
-    if (writing) write();
+    if (is_reading()) read();
+    if (is_writing()) write();
+  }
+
+  // Many designs read one word over and over while they have nothing to do.
+  bool stirs() override {
+    const uint64_t word_read = is_reading() ? address.get() : ~0ull;
+    if (!idle_read) idle_read = word_read;
+    return is_writing() || word_read != *idle_read;
   }
 
   std::string state() const override {
@@ -51,6 +58,11 @@ class Sram final : public MemoryBus {
     return (active_low ? ~port.get() : port.get()) & (port.bits >= 64 ? ~0ull : (1ull << port.bits) - 1);
   }
   bool asserted(const Port& port) const { return level(port); }
+  bool is_enabled() const { return !enable || asserted(enable); }
+  bool is_writing() const { return wdata && is_enabled() && (!write_enable || asserted(write_enable)); }
+  bool is_reading() const {
+    return rdata && is_enabled() && (read_enable ? asserted(read_enable) : write_address || !is_writing());
+  }
 
   void read() {
     Read& read = pipeline[bench.now % pipeline.size()];
@@ -62,7 +74,7 @@ class Sram final : public MemoryBus {
     if (!enable && !read_enable) {
       if (at == previous) bench.moved = moved;
       previous = at;
-    } else if (!inside) {
+    } else if (!inside && !bench.ended) {
       throw Failure(address.name + " reads word " + str(at) + ", " + space->describe(at * word_bytes));
     }
   }
@@ -93,6 +105,7 @@ class Sram final : public MemoryBus {
   std::vector<Read> pipeline;
   std::vector<uint8_t> word, mask;
   uint64_t previous = 0;
+  std::optional<uint64_t> idle_read;
 };
 
 }  // namespace byoc

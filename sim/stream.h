@@ -62,8 +62,10 @@ class StreamSource final : public Stream {
     flushing = step.action != Step::kWrite;
     if (flushing || !step.size) return;
     Field& field = fields[step.address];
-    field.packets.push_back({step.data, step.size, step.period, bench.now + latency});
-    if (step.address == 0) queued += (step.size + field.port.bytes - 1) / field.port.bytes;
+    field.packets.push_back({step.data, step.size, step.period, std::max(bench.now, bench.awake) + latency});
+    if (step.address != 0) return;
+    queued += (step.size + field.port.bytes - 1) / field.port.bytes;
+    bench.packets = std::max(bench.packets, ++packets);
   }
   bool done() override { return !flushing || beats == queued; }
 
@@ -72,10 +74,7 @@ class StreamSource final : public Stream {
     if (offering) return;
     offering = may_offer && beats < queued && fields[0].current().start <= bench.now;
     valid.set(offering);
-    if (!offering) {
-      for (Field& field : fields) bench.scramble(field.port);
-      return;
-    }
+    if (!offering) return bench.stalls ? scramble() : void();
     if (marks) mark(fields[0].packet.left, fields[0].port.bytes);
     for (Field& field : fields) field.next();
   }
@@ -120,6 +119,12 @@ class StreamSource final : public Stream {
     }
   };
 
+  [[gnu::noinline]] void scramble() {
+    for (Field& field : fields) bench.scramble(field.port);
+    bench.scramble(last, keep, strobe);
+    marked = 0;
+  }
+
   // A bit of `keep` stands for a byte or, in a design that has fewer bits, for a lane.
   [[gnu::noinline]] void mark(uint64_t left, size_t width) {
     last.set(left <= width);
@@ -137,9 +142,53 @@ class StreamSource final : public Stream {
   Port valid, ready, last, strobe;
   const bool marks;
   std::vector<Field> fields;
-  uint64_t queued = 0;
+  uint64_t queued = 0, packets = 0;
   size_t marked = 0;
   bool offering = false, flushing = false;
+};
+
+// Holds a stream's `last` to the arrays that the driver receives. One array may be several packets if
+// they end with its rows, or if the driver sent as many. One packet may be several arrays.
+class PacketEnds {
+ public:
+  PacketEnds(const Bench& bench, std::string last) : bench(bench), last(std::move(last)) {}
+
+  void add_beat(uint64_t bytes, bool ends) {
+    beats.push_back({bytes, ends});
+    is_open = !ends;
+    match();
+  }
+  void add_array(uint64_t bytes, uint64_t row_bytes) {
+    size = bytes, row = row_bytes, filled = 0;
+    match();
+  }
+  void require_ended() const {
+    if (is_open) broken("is low on the final beat, so the packet never ends");
+  }
+
+ private:
+  struct Beat {
+    uint64_t bytes;
+    bool ends;
+  };
+
+  void match() {
+    for (; filled < size && !beats.empty(); beats.pop_front()) {
+      filled += beats.front().bytes;
+      if (beats.front().ends && ++ended >= bench.packets && filled < size && filled % row) {
+        broken("is high after " + str(filled) + " of the " + str(size) + " bytes that the driver receives");
+      }
+    }
+  }
+  [[noreturn]] void broken(const std::string& what) const {
+    throw Failure("broken packet: " + last + " " + what + "; if it means something else, give the Stream strict=False");
+  }
+
+  const Bench& bench;
+  const std::string last;
+  std::deque<Beat> beats;  // those that no array has taken yet
+  uint64_t size = 0, row = 0, filled = 0, ended = 0;
+  bool is_open = false;
 };
 
 // Out of the design. Beats are taken whenever they come, so that one stream never blocks another.
@@ -147,7 +196,14 @@ class StreamSource final : public Stream {
 class StreamSink final : public Stream {
  public:
   StreamSink(Bench& bench, const Binding& binding)
-      : Stream(bench, binding), offer(binding.port("valid"), binding.port("ready", 1), payload(binding)) {
+      : Stream(bench, binding),
+        offer(binding.port("valid"), binding.port("ready", 1), payload(binding)),
+        last(binding.port("last")),
+        strobe(binding.port("strb")),
+        strict(bench.strict && binding["strict"]),
+        packets(bench, last.name) {
+    offers = {&offer};
+    is_axi = strict && binding["axi"];
     for (const Port& port : data_ports(binding)) fields.push_back({port});
     wanted = &fields[0];
     beat.resize(beat_bytes);
@@ -159,17 +215,20 @@ class StreamSink final : public Stream {
     if (waiting) {
       wanted = &fields[step.address];
       wanted->expect(step.data, step.size);
+      if (strict && last && step.address == 0) packets.add_array(step.size, step.period);
       return;
     }
     size_t unread = ~size_t{0};
     for (const Field& field : fields) unread = std::min(unread, field.early_sizes.size());
     if (unread) throw Failure(offer.valid.name + " gave " + str(unread) + " more beats than the driver received");
+    // A beat with no bytes may end a packet, and may still be on offer.
+    if (bench.ended && !offer.valid.get()) packets.require_ended();
   }
 
   bool done() override { return !waiting || (!wanted->left && bench.now >= arrival); }
 
   // Without a ready port, the design cannot be held back.
-  void drive() override { offer.ready.set(open()); }
+  void drive() override { strict ? offer.admit(bench, open()) : offer.ready.set(open()); }
 
   void sample() override {
     if (!offer.taken()) return;
@@ -189,6 +248,7 @@ class StreamSink final : public Stream {
         field.put(beat.data(), whole ? field.port.bytes : drop_unkept(field.port.bytes));
       }
     }
+    if (strict) check_marks();
   }
 
   std::string state() const override {
@@ -252,7 +312,22 @@ class StreamSink final : public Stream {
     return size;
   }
 
+  [[gnu::noinline]] void check_marks() {
+    if (keep && strobe.bits == keep.bits) {
+      std::vector<uint8_t> strobed(strobe.bytes);
+      strobe.load(strobed.data());
+      for (size_t at = 0; at < strobed.size(); ++at) {
+        if (!(strobed[at] & ~kept[at])) continue;
+        throw Failure("broken AXI rule: " + strobe.name + " marks a byte that " + keep.name + " drops");
+      }
+    }
+    if (last) packets.add_beat(keep ? drop_unkept(fields[0].port.bytes) : fields[0].port.bytes, last.get());
+  }
+
   Offer offer;
+  Port last, strobe;
+  const bool strict;
+  PacketEnds packets;
   std::vector<Field> fields;
   Field* wanted;
   std::vector<uint8_t> beat, kept;

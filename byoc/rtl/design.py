@@ -36,6 +36,7 @@ class Design(Verilog):
         reset: str | Iterable[str] | None = None,
         reset_active: Literal["high", "low"] | None = None,
         reset_cycles: int = 8,
+        idle_cycles: int = 64,
         tie: Mapping[str, int] | None = None,
         includes: PathName | Iterable[PathName] = (),
         defines: Mapping[str, Constant | None] | None = None,
@@ -52,7 +53,10 @@ class Design(Verilog):
             raise TargetError(f'reset_active is "high" or "low", not {reset_active!r}')
         if reset_cycles < 1 or watchdog < 1:
             raise TargetError(f"reset_cycles and watchdog are at least 1, not {reset_cycles} and {watchdog}")
-        self.reset_cycles, self.watchdog = int(reset_cycles), int(watchdog)
+        if idle_cycles < 0:
+            raise TargetError(f"idle_cycles is at least 0, not {idle_cycles}")
+        self.reset_cycles, self.idle_cycles = int(reset_cycles), int(idle_cycles)
+        self.watchdog = int(watchdog)
         if not isinstance(buses or {}, Mapping) or not all(
             isinstance(bus, Bus) for bus in (buses or {}).values()
         ):
@@ -89,7 +93,7 @@ class Build:
         )
 
     def _variant(self, flags: tuple[str, ...]) -> Path:
-        """Waveforms and coverage have builds of their own, so that other runs pay nothing for them."""
+        """Waveforms, coverage and a random state have builds of their own, so other runs pay nothing."""
         if flags not in self._variants:
             library, ports = self._compile(flags)
             if ports != self.ports:
@@ -105,11 +109,14 @@ class Build:
         design, conditions = self.design, probes.current_conditions()
         waveform, coverage = probes.current_waveform(), probes.current_coverage()
         wave = waveform if waveform and not waveform.is_over else None
-        library = self._variant((*(wave.flags if wave else ()), *(coverage.flags if coverage else ())))
+        library = self._variant(
+            tuple(flag for each in (conditions, wave, coverage) if each for flag in each.flags)
+        )
         power = (
             int(conditions.random_state),
             conditions.seed,
             conditions.stalls,
+            int(conditions.strict),
             design.reset_cycles,
             design.watchdog,
         )
@@ -118,7 +125,7 @@ class Build:
         cycles = None
         try:
             lines += [wave.request()] if wave else []
-            simulation.start("\n".join([*lines, self.wiring.description]), len(design.buses))
+            self._start(simulation, "\n".join([*lines, self.wiring.description]))
             device = Device(simulation, self.wiring.drivers)
             yield device
             device.finish()
@@ -131,5 +138,17 @@ class Build:
                     simulation.close(path)
             else:
                 simulation.close()
+            if wave and simulation.wave_error:
+                raise wave.abandon(simulation.wave_error) from None
             if waveform:
                 waveform.advance(cycles)
+
+    def _start(self, simulation: Simulation, description: str) -> None:
+        buses = len(self.design.buses)
+        host_leads = any(binding.driver._leads for binding in self.wiring.bindings.values())
+        idle = self.design.idle_cycles if host_leads else 0
+        if not simulation.start(f"{description}idle {idle} 0", buses):
+            # It works from reset on, as a processor does, so it needs its buffers and every cycle counts.
+            awake = max(simulation.cycles, 1)
+            simulation.renew()
+            simulation.start(f"{description}idle 0 {awake}", buses)

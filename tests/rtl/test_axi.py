@@ -59,6 +59,26 @@ def test_reads_and_writes_share_the_bandwidth(mode, bytes_per_cycle, cycles_per_
     assert extra == pytest.approx(12_000 * cycles_per_beat, abs=2)
 
 
+@pytest.mark.parametrize(
+    ("on", "bytes_per_cycle", "expected"),
+    [
+        (0b001, 3, [3, 0, 0]),
+        (0b011, 3, [1.5, 1.5, 0]),
+        (0b101, 5, [1, 0, 4]),
+        (0b111, 6, [1, 1, 4]),
+        (0b111, 24, [4, 4, 16]),
+    ],
+)
+def test_ports_of_one_memory_take_turns_at_its_bandwidth(on, bytes_per_cycle, expected):
+    memory = {"bytes_per_cycle": bytes_per_cycle, "read_latency": 2, "write_latency": 2}
+    buses = {name: rtl.AxiMemory(**memory, shares=None if name == "b" else "b") for name in "abc"}
+    with rtl.Design("designs/greedy.sv", buses=buses, tie={"on": on}).build().simulate() as device:
+        device.a.allocate(16, np.uint8, address=0)
+        device.step(10_000)
+        moved = [device.a.bytes_read, device.b.bytes_written, device.c.bytes_read]
+    assert [each / 10_000 for each in moved] == pytest.approx(expected, abs=0.01)
+
+
 def test_latencies_are_exact():
     # The address goes out with the last register's response; a write's data follows a cycle later.
     with dma() as device:
@@ -72,6 +92,12 @@ def test_idle_time_saves_up_one_burst_and_no_more(beats, cycles):
     with dma(bytes_per_cycle=1, read_latency=1) as device:
         device.step(10_000)
         assert timed(device, READ, beats) == cycles
+
+
+def test_strict_conditions_also_answer_sooner_than_the_latency():
+    with rtl.conditions(stalls=0.01, strict=True), dma() as device:
+        waits = [timed(device, READ, 1) for _ in range(50)]
+    assert min(waits) < 5 and max(waits) > 500
 
 
 def test_few_bursts_in_flight_expose_the_latency():

@@ -332,8 +332,8 @@ def test_a_waveform_has_only_its_window_through_several_simulations(tmp_path):
     )
     texts = [file.read_text() for file in wave.files]
     assert "answer" in texts[0]
-    # Two edges a cycle. The first also has cycles after its work, and the second those of reset.
-    assert [text.count("\n#") // 2 for text in texts] == [70 + 10, 8 + 10]
+    # Two edges a cycle. The first also has cycles after its work, and the second those before it.
+    assert [text.count("\n#") // 2 for text in texts] == [70 + 10, 8 + 64 + 10]
 
 
 def test_a_waveform_of_a_failure_is_kept(tmp_path):
@@ -347,7 +347,31 @@ def test_a_waveform_of_a_failure_is_kept(tmp_path):
     # An FST file opens with a block of 329 bytes, which gives its first and last times.
     kind, size, first, last = struct.unpack_from(">BQQQ", (tmp_path / "a.fst").read_bytes())
     assert (kind, size) == (0, 329)
-    assert last == first * 2 * (8 + 1)  # two edges a cycle, through reset and the failure
+    assert last == first * 2 * (8 + 64 + 1)  # two edges a cycle, through reset, idling and the failure
+
+
+FILL_THE_DISK = """
+import resource, sys, numpy as np
+from tests.rtl.test_design import *
+path, room, cycles = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+built = theirs().build()
+with pytest.raises(InputError, match=f"cannot write .*{path.name}: File too large"), rtl.waveform(path):
+    ask(built)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    with built.simulate() as device, device.repeat(cycles):
+        device.request.set(np.random.default_rng(0).integers(0, 2**11, (cycles, 1), np.uint16))
+        device.step()
+assert ask(built) == 171
+"""
+
+
+@pytest.mark.parametrize("name", ["a.vcd", "a.fst"])
+@pytest.mark.parametrize(("room", "cycles"), [(0, 1), (400, 1), (20_000, 50_000)])
+def test_a_waveform_that_fills_the_disk_is_an_error_and_leaves_nothing(tmp_path, name, room, cycles):
+    command = [sys.executable, "-c", FILL_THE_DISK, tmp_path / name, str(room), str(cycles)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(("name", "cycles"), [("a.txt", None), ("no/a.fst", None), ("a.fst", (5, 5))])

@@ -24,7 +24,9 @@ KNOBS = {
         (0, 30, 70), "It passes without stalls: look at back-pressure, and at data taken while valid is low."
     ),
     "random_state": Knob(
-        _FLAG, "It passes when registers start at zero: one lacks a reset, or is read before it is written."
+        _FLAG,
+        "It passes when registers start at zero: one lacks a reset or is read before it is written, "
+        "or an 'x reaches the result.",
     ),
     "layers": Knob((1, 2), "It passes with one layer: some state is left over from the layer before."),
     "variant": Knob(tuple(range(24))),

@@ -101,7 +101,9 @@ def replay_case(
 
 
 def _conditions(case: Case) -> AbstractContextManager[object]:
-    return rtl.conditions(stalls=case["stalls"] / 100, random_state=case["random_state"], seed=case.seed)
+    return rtl.conditions(
+        stalls=case["stalls"] / 100, random_state=case["random_state"], seed=case.seed, strict=True
+    )
 
 
 def _check_model(target: Target, graph: Graph, seed: int, progress: Callable[[str], None]) -> Counter[str]:
@@ -112,7 +114,7 @@ def _check_model(target: Target, graph: Graph, seed: int, progress: Callable[[st
         value: array for value, array in trace(planned.graph, *seeded_inputs(graph, seed)) if value in wanted
     }
     for region in regions:
-        with rtl.conditions(stalls=0.3, random_state=True, seed=seed):
+        with rtl.conditions(stalls=0.3, random_state=True, seed=seed, strict=True):
             if failure := Trial(target, region, known).run(Meter(on_progress=progress)):
                 raise CheckFailure(f"with stalls and a random initial state, {failure}")
     return Counter(match.pattern.name for region in regions for match in region.matches)

@@ -93,6 +93,10 @@ class Compilation:
         """The design with the harness. Only the harness's functions are visible from outside."""
         script = self._folder / "exports.map"
         script.write_text("{ global: byoc_*; local: *; };\n")
+        # For `renew_edges` in sim/model.cpp: where Verilator keeps the last value of each clock and reset.
+        members = (self._folder / f"{PREFIX}___024root.h").read_text(errors="replace")
+        edges = re.findall(r"CData/\*0:0\*/ (__Vtrigprevexpr\w+);", members)
+        (self._folder / "edges.inc").write_text("".join(f"&top.rootp->{name},\n" for name in edges))
         hooks = ["-include", str(shipped("sim", "hooks.h"))]
         objects = self._objects(shipped("sim", "harness.cpp"), hooks, [shipped("sim", "model.cpp")])
         flags = ["-shared", f"-Wl,--version-script={script.name}", "-Wl,--wrap=fopen,-z,defs"]

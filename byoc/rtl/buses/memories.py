@@ -15,7 +15,7 @@ from byoc.rtl.running.native import Action, DriverStep
 from byoc.rtl.running.script import Extents, Script, Word
 
 JUNK = 0xA5
-"""As `kJunk` in sim/bus.h."""
+"""As `kJunk` in sim/bench.h."""
 _PAGE = 4096
 
 
@@ -34,7 +34,7 @@ class AxiMemory(Bus):
     bus_errors: bool = False
     """Answer an access outside the buffers with DECERR, where by default it raises."""
     shares: str | None = None
-    """Another memory bus, whose buffers this one reaches too."""
+    """Another memory bus, whose buffers this one reaches too, and whose bandwidth it shares."""
 
     least: ClassVar = {
         "bytes_per_cycle": 0.001,
@@ -47,9 +47,11 @@ class AxiMemory(Bus):
     def bind(self, binding: Binding) -> None:
         if binding.find("arvalid", False, required=False):
             binding.find_all(False, "araddr", "arlen arsize arburst arid rready")
+            binding.find_all(False, "", "arlock arcache arprot arqos arregion aruser")
             binding.find_all(True, "arready rvalid rdata", "rlast rid rresp ruser")
         if binding.find("awvalid", False, required=False):
             binding.find_all(False, "awaddr wvalid wdata", "awlen awsize awburst awid wstrb wlast bready")
+            binding.find_all(False, "", "awlock awcache awprot awqos awregion awuser wuser")
             binding.find_all(True, "awready wready bvalid", "bid bresp buser")
         if not binding.roles:
             raise binding.lacks("arvalid")
@@ -161,6 +163,8 @@ class Memory(BoundDriver):
     def __init__(self, script: Script, index: int, binding: Binding) -> None:
         super().__init__(script, index, binding)
         self._buffers: list[Buffer] = []
+        self._retired: list[Buffer] = []
+        """Those of layers that have ended, which the harness still reads until another is made."""
         self._word_bytes = int(binding.settings["word_bytes"])
         self._unit = self._word_bytes if self._in_words else 1
         widths = [port.bits for role, port in binding.roles.items() if role.endswith("addr")]
@@ -185,14 +189,17 @@ class Memory(BoundDriver):
         return self._place(name, address, np.full(size, JUNK, np.uint8), word, extents, np.dtype(dtype))
 
     def _share(self, owner: "Memory") -> None:
-        self._buffers = owner._buffers
+        self._buffers, self._retired = owner._buffers, owner._retired
 
     def _begin_layer(self) -> None:
         self._older = list(self._buffers)
 
     def _end_layer(self) -> None:
         for buffer in [each for each in self._buffers if each not in self._older]:
-            buffer.release()
+            self._buffers.remove(buffer)
+            if buffer.span:
+                self._script.simulation.retire(self._index, buffer.span.start)
+                self._retired.append(buffer)
 
     def _word(self, dtype: np.dtype) -> Word:
         if not self._in_words:
@@ -215,6 +222,7 @@ class Memory(BoundDriver):
                 raise TargetError(f"{name} at {buffer.address:#x} overlaps {other.name} in {self.name}")
         if data.nbytes:
             self._script.simulation.map(self._index, name, start, data, data.flags.writeable)
+            self._retired.clear()
         self._buffers.append(buffer)
         return buffer
 

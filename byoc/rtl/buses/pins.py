@@ -50,6 +50,7 @@ class PinDriver(BoundDriver):
 
 class InputPin(PinDriver):
     _KIND = "an input pin"
+    _leads = True
 
     def set(self, values: ArrayLike) -> None:
         """Drive a number, or an array of its elements, from now on. No clock cycle passes."""

@@ -48,6 +48,7 @@ class Apb(Bus):
 
 class Registers(BoundDriver):
     _KIND = "a register bus"
+    _leads = True
 
     def write(
         self, address: int, values: ArrayLike, *, step: int | None = None, bits: int | None = None

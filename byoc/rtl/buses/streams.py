@@ -28,12 +28,15 @@ class Stream(Bus):
     bits: int | Mapping[str, int] | None = None
     bytes_per_cycle: float | None = None
     latency: int = 0
+    strict: bool = True
+    """Whether strict conditions hold it to AXI4-Stream's rules on `last`, and on waiting for ready."""
 
     least: ClassVar = {"bytes_per_cycle": 0.001, "latency": 0}
 
     def bind(self, binding: Binding) -> None:
-        inward = binding.need("valid|tvalid|vld").is_input
-        binding.find("ready|tready|rdy", not inward, required=False)
+        valid = binding.need("valid|tvalid|vld")
+        inward = valid.is_input
+        ready = binding.find("ready|tready|rdy", not inward, required=False)
         binding.find_all(inward, "", "last|tlast keep|tkeep strb|tstrb data|tdata|bits|payload|dat")
         if "data" in binding.roles:
             binding.data["data"] = binding.roles.pop("data")
@@ -41,7 +44,16 @@ class Stream(Bus):
             binding.data[name] = binding.need(name, inward)
             del binding.roles[name]
         model, driver = ("source", InputStream) if inward else ("sink", OutputStream)
-        binding.use(model, driver, bytes_per_cycle=self.bytes_per_cycle or 0, latency=self.latency)
+        # A FIFO's write port is no handshake: it writes only while the FIFO is not full.
+        writes_fifo = ready is not None and "full" in ready.name.lower()
+        binding.use(
+            model,
+            driver,
+            bytes_per_cycle=self.bytes_per_cycle or 0,
+            latency=self.latency,
+            strict=self.strict and not writes_fifo,
+            axi="tvalid" in valid.name.lower(),
+        )
 
     def bind_rest(self, binding: Binding) -> None:
         """Claim the other data ports, once every bus has had its own."""
@@ -69,6 +81,7 @@ class StreamDriver(BoundDriver):
 
 class InputStream(StreamDriver):
     _KIND = "a stream into the design"
+    _leads = True
     _finishes = 0  # First, since what it still has to send may bring more results.
 
     def send(self, data: ArrayLike | None = None, **ports: ArrayLike) -> None:
@@ -127,6 +140,6 @@ class OutputStream(StreamDriver):
         """
         names = list(self._binding.data)
         word = self._word(name := (port or names[0]).lower())
-        return self._script.read(
-            DriverStep(Action.READ, self._index, names.index(name)), word, shape, dtype, exact=True
-        )
+        row = word.layout(dtype or np.uint64).nbytes(math.prod(np.ravel(shape or 1)[-1:].tolist()))
+        step = DriverStep(Action.READ, self._index, names.index(name), period=row)
+        return self._script.read(step, word, shape, dtype, exact=True)

@@ -118,5 +118,6 @@ class Device:
 
     def _power_down(self) -> None:
         if self._simulation.usable:
+            self._simulation.end_driver()
             self._simulation.run([DriverStep(Action.IDLE, value=_AFTERMATH), *self._finishing])
             self._simulation.run_final_blocks()

@@ -12,6 +12,8 @@ class Driver:
     _KIND = "a bus"
     _finishes: int | None = None
     """For a bus whose work can outlast the calls on it: its turn when a layer ends and waits for that."""
+    _leads = False
+    """Whether it is the host that starts things on this bus, which it may not do until reset has ended."""
     _modulus: int | None = None
     """For a counter: where it wraps."""
 

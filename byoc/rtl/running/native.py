@@ -23,8 +23,9 @@ _SIGNATURES = {
     "start": (c_int, c_void_p, c_char_p),
     "run": (c_int, c_void_p, c_char_p, c_size_t, c_size_t, c_int),
     "resume": (c_int, c_void_p, c_int),
+    "end_driver": (None, c_void_p),
     "final": (c_int, c_void_p),
-    "destroy": (None, c_void_p, c_char_p),
+    "destroy": (c_int, c_void_p, c_char_p),
     "cycles": (c_uint64, c_void_p),
     "last_progress": (c_uint64, c_void_p),
     "tally": (None, c_void_p, c_void_p),
@@ -32,6 +33,7 @@ _SIGNATURES = {
     "printed": (c_char_p, c_void_p),
     "map": (None, c_void_p, c_int, c_char_p, c_uint64, c_void_p, c_uint64, c_int),
     "unmap": (None, c_void_p, c_int, c_uint64),
+    "retire": (None, c_void_p, c_int, c_uint64),
 }
 
 
@@ -94,6 +96,8 @@ class Simulation:
         self._usable, self._shown = True, time.monotonic()
         self.top, self.label = top, label
         self.layer: str | None = None
+        self.wave_error = 0
+        """Once it is closed: the `errno` that kept its waveform from being written, if any did."""
 
     @property
     def _handle(self) -> int:
@@ -112,9 +116,16 @@ class Simulation:
         self._library.byoc_tally(self._handle, numbers)
         return BusTotals(numbers[0::3], numbers[1::3], numbers[2::3])
 
-    def start(self, description: str, buses: int) -> None:
+    def start(self, description: str, buses: int) -> bool:
+        """Power up, reset and idle. Tells whether it stayed idle; if not, `cycles` is when it woke."""
         self._buses = buses
-        self._report(self._library.byoc_start(self._handle, os.fsencode(description)))
+        status = self._library.byoc_start(self._handle, os.fsencode(description))
+        return status != _PAUSED and self._report(status) == _DONE
+
+    def renew(self) -> None:
+        """Throw away all that has happened, so that it can be started again."""
+        self.close()
+        self._pointer = self._library.byoc_create()
 
     def run(self, steps: Sequence[DriverStep], passes: int = 1) -> None:
         if not self._usable:
@@ -133,11 +144,18 @@ class Simulation:
     def unmap(self, bus: int, address: int) -> None:
         self._library.byoc_unmap(self._handle, bus, address)
 
+    def retire(self, bus: int, address: int) -> None:
+        self._library.byoc_retire(self._handle, bus, address)
+
+    def end_driver(self) -> None:
+        self._library.byoc_end_driver(self._handle)
+
     def run_final_blocks(self) -> None:
         self._report(self._library.byoc_final(self._handle))
 
     def close(self, coverage: Path | None = None) -> None:
-        self._library.byoc_destroy(self._handle, os.fsencode(coverage) if coverage else None)
+        path = os.fsencode(coverage) if coverage else None
+        self.wave_error = self._library.byoc_destroy(self._handle, path)
         self._pointer = None
 
     @property

@@ -43,15 +43,26 @@ class Conditions:
     stalls: float = 0.0
     random_state: bool = False
     seed: int = 0
+    strict: bool = False
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Left to itself, Verilator makes each 'x a zero, which hides one that reaches a result."""
+        return ("--x-assign", "unique") if self.random_state else ()
 
 
 def conditions(
-    *, stalls: float = 0.0, random_state: bool = False, seed: int = 0
+    *, stalls: float = 0.0, random_state: bool = False, seed: int = 0, strict: bool = False
 ) -> AbstractContextManager[Conditions]:
-    """Make buses hold back in about this share of cycles, and registers power up with random bits."""
+    """Make buses hold back in about this share of cycles, and registers and 'x take random bits.
+
+    `strict` holds the design to the bus rules that it could break and still give right results here.
+    """
     if not 0 <= stalls < 1:
         raise InputError(f"stalls is a share of the cycles, from 0 to below 1, not {stalls}")
-    return _setting(_conditions, Conditions(float(stalls), bool(random_state), int(seed) % 2**64))
+    return _setting(
+        _conditions, Conditions(float(stalls), bool(random_state), int(seed) % 2**64, bool(strict))
+    )
 
 
 def current_conditions() -> Conditions:
@@ -78,6 +89,13 @@ class Waveform:
         return (
             f"wave {max(self.window.start - self.cycles, 0)} {self.window.stop - self.cycles} {self._partial}"
         )
+
+    def abandon(self, error: int) -> InputError:
+        """Remove all that was written, since a part could be taken for the whole. `error` is an `errno`."""
+        for file in (self._partial, *self.files):
+            file.unlink(missing_ok=True)
+        self.files.clear()
+        return InputError(f"cannot write {self.path}: {os.strerror(error)}")
 
     def advance(self, cycles: int) -> None:
         """Take in a simulation that has ended."""
