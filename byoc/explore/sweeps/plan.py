@@ -80,7 +80,7 @@ def _is_plain(value: object) -> bool:
 def _describe(targets: Sequence[Target], conditions: Conditions) -> tuple[TargetInfo, ...]:
     """Cycles under stalls are not the design's own, so such conditions stand among the assumptions."""
     accelerators = [each for each in targets if each.name != HOST]
-    assumed = asdict(conditions) if conditions.stalls or conditions.random_state else {}
+    assumed = asdict(conditions) if conditions.stalls or conditions.random_state or conditions.strict else {}
 
     def described(target: Target, rtl: str | None) -> TargetInfo:
         info = TargetInfo.of(target)
