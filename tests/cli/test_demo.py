@@ -2,6 +2,7 @@ import pytest
 
 from byoc import zoo
 from byoc.errors import DownloadError
+from tests.cli.demo_output import README, SHOWN
 from tests.support.cli import run_cli
 
 
@@ -26,7 +27,9 @@ def test_without_the_hub_the_demo_shows_cycles_but_no_label(capfd, monkeypatch):
 
 @pytest.mark.hub
 @pytest.mark.system
-def test_the_demo_sees_a_cat(capfd):
-    rows = table(run_cli(capfd, "demo").out)
+def test_the_demo_sees_a_cat_and_prints_what_the_readme_shows(capfd):
+    printed = run_cli(capfd, "demo").out
+    assert SHOWN.findall(README.read_text()) == [printed], "run: python -m tests.cli.demo_output"
+    rows = table(printed)
     assert len(rows) == 3
     assert all("cat" in " ".join(row[7:]) for row in rows.values())
