@@ -97,14 +97,9 @@ class Depthwise:
                     pending.value = maximum(stop, 0)
                     with k.loop(ceil_divide(columns, schedule.pixels)) as across:
                         x = k.block_start(across, schedule.pixels, columns)
-                        tile = RegisterTile(
-                            k, dot, schedule.pixels, load_vectors(initial.at(block), self.lanes)
+                        tile = self._sum_tile(
+                            schedule.pixels, ring, start, x, weights.at(block), initial.at(block)
                         )
-                        # Unrolled, this loop would have LLVM reorder the sums until they spill.
-                        with k.loop(window.size[0]) as row:
-                            y = start + row * window.dilation[0]
-                            slot = where(y.bits_as(np.uint64) < height, y & (slots - 1), slots)
-                            self._add_row(tile, ring.at(slot), x, weights.at(block, row))
                         pixels = [(batch, top + down, x + n) for n in range(schedule.pixels)]
                         store_pixels(conv.out, pixels, first, tile.values, width)
 
@@ -149,6 +144,33 @@ class Depthwise:
                 write(number, min(pitch, depth))
         for edge in range(max(start + 1, inner_stop), stop):
             write(edge, min(pitch, depth))
+
+    def _sum_tile(
+        self, pixels: int, ring: Tensor, start: Expr, x: Expr, weights: Tensor, initial: Tensor
+    ) -> RegisterTile:
+        """The sums of some pixels from column `x` on, whose windows begin at the row `start`."""
+        k, window, slots = self.k, self.conv.window, ring.shape[0] - 1
+        vectors = load_vectors(initial, self.lanes)
+        # Sums that take their bias last start from nothing. LLVM drops an addition to -0, but not in a loop.
+        peeled = int(not self.dot.fused)
+        tile = RegisterTile(
+            k,
+            self.dot,
+            pixels,
+            [k.number(-0.0, self.dot.sums).spread(self.lanes)] * len(vectors) if peeled else vectors,
+        )
+
+        def add(row: Index) -> None:
+            y = start + row * window.dilation[0]
+            slot = where(y.bits_as(np.uint64) < self.conv.data.shape[1], y & (slots - 1), slots)
+            self._add_row(tile, ring.at(slot), x, weights.at(row))
+
+        if peeled:
+            add(0)
+        # Unrolled, this loop would have LLVM reorder the sums until they spill.
+        with k.loop(peeled, window.size[0]) as row:
+            add(row)
+        return tile
 
     def _add_row(self, tile: RegisterTile, line: Tensor, x: Expr, weights: Tensor) -> None:
         dot, lanes, step = self.dot, self.lanes, self.conv.window.stride[1] // self.pitch

@@ -7,6 +7,7 @@ In floats a huge value does not cancel where it should, and an infinite one give
 results that read such a value are computed again, product by product.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -25,7 +26,7 @@ from byoc.cpu.conv.tile import (
     tile_shapes,
 )
 from byoc.cpu.emit.builder import unravel
-from byoc.cpu.emit.expr import Expr, maximum
+from byoc.cpu.emit.expr import Expr, maximum, split
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, dense_strides
 from byoc.cpu.image import ALIGNMENT
@@ -112,9 +113,10 @@ class Winograd:
         padded = k.scratch((batches, 2 * rows + 2, 2 * columns + 2, self.inputs), dot.data)
         peaks = k.scratch(padded.shape[:2], int32) if dot.sums == float32 else None
         with k.parallel(padded.shape[:2]) as (batch, row):
-            conv.stage_row(dot, padded.at(batch, row), batch, row, 0)
-            if peaks is not None:
-                peaks[batch, row] = self._peak(padded.at(batch, row).reshape(-1))
+            if peaks is None:
+                conv.stage_row(dot, padded.at(batch, row), batch, row, 0)
+            else:
+                peaks[batch, row] = self._stage_floats(padded.at(batch, row), batch, row)
 
         channels, pixels = schedule.vectors * self.lanes, schedule.pixels
         tiles = even_part(ceil_divide(self.patches, pixels), schedule.band // self.patch_bytes // pixels)
@@ -138,9 +140,18 @@ class Winograd:
         if peaks is not None:
             self._redo_huge_rows(padded, peaks)
 
-    def _peak(self, values: Tensor) -> Expr:
-        """The bits of the greatest magnitude. As integers they sort as the floats do, with NaN on top."""
-        return self.k.reduce_vectors(values.size, lambda i: abs(values[i]).bits_as(int32), maximum)
+    def _stage_floats(self, staged: Tensor, batch: Expr, row: Expr) -> Expr:
+        """Gives the bits of the greatest magnitude. As integers they sort as floats do, with NaN on top."""
+        peak = self.k.variable(self.k.number(0, int32).spread(self.lanes))
+
+        def watch(data: Expr) -> Expr:
+            bits = abs(data).bits_as(int32)
+            parts = split(bits, self.lanes) if bits.lanes >= self.lanes else [bits.fold(maximum)]
+            peak.value = maximum(functools.reduce(maximum, parts), peak.value)
+            return data
+
+        self.conv.stage_row(self.dot, staged, batch, row, 0, watch)
+        return peak.value.fold(maximum)
 
     def _redo_huge_rows(self, padded: Tensor, peaks: Tensor) -> None:
         k, conv, (batches, rows, columns, outputs) = self.k, self.conv, self.conv.out.shape
