@@ -79,10 +79,8 @@ class Container:
         tables = {self._name(table.SignatureKey()): table for table in _tables(self._model, "SignatureDefs")}
         if name is None and len(tables) < 2:
             return next(iter(tables.values()), None)
-        wanted, listed = (
-            DEFAULT_SIGNATURE if name is None else name,
-            ", ".join(map(quoted, tables)) or "none",
-        )
+        wanted = DEFAULT_SIGNATURE if name is None else name
+        listed = ", ".join(map(quoted, tables)) or "none"
         way_out = "; choose one with --signature, or with signature= in Python" * (name is None)
         require(wanted in tables, f"it has no signature {quoted(wanted)}; it has {listed}{way_out}")
         return tables[wanted]

@@ -138,6 +138,14 @@ def test_products_of_int16_do_not_wrap_at_the_width_of_their_bias(layer):
         assert result.ravel().tolist() == [30_000, -30_000, 300]
 
 
+@pytest.mark.parametrize("scale", [4.9, 5.1, 100, 1e9])
+def test_a_steep_int16_softmax_picks_the_greatest(scale):
+    net = Network("int16")
+    graph = net.build(net.softmax(net.input("x", (4,), "int16", Quantization(scale))))
+    for result in both_ways(graph, np.int16([-32768, 32767, 0, -1])):
+        np.testing.assert_allclose(result / 32768, [0, 1, 0, 0], atol=1e-3)
+
+
 def test_the_least_integer_divides_like_any_other():
     net = Network("int32")
     ends = np.int32([-(2**31), 2**31 - 1, -7, -2, 1, 3])

@@ -155,10 +155,8 @@ class Winograd:
 
     def _redo_huge_rows(self, padded: Tensor, peaks: Tensor) -> None:
         k, conv, (batches, rows, columns, outputs) = self.k, self.conv, self.conv.out.shape
-        weights, biases = (
-            k.constant(np.moveaxis(conv.centred, 0, 3)),
-            k.constant(conv.initial_sums(self.dot, 0)),
-        )
+        weights = k.constant(np.moveaxis(conv.centred, 0, 3))
+        biases = k.constant(conv.initial_sums(self.dot, 0))
         with k.parallel((batches, rows)) as (batch, row):
             peak = k.reduce([3], lambda y: peaks[batch, row + y], maximum)
             with (
