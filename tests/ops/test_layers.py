@@ -84,6 +84,7 @@ def test_pad_and_reshape(net, widths):
 
 @given(networks, st.sampled_from([1, 2, 10, 200]), st.sampled_from([0.004, 0.05, 0.3, 4]), st.floats(0.25, 2))
 def test_softmax(net, classes, scale, beta):
+    assume(net.dtype != np.int16 or scale * beta < 5)  # LiteRT wraps there; see test_special_values.py.
     data = net.input("logits", (50, classes), net.dtype, net.quant(scale))
     assert_like_litert(net.build(net.softmax(data, beta=beta)))
 

@@ -53,7 +53,7 @@ def _softmax_16(data: Tensor, step: float) -> Tensor:
     exponentials = tables.interpolated(np.exp, 10 * unit, 32767, 2 * unit)
     reciprocals = tables.interpolated(lambda x: 1 / (1 + x), unit, -32768, 2 * unit)
     below = cast(data, dtype=int32) - cast(reduction.reduce_max(data, axes=-1, keepdims=True), dtype=int32)
-    factor = float(np.float32(step)) / (10 * unit)
+    factor = float(np.float32(step) / (10 * unit))
     if factor >= 2**15:
         # Two steps reach the end of the table already, and more would wrap on the way there.
         below, factor = elementwise.maximum(below, -2), min(factor, 2**16)
