@@ -10,8 +10,8 @@ import os
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +52,13 @@ def digest_of_files(paths: Iterable[Path]) -> str:
 def find(kind: str, key: str, *, base: Path | None = None) -> Path | None:
     """The folder of an entry, if it is finished and its files are undamaged."""
     folder = (base or root()) / kind / key
-    try:
-        listed = json.loads((folder / _CHECKSUMS).read_bytes() or ("{}" if kind == "tools" else ""))
-        if any(zlib.crc32((folder / name).read_bytes()) != crc for name, crc in listed.items()):
-            return None
-    except (AttributeError, OSError, ValueError):
-        return None
-    mark_used(folder)
-    return folder
+    mark_used(folder)  # First, so that nobody deletes the entry while it is being checked.
+    with suppress(AttributeError, OSError, ValueError):
+        # Release 0.1.0 left this file empty, and its downloads must not be lost to someone who is offline.
+        listed = json.loads((folder / _CHECKSUMS).read_bytes() or ("{}" if kind in _DOWNLOADS else ""))
+        if all(zlib.crc32((folder / name).read_bytes()) == crc for name, crc in listed.items()):
+            return folder
+    return None
 
 
 def mark_used(folder: Path) -> None:
@@ -74,37 +73,15 @@ def entry(kind: str, key: str, fill: Callable[[Path], object], *, base: Path | N
     """
     if found := find(kind, key, base=base):
         return found
-    from filelock import FileLock
-
     folder = (base or root()) / kind / key
-    lock = FileLock(folder.parent / f"{key}.lock")
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except OSError as error:
-        raise _unwritable(folder, error) from error
-    try:
-        if not find(kind, key, base=base):
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(exist_ok=True)
-            fill(folder)
-            _seal(folder)
-    finally:
-        lock.release()
-    return folder
+    with _locked(folder):
+        return find(kind, key, base=base) or _make(folder, fill)
 
 
 def remember(kind: str, key: str, data: object) -> None:
     """Keep JSON data as an entry, in place of any that has this key."""
-
-    def fill(folder: Path) -> None:
-        try:
-            (folder / "data.json").write_text(json.dumps(data))
-        except OSError as error:
-            raise _unwritable(folder, error) from error
-
-    forget(kind, key)
-    entry(kind, key, fill)
+    with _locked(folder := root() / kind / key), _writing(folder):
+        _make(folder, lambda folder: (folder / "data.json").write_text(json.dumps(data)))
 
 
 def recall(kind: str, key: str) -> Any:
@@ -114,31 +91,56 @@ def recall(kind: str, key: str) -> Any:
     return None
 
 
-def forget(kind: str, key: str) -> None:
+def forget(kind: str, key: str, *, unused_for: float = 0) -> None:
+    """Delete an entry, unless it is being made or has been used in the last `unused_for` seconds."""
     folder = root() / kind / key
-    with suppress(OSError):
-        (folder / _CHECKSUMS).unlink()
-        shutil.rmtree(folder)
-        folder.with_name(f"{key}.lock").unlink()
+    with suppress(OSError, InputError):
+        if (listing := folder / _CHECKSUMS).exists():
+            with _locked(folder, wait=False) as lock_file:
+                if not unused_for or time.time() - listing.stat().st_mtime > unused_for:
+                    listing.unlink()
+                    shutil.rmtree(folder)
+                    lock_file.unlink()
 
 
-def _unwritable(folder: Path, error: OSError) -> InputError:
-    advice = "set BYOC_CACHE_DIR to a writable folder"
-    return InputError(f"cannot write the cache in {folder.parent}: {error.strerror}; {advice}")
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = "set BYOC_CACHE_DIR to a writable folder"
+        raise InputError(f"cannot write the cache in {folder.parent}: {error.strerror}; {advice}") from error
 
 
-def _seal(folder: Path) -> None:
+@contextmanager
+def _locked(folder: Path, wait: bool = True) -> Iterator[Path]:
+    """Hold the lock that whoever makes or deletes this entry needs."""
+    from filelock import FileLock
+
+    lock_file = folder.with_name(f"{folder.name}.lock")
+    with _writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        held = FileLock(lock_file).acquire(blocking=wait)
+    with held:
+        yield lock_file
+
+
+def _make(folder: Path, fill: Callable[[Path], object]) -> Path:
+    with _writing(folder):
+        (folder / _CHECKSUMS).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(exist_ok=True)
+    fill(folder)
     # A toolchain has too many files to read at each use, and its package manager has checked them.
     kind = folder.parent.name
     files = filter(Path.is_file, () if kind == "tools" else folder.rglob("*"))
     checksums = {str(file.relative_to(folder)): zlib.crc32(file.read_bytes()) for file in files}
-    try:
+    with _writing(folder):
         (folder / _CHECKSUMS).write_text(json.dumps(checksums))
-    except OSError as error:
-        raise _unwritable(folder, error) from error
     if kind not in _DOWNLOADS:
         with suppress(OSError):
             _make_room(_blocks(folder))
+    return folder
 
 
 def _blocks(folder: Path) -> int:
@@ -162,7 +164,7 @@ def _make_room(added_blocks: int) -> None:
         with suppress(OSError):
             if (folder := listing.parent).parent.name not in _DOWNLOADS:
                 entries.append((listing.stat().st_mtime, _blocks(folder), folder))
-    for used, blocks, folder in sorted(entries, reverse=True):
+    for _, blocks, folder in sorted(entries, reverse=True):
         room -= blocks
-        if room < 0 and time.time() - used > _IN_USE_SECONDS:
-            forget(folder.parent.name, folder.name)
+        if room < 0:
+            forget(folder.parent.name, folder.name, unused_for=_IN_USE_SECONDS)

@@ -76,6 +76,24 @@ def test_past_the_limit_the_least_used_of_any_kind_go_but_no_download(monkeypatc
     assert [kind for kind in kinds if cache.find(kind, KEY)] == ["points", "objects", "models", "tools"]
 
 
+def test_rivals_may_remember_and_forget_one_key():
+    def churn(number):
+        for _ in range(40):
+            cache.remember("kind", "key", number)
+            assert cache.recall("kind", "key") in (None, *range(4))
+            if number == 0:
+                cache.forget("kind", "key")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(churn, range(4)))
+
+
+def test_a_download_of_the_first_release_is_not_fetched_again():
+    (folder := cache.root() / "models" / KEY).mkdir(parents=True)
+    (folder / ".complete").touch()
+    assert cache.entry("models", KEY, lambda folder: 1 / 0) == folder
+
+
 def test_keys_depend_on_where_parts_end():
     assert cache.digest("ab", "c") != cache.digest("a", "bc")
 

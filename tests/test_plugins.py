@@ -7,6 +7,8 @@ import pytest
 
 import byoc
 from byoc.errors import ModelError, TargetError
+from byoc.files import is_installed
+from byoc.plugins.source_files import source_files
 
 SOURCE = """
 from byoc.backend import Target
@@ -112,3 +114,53 @@ def test_an_import_inside_a_function_finds_the_targets_own_module(tmp_path, monk
     first, second = (byoc.target(tmp_path / name) for name in "ab")
     assert [first.ask(), second.ask()] == [("a", math.pi), ("b", math.pi)]
     assert sys.modules["helper"].NAME == "the script's"
+
+
+def test_import_module_finds_the_same_modules_as_import_at_any_time(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "helper", SimpleNamespace(NAME="the script's"))
+    head = "import importlib.util, sys\nsys.path.append(__file__[:-9] + 'lib')\nimport helper\n"
+    late = """
+    def ask(self):
+        from importlib import import_module, util
+        assert importlib.import_module("helper") is helper and util is importlib.util
+        return import_module("late").NAME, import_module("math").pi
+"""
+    for name in "ab":
+        (tmp_path / name / "lib").mkdir(parents=True)
+        (tmp_path / name / "target.py").write_text(head + SOURCE.format(lanes=1) + late)
+        (tmp_path / name / "helper.py").touch()
+        (tmp_path / name / "lib/late.py").write_text(f"NAME = {name!r}")
+    first, second = (byoc.target(tmp_path / name) for name in "ab")
+    assert [first.ask(), second.ask()] == [("a", math.pi), ("b", math.pi)]
+
+
+def test_source_files_are_those_that_the_target_names_and_no_others(tmp_path, monkeypatch):
+    head = """
+import secrets, sys
+from pathlib import Path
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent))
+import shared.costs
+FOLDER, CAPTURES = "data", ["weights", "here", "there"]
+FILES = HERE / FOLDER / "k.txt", HERE / "script", HERE.parent / "common" / "t.hex", "gen.py", "in_cwd.npy"
+if __name__ == "__main__":
+    print("report.html")
+def later():
+    from pack.deep import late
+"""
+    named = ["shared/costs.py", "common/t.hex", "cwd/in_cwd.npy", "t/data/k.txt", "t/script", "t/gen.py"]
+    named += ["t/target.py", "t/pack/__init__.py", "t/pack/deep/late.py", "t/pack/other.py", "t/seed.txt"]
+    others = ["cwd/secrets.py", "cwd/secrets", "cwd/weights", "t/report.html", "t/data/more.txt", "t/late.py"]
+    contents = {
+        "t/target.py": head + SOURCE.format(lanes=1),
+        "t/pack/deep/late.py": "from .. import other",
+        "t/gen.py": "if __name__ == '__main__': open('seed.txt')",
+    }
+    for name in named + others:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(contents.get(name, ""))
+    for link in ("here", "there"):  # Each would double the paths at every level.
+        (tmp_path / "t" / link).symlink_to(".")
+    monkeypatch.chdir(tmp_path / "cwd")
+    found = {file for file in source_files(byoc.target("../t")) if not is_installed(file)}
+    assert found == {tmp_path / name for name in named}

@@ -11,6 +11,8 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _KINDS: dict[type, tuple[Any, str]] = {
     bool: (bool, "true or false"),
@@ -86,6 +88,7 @@ class Parameter:
 
 def plain(value: Any) -> Any:
     """A parameter's value as JSON and spreadsheets hold it."""
+    value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     return value if value is None or isinstance(value, bool | int | float | str) else str(value)

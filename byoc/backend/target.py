@@ -147,8 +147,10 @@ class Target:
         source = Path(getattr(sys.modules.get(type(self).__module__), "__file__", None) or "")
         return cache.digest(source.read_bytes() if source.is_file() else type(self).__qualname__)
 
-    def _hardware_files(self) -> Sequence[Path]:
-        return ()
+    def _input_files(self) -> list[Path]:
+        """The files that it reads, apart from its Python. A folder stands for all that is in it."""
+        paths = (each.absolute() for each in self.parameters.values() if isinstance(each, Path))
+        return [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
 
     @classmethod
     def declared(cls) -> Mapping[str, Parameter]:

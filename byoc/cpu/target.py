@@ -80,6 +80,10 @@ class Cpu(Target):
     def fingerprint(self) -> str:
         return store.generator_digest()
 
+    def _input_files(self) -> list[Path]:
+        """The `dump` folder is left out, since it is only written."""
+        return [self.records.absolute()] if self.records and self.records.is_file() else []
+
 
 def _dump(stem: Path, generated: "Generated", machine: Machine) -> None:
     make_folder(stem.parent)

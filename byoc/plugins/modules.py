@@ -6,8 +6,10 @@ modules beside a target's file go into a package of their own, where its `import
 """
 
 import builtins
+import importlib
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import machinery
 from importlib.abc import MetaPathFinder
 from pathlib import Path
@@ -15,6 +17,9 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from byoc.files import is_installed
+
+PACKAGE_SUFFIX = "_modules"
+"""Added to the name of a target's module, it names the package that holds the target's other modules."""
 
 
 class _Loader(machinery.SourceFileLoader):
@@ -34,12 +39,17 @@ class OwnModules(MetaPathFinder):
     """The modules in a target's folder, and in the folders that it adds to `sys.path` as it loads."""
 
     def __init__(self, file: Path, name: str) -> None:
-        self._file, self._name, self._package = file, name, f"{name}_modules"
+        self._file, self._name, self._package = file, name, name + PACKAGE_SUFFIX
         self._folders = [] if is_installed(file) else [str(file.parent)]
         self._outer_path: list[str] | None = None
         """`sys.path` as it was before, while the file is running."""
         self._known: dict[str, bool] = {}
         self.builtins = {**vars(builtins), "__import__": self._import}
+        # `import_module` does not go through `__import__`, so the target is given its own of that too.
+        self._importlib = ModuleType("importlib")
+        vars(self._importlib).update(
+            import_module=self._import_module, __getattr__=partial(getattr, importlib)
+        )
 
     def run(self) -> ModuleType:
         """The target's module. It replaces the last one of this name, and that one's modules."""
@@ -60,7 +70,7 @@ class OwnModules(MetaPathFinder):
             self._adopt_added_folders()
             for name in sys.modules.keys() - before:
                 if self._owns(name.partition(".")[0]):
-                    del sys.modules[name]  # `importlib.import_module` asked for it by its plain name.
+                    del sys.modules[name]  # A library, such as pickle, imported it by its plain name.
             own = (*self._folders, str(self._file.parent))
             added = [each for each in sys.path if each not in self._outer_path and str(each) not in own]
             sys.path[:], self._outer_path = [*added, *self._outer_path], None
@@ -106,11 +116,18 @@ class OwnModules(MetaPathFinder):
             return self._find(fullname, self._folders if path is None else path)
         return None
 
+    def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        top = name.partition(".")[0]
+        return importlib.import_module(
+            f"{self._package}.{name}" if top and self._owns(top) else name, package
+        )
+
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         top = name.partition(".")[0]
         if level or not self._owns(top):
-            return builtins.__import__(name, globals, locals, fromlist, level)
+            module = builtins.__import__(name, globals, locals, fromlist, level)
+            return self._importlib if module is importlib else module
         module = builtins.__import__(f"{self._package}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self._package}.{top}"]

@@ -5,6 +5,7 @@ Python can read any file, so the list may be incomplete. It must never decide wh
 
 import ast
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,53 +14,75 @@ from pathlib import Path
 
 from byoc.backend import Target
 from byoc.files import is_installed
+from byoc.plugins.modules import PACKAGE_SUFFIX
 
-
-def parameter_files(target: Target) -> list[Path]:
-    """What its `Path` parameters name. A folder stands for all that is in it."""
-    paths = (each.absolute() for each in target.parameters.values() if isinstance(each, Path))
-    return [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
+_PATH_FUNCTIONS = ("Path", "join", "joinpath", "open", "with_name")
+_CLIMBS = re.compile(rb"""\.parents\[|\w\.parent\b|dirname\(.*dirname|['"]\.\.['"]""")
+"""Source that may lead out of its own folder, as `HERE.parent` and `Path(__file__).parent.parent` do."""
 
 
 def source_files(target: Target) -> list[Path]:
-    """Its Python, what that Python imports or names in a string, its Verilog, and `parameter_files`."""
-    modules = (sys.modules.get(kind.__module__) for kind in type(target).__mro__)
+    """The target's Python, the files that this imports or names, its Verilog and its `Path` parameters."""
+    homes = {kind.__module__ for kind in type(target).__mro__}
+    homes |= {f"{home}{PACKAGE_SUFFIX}" for home in homes}
+    modules = [each for name, each in list(sys.modules.items()) if {name, name.partition(".")[0]} & homes]
     python = [Path(file) for each in modules if (file := getattr(each, "__file__", None))]
-    own = _named_by(file for file in python if not is_installed(file))
-    return [*python, *own, *target._hardware_files(), *parameter_files(target)]
+    folders = [Path(folder).absolute() for each in modules for folder in getattr(each, "__path__", ())]
+    return [*python, *_named_by(python, folders), *target._input_files()]
 
 
-def _named_by(python: Iterable[Path]) -> list[Path]:
-    """Names are tried beside each Python file, in the working folder, and in the folders that are named."""
-    files, folders = dict.fromkeys(python), {Path.cwd(): None}
+def _named_by(python: Iterable[Path], import_folders: Iterable[Path]) -> list[Path]:
+    """Look for names beside each Python file, in the folders that are named, and in the working folder."""
+    files = dict.fromkeys(python, False)  # True for a file that a string names, which may run as a script.
+    # A folder is known by its real path, since a link to a folder above it has endless others.
+    folders = {folder.resolve(): folder for folder in import_folders}
     while True:
-        count = len(files) + len(folders)
-        sources = [file for file in files if file.suffix == ".py"]
-        folders |= dict.fromkeys(file.parent for file in sources)
-        names = {name for file in sources for name in _names(file.read_bytes())}
-        for path in [Path(os.path.normpath(folder / name)) for folder in folders for name in sorted(names)]:
-            with suppress(OSError, ValueError):
-                if path.is_file():
-                    files[path] = None
-                elif path.is_dir():
-                    folders[path] = None
+        count, names = len(files) + len(folders), set[tuple[str, str]]()
+        for file in [file for file in files if file.suffix == ".py" and not is_installed(file)]:
+            names |= _names(source := file.read_bytes(), files[file])
+            for folder in file.parents[: 2 if _CLIMBS.search(source) else 1]:
+                folders.setdefault(folder.resolve(), folder)
+        for kind, name in sorted(names):
+            for folder in [*folders.values(), *([] if kind == "module" else [Path.cwd()])]:
+                path = Path(os.path.normpath(folder / name))
+                with suppress(OSError, ValueError):
+                    if kind != "word" and path.is_file():
+                        files.setdefault(path, kind == "path")
+                    elif name.strip("./") and path.is_dir():
+                        folders.setdefault(path.resolve(), path)
         if len(files) + len(folders) == count:
             return list(files)
 
 
 @lru_cache(maxsize=256)
-def _names(source: bytes) -> list[str]:
-    """The relative paths that a Python file's imports and strings could mean."""
+def _names(source: bytes, is_script: bool) -> set[tuple[str, str]]:
     with suppress(SyntaxError, ValueError):
-        names = (name for node in ast.walk(ast.parse(source)) for name in _spelled(node))
-        return [name for name in names if name.strip("./") and not name.startswith("/")]
-    return []
+        tree = ast.parse(source)
+        tree.body = [each for each in tree.body if is_script or not _is_main_block(each)]
+        return {each for node in ast.walk(tree) for each in _spelled(node) if not each[1].startswith("/")}
+    return set()
 
 
-def _spelled(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        yield node.value
-    elif isinstance(node, ast.Import | ast.ImportFrom):
-        dotted = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
-        for name in filter(None, ".".join(dotted).split(".")):
-            yield from (f"{name}.py", f"{name}/__init__.py", name)
+def _is_main_block(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'"
+
+
+def _spelled(node: ast.AST) -> Iterator[tuple[str, str]]:
+    """The kind and text of each name in a node. A "word", such as a capture's name, is never a file."""
+    operands: list[ast.expr] = []
+    match node:
+        case ast.Constant(value=str(text)):
+            yield "path" if "." in text or "/" in text else "word", text
+        case ast.BinOp(op=ast.Div()):
+            operands = [node.right]
+        case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called)) if called in _PATH_FUNCTIONS:
+            operands = node.args
+        case ast.Import() | ast.ImportFrom():
+            up = "../" * (getattr(node, "level", 0) - 1)
+            for alias in node.names:
+                parts = f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")
+                for stem in (up + "/".join(parts[: length + 1]) for length in range(len(parts))):
+                    yield from (("module", f"{stem}.py"), ("module", f"{stem}/__init__.py"))
+    for operand in operands:
+        if isinstance(operand, ast.Constant) and isinstance(operand.value, str):
+            yield "path", operand.value

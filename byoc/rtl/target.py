@@ -73,6 +73,6 @@ class RtlTarget(Target):
     def fingerprint(self) -> str:
         return cache.digest(super().fingerprint(), self.design().fingerprint(), harness_digest())
 
-    def _hardware_files(self) -> Sequence[Path]:
+    def _input_files(self) -> list[Path]:
         design = self.design()
-        return [*design.file_lists, *design.reachable_files()]
+        return [*super()._input_files(), *design.file_lists, *design.reachable_files()]

@@ -69,6 +69,13 @@ def test_what_a_command_reads_is_never_written(capsys, command):
     assert_refused(capsys, command, "the command also reads or writes that file")
 
 
+def test_a_command_may_replace_its_own_earlier_output(capsys):
+    with Path("t/target.py").open("a") as file:
+        file.write("if __name__ == '__main__':\n    print('out.npy')\n")
+    command = "run net.tflite -t t -t cpu -p dump=code --save out.npy"
+    assert [run_cli(capsys, *command.split()).status for _ in range(2)] == [0, 0]
+
+
 def test_a_baseline_is_never_written(capsys):
     results(point(9, lanes=1)).save("study")
     assert_refused(capsys, "sweep net.tflite -t vadd --out study --baseline study", "also reads or writes")

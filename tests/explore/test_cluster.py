@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 
 import byoc
 from byoc import cache, rtl
+from byoc.accelerators.vadd import Vadd
 from byoc.errors import InputError
 from byoc.explore import sweep
 from byoc.explore.sweeps import cluster
@@ -117,6 +118,22 @@ def test_workers_build_the_users_verilog_from_their_own_copy(two_workers, tmp_pa
     ]
     assert list(tmp_path.glob("worker */workloads/**/my adder/rtl/mark.svh"))
     assert list(tmp_path.glob("worker */builds/*/model.so"))
+
+
+def test_a_class_from_a_notebook_is_sent_with_its_verilog(tmp_path, monkeypatch):
+    folder = write_adder(tmp_path).parent
+
+    class Mine(Vadd):
+        def design(self):
+            return rtl.Design("rtl/vadd.sv", root=folder)
+
+    def sent(workload, *_):
+        raise LookupError(sorted(workload.files))
+
+    monkeypatch.setattr("byoc.explore.sweeps.tally.run_on_cluster", sent)
+    with pytest.raises(LookupError) as raised:
+        sweep(small_model(), [Mine, "vadd"], cluster=object())
+    assert raised.value.args[0] == [str(folder / "rtl" / name) for name in ("mark.svh", "vadd.sv")]
 
 
 def test_a_scheduler_that_is_not_there_is_named(project, monkeypatch):

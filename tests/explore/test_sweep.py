@@ -151,6 +151,13 @@ def test_only_what_byoc_knows_in_full_is_reused_unasked(tmp_path):
     assert reused(plain, ["vadd", byoc.target("cpu", records=records)]) == 0
 
 
+def test_a_notebooks_class_is_known_by_its_constants_even_in_hex():
+    def digest(constant):
+        return workload.digest_of_object(type("Mine", (), {"KEY": constant * 32}), "a class")
+
+    assert digest("a") == digest("a") != digest("b")
+
+
 def test_conditions_are_honoured_and_recorded(tmp_path):
     graph = small_model()
     (calm,) = sweep(graph, "vadd")

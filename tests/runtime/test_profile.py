@@ -1,9 +1,12 @@
 import json
 import threading
 
+import numpy as np
+
 import byoc
 from byoc import ops
-from byoc.runtime import LayerProfile, Profile
+from byoc.backend import Target
+from byoc.runtime import LayerProfile, Profile, TargetInfo
 from tests.support import Network, random_inputs
 from tests.support.targets import python_target
 
@@ -44,3 +47,10 @@ def test_the_profile_is_whole_while_another_thread_runs():
     go_on.set()
     other.join()
     assert whole.cycles and meanwhile == whole == program.profile
+
+
+def test_numpys_numbers_among_the_assumptions_stay_numbers():
+    class Mine(Target):
+        assumptions = {"bytes_per_cycle": np.int64(8), "share": np.float32(0.5)}  # noqa: RUF012
+
+    assert json.dumps(TargetInfo.of(Mine()).assumptions) == '{"bytes_per_cycle": 8, "share": 0.5}'

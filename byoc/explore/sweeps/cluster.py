@@ -15,8 +15,8 @@ from byoc.errors import InputError, ToolError
 from byoc.explore.sweeps.tasks import Outcome, Task, create_targets
 from byoc.explore.sweeps.worker import Worker
 from byoc.explore.sweeps.workload import Workload
-from byoc.files import is_installed
-from byoc.plugins.source_files import parameter_files, source_files
+from byoc.files import is_installed, shipped
+from byoc.plugins.source_files import source_files
 
 MOST_BYTES = 256 << 20
 _MOST_SUBMITTED = 2000
@@ -30,9 +30,11 @@ def files_to_send(
     paths: dict[Path, None] = {}
     for parameters in {repr(task.parameters): task.parameters for task in tasks}.values():
         for packed, target in zip(workload.targets, create_targets(classes, parameters), strict=True):
-            paths |= dict.fromkeys(source_files(target) if packed.file else parameter_files(target))
+            paths |= dict.fromkeys(source_files(target) if packed.file else target._input_files())
     files, size = {}, 0
-    for path in itertools.filterfalse(is_installed, paths):
+    for path in paths:
+        if is_installed(path) or path.is_relative_to(shipped("hw")):
+            continue
         size += path.stat().st_size
         if size > MOST_BYTES:
             raise InputError(

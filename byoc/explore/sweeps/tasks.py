@@ -89,6 +89,8 @@ class TaskRunner:
             if not self._classes:
                 self._set_up()
             cache.mark_used(self._root)
+            # For each task, since a target may leave the folder, and another worker may unpack it anew.
+            os.chdir(moved(self._root, self._workload.folder))
             with rtl.conditions(**asdict(self._workload.conditions)):
                 # Unpickled only now, since a parameter may be of a class from the target's own file.
                 return self._do(pickle.loads(pickled_task), on_progress)

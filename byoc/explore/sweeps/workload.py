@@ -66,7 +66,7 @@ def _pickled(item: Any, what: str) -> bytes:
 
 def _steady(pickled: bytes) -> bytes:
     """Without the id, new in each process, that cloudpickle gives a class from a script or a notebook."""
-    return re.sub(rb"\x8c [0-9a-f]{32}", b"", pickled)
+    return re.sub(rb"\x8c [0-9a-f]{32}(?=\x94Nt\x94R)", b"", pickled)
 
 
 def digest_of_object(item: Any, what: str) -> str:
