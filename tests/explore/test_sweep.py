@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shlex
 import signal
 import subprocess
@@ -156,6 +157,23 @@ def test_a_notebooks_class_is_known_by_its_constants_even_in_hex():
         return workload.digest_of_object(type("Mine", (), {"KEY": constant * 32}), "a class")
 
     assert digest("a") == digest("a") != digest("b")
+
+
+def test_a_graphs_hash_changes_with_its_content_alone():
+    def sha256(graph):
+        return workload.pack_models(graph, (), None, None, None)[0].info.sha256
+
+    def scaled(scale):
+        builder = byoc.Builder()
+        return builder.build(
+            ops.layers.dequantize(builder.input("x", (2,), np.int8, byoc.Quantization(scale)))
+        )
+
+    graphs = [small_model(), small_model(seed=1), small_model(names=("a", "b")), scaled(1), scaled(1 + 2e-7)]
+    assert len(set(map(sha256, graphs))) == len(graphs)
+    assert (
+        sha256(small_model()) == sha256(graphs[0]) == sha256(pickle.loads(workload._pickled(graphs[0], "")))
+    )
 
 
 def test_conditions_are_honoured_and_recorded(tmp_path):

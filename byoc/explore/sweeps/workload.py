@@ -130,7 +130,7 @@ def _pack_model(
 ) -> PackedModel:
     if isinstance(model, Graph):
         graph = dataclasses.replace(model)  # Without its cached tables.
-        sha256 = hashlib.sha256(_pickled(graph, f"the model {quoted(name)}")).hexdigest()
+        sha256 = _sha256_of_graph(graph, f"the model {quoted(name)}")
     elif _is_file(model):
         path = api.model_path(model)
         graph = dataclasses.replace(api.load(path, batch=batch, signature=signature))
@@ -143,6 +143,18 @@ def _pack_model(
     key = cache.digest(sha256, str(batch), *(array.tobytes() for array in arrays))
     builtin = all(is_builtin(node.op) for node in graph.nodes)
     return PackedModel(ModelInfo(name, sha256, title), key, _pickled((graph, arrays), name), notes, builtin)
+
+
+def _sha256_of_graph(graph: Graph, what: str) -> str:
+    """A pickle of the whole graph would not do: it changes with which of its equal parts are one object."""
+    held = {value: value.array for value in graph.constants} | dict(graph.parameters)
+    values = (*graph.inputs, *held, *(value for node in graph.nodes for value in node.outputs))
+    exact = [value.type.quant for value in values], [node.attrs for node in graph.nodes], graph.output_names
+    own = _steady(_pickled([node.op for node in graph.nodes if not is_builtin(node.op)], what))
+    hasher = hashlib.sha256(os.fsencode(f"{graph}{exact}") + own)
+    for array in held.values():
+        hasher.update(array.tobytes())
+    return hasher.hexdigest()
 
 
 def _one_sample(graph: Graph, inputs: Any, pixels: str | None) -> tuple[str, list[Array], tuple[str, ...]]:
