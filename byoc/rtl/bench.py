@@ -15,6 +15,8 @@ from byoc.rtl.building.builds import cached_build
 from byoc.rtl.building.cxx import Compilation
 from byoc.rtl.building.programs import run
 from byoc.rtl.building.toolchain import require
+from byoc.rtl.building.verilog import Verilog
+from byoc.rtl.building.wrapper import with_plain_ports
 from byoc.rtl.design import Design
 from byoc.rtl.running import probes
 
@@ -45,7 +47,8 @@ def run_bench(
 
     with tempfile.TemporaryDirectory(prefix="byoc-") as scratch, ExitStack() as stack:
         folder, coverage = Path(scratch), probes.current_coverage()
-        command = _icarus(design, folder) if simulator == "icarus" else _verilator(design, coverage)
+        plain = with_plain_ports(design)
+        command = _icarus(plain, folder) if simulator == "icarus" else _verilator(plain, coverage)
         if coverage and simulator == "verilator":
             command.append(
                 f"+verilator+coverage+file+{stack.enter_context(coverage.collecting(design.root))}"
@@ -63,7 +66,7 @@ def run_bench(
             **os.environ,
             "PYGPI_PYTHON_BIN": sys.executable,
             "PYTHONPATH": os.pathsep.join([str(module.parent), *map(str, sys.path)]),
-            "COCOTB_TOPLEVEL": design.top,
+            "COCOTB_TOPLEVEL": plain.module,
             "COCOTB_TEST_MODULES": module.stem,
             "COCOTB_TEST_FILTER": tests or "",
             "COCOTB_RANDOM_SEED": str(seed),
@@ -83,7 +86,7 @@ def run_bench(
         return list(ran)
 
 
-def _verilator(design: Design, coverage: probes.Coverage | None) -> list[str]:
+def _verilator(design: Verilog, coverage: probes.Coverage | None) -> list[str]:
     import cocotb
     from cocotb_tools.config import libs_dir, share_dir
 
@@ -102,7 +105,7 @@ def _verilator(design: Design, coverage: probes.Coverage | None) -> list[str]:
     return [str(program)]
 
 
-def _icarus(design: Design, folder: Path) -> list[str]:
+def _icarus(design: Verilog, folder: Path) -> list[str]:
     from cocotb_tools.config import lib_entry
 
     iverilog = require("iverilog")
@@ -112,7 +115,7 @@ def _icarus(design: Design, folder: Path) -> list[str]:
             "-g2012",
             "-grelative-include",
             "-s",
-            design.top,
+            design.module,
             "-f",
             folder / "options",
             "-o",
@@ -121,7 +124,7 @@ def _icarus(design: Design, folder: Path) -> list[str]:
         *(f"-I{each}" for each in (*design.include_folders, design.root)),
         *(f"-y{each}" for each in design.library_folders),
         *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in design.defines.items()),
-        *(f"-P{design.top}.{name}={text}" for name, text in design.literals.items()),
+        *(f"-P{design.module}.{name}={text}" for name, text in design.literals.items()),
         *(file for file in design.files if file.suffix != ".vlt"),
     )
     if result.returncode:

@@ -7,12 +7,14 @@ from byoc.errors import ByocError
 from byoc.files import shipped
 from byoc.rtl.building.toolchain import toolchain
 from byoc.rtl.building.verilator import design_arguments, diagnostics
+from byoc.rtl.building.wrapper import with_plain_ports
 from byoc.rtl.design import Design
 
 
 def lint(design: Design) -> str:
     """What Verilator has against a design: nothing, if it is clean."""
-    result = toolchain().verilator.run("--lint-only", "-Wall", *design_arguments(design), cwd=design.root)
+    arguments = design_arguments(with_plain_ports(design))
+    result = toolchain().verilator.run("--lint-only", "-Wall", *arguments, cwd=design.root)
     return diagnostics(result.stdout, design.root, "Error", "Warning") if result.returncode else ""
 
 

@@ -12,6 +12,8 @@ from byoc import cache
 from byoc.errors import ToolError
 from byoc.rtl import Design
 from byoc.rtl.building.toolchain import require
+from byoc.rtl.building.verilog import Verilog
+from byoc.rtl.building.wrapper import with_plain_ports
 
 # What each cell takes, as nextpnr packs it: a carry cell is two LUTs, and a 16x4 RAM is four
 # with two more for its write port.
@@ -44,7 +46,11 @@ class Synthesis:
 def synthesize(design: Design) -> Synthesis:
     """Runs `synth_ecp5`, unless the cache has its result."""
     # The last stage only renames and checks, and takes long on a large design.
-    flow = [f"synth_ecp5 -top {design.top} -run :check", "hierarchy -check", "blackbox =A:whitebox"]
+    flow = [
+        f"synth_ecp5 -top {with_plain_ports(design).module} -run :check",
+        "hierarchy -check",
+        "blackbox =A:whitebox",
+    ]
     folder = run_yosys(
         design, [*flow, "tee -q -o {out}/cells.json stat -json", "write_json {out}/netlist.json"]
     )
@@ -64,7 +70,8 @@ def run_yosys(design: Design, commands: Sequence[str]) -> Path:
             scratch = Path(name)
             _link_data_files(design, scratch)
             (scratch / ".byoc-out").symlink_to(folder)
-            (scratch / ".byoc.f").write_bytes(os.fsencode("\n".join(map(_quoted, _arguments(design)))))
+            arguments = _arguments(with_plain_ports(design))
+            (scratch / ".byoc.f").write_bytes(os.fsencode("\n".join(map(_quoted, arguments))))
             script = ["read_slang -f .byoc.f", *(each.replace("{out}", ".byoc-out") for each in commands)]
             ran = yosys.run("-l", log, "-p", "; ".join(script), cwd=scratch)
         if ran.returncode:
@@ -89,8 +96,8 @@ _READING = (
 )
 
 
-def _arguments(design: Design) -> Iterator[str]:
-    yield from (*_READING, "--top", design.top)
+def _arguments(design: Verilog) -> Iterator[str]:
+    yield from (*_READING, "--top", design.module)
     for folder in design.source_folders:
         yield from ("-I", str(folder), "-y", str(folder))
     for name, text in design.defines.items():

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache as once
 from pathlib import Path
 
 from byoc import cache
@@ -19,6 +20,7 @@ from byoc.rtl.building.renaming import rename_ports
 from byoc.rtl.building.toolchain import toolchain
 from byoc.rtl.building.verilator import design_arguments, verilate
 from byoc.rtl.building.verilog import Verilog
+from byoc.rtl.building.wrapper import with_plain_ports
 
 _SECONDS_UNANNOUNCED = 3
 
@@ -38,8 +40,10 @@ def cached_build(
     """
     tools, search = toolchain(), design.search_path()
     settings = sorted(f"{key}={text}" for key, text in os.environ.items() if key.startswith("VERILATOR_"))
-    arguments = [*flags, *design_arguments(design)]
-    command = cache.digest(identity(tools), str(design.root), name, salt, *settings, *arguments)
+    arguments = [*flags, *design_arguments(design), repr(design.interface_literals)]
+    command = cache.digest(
+        identity(tools), _own_digest(), str(design.root), name, salt, *settings, *arguments
+    )
     note = cache.recall("lookups", command)
     if note and (entry := cache.find("builds", note["build"])):
         found = search.find(note["names"], map(Path, note["files"]))
@@ -48,7 +52,7 @@ def cached_build(
 
     with tempfile.TemporaryDirectory(prefix="byoc-") as scratch, _announced(design):
         folder, started = Path(scratch), time.time_ns()
-        verilated = verilate(tools.verilator, design, flags, folder)
+        verilated = verilate(tools.verilator, with_plain_ports(design), flags, folder)
         names = search.names_of(verilated.files)
         found = [*search.find(names, verilated.files), *search.flag_files]
         state = search.digest(found)
@@ -71,6 +75,12 @@ def cached_build(
         note = {"build": key, "state": state, "names": names, "files": files, "ports": ports}
         cache.remember("lookups", command, note)
     return product, verilated.ports
+
+
+@once
+def _own_digest() -> str:
+    """Changes with the code that writes wrappers and runs Verilator."""
+    return cache.digest_of_files(Path(__file__).parent.glob("*.py"))
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from byoc.errors import TargetError
 
+_CLOCK = re.compile(r"(^|_)[aph]?(clk|clock)$")
+
 
 @dataclass(frozen=True)
 class Port:
@@ -29,6 +31,10 @@ class Port:
         """Its name in lower case: without its mark of direction, if it has one, and with it."""
         name = self.name.lower()
         return name.removesuffix("_i").removesuffix("_o"), re.sub(r"^[io]_", "", name), name
+
+    @property
+    def looks_like_clock(self) -> bool:
+        return self.bits == 1 and any(map(_CLOCK.search, self.spellings))
 
     def after(self, prefix: str) -> list[str]:
         """What follows a prefix in each spelling that has it."""

@@ -22,6 +22,7 @@ class Scan(NamedTuple):
     """What a source file declares and names, outside its comments."""
 
     packages: list[str]
+    interfaces: list[str]
     scopes: list[str]
     """The names before `::`."""
     strings: list[str]
@@ -53,6 +54,7 @@ def _scan(source: bytes) -> Scan:
 
     return Scan(
         packages=each(r"\bpackage\s+(?:automatic\s+)?(\w+)\s*;"),
+        interfaces=each(r"\binterface\s+(?:automatic\s+)?(\w+)"),
         scopes=each(r"\b(\w+)\s*::"),
         strings=each(r'"((?:\\.|[^"\\\n])*)"'),
         words=each(r"\b[A-Za-z_][\w$]*"),

@@ -1,21 +1,21 @@
 """Run Verilator on a design, and read back its ports and the files that it used."""
 
-import json
 import math
 import os
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from byoc.errors import TargetError, ToolError
 from byoc.rtl.building.ports import Port
-from byoc.rtl.building.programs import Tool
+from byoc.rtl.building.programs import Argument, Tool
+from byoc.rtl.building.tree import Syntax, SyntaxTree, constant
 from byoc.rtl.building.verilog import Verilog
 
 PREFIX = "Vtop"
@@ -51,7 +51,7 @@ def design_arguments(design: Verilog) -> list[str]:
     listed = {file: short(file) for file in design.files}
     found = Counter(file.name for file in search.find(listed.values()))
     return [
-        *("--top-module", design.top, "--relative-includes"),
+        *("--top-module", design.module, "--relative-includes"),
         *(f"-I{short(folder)}" for folder in design.include_folders),
         *(word for folder in design.library_folders for word in ("-y", short(folder))),
         *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in design.defines.items()),
@@ -61,10 +61,20 @@ def design_arguments(design: Verilog) -> list[str]:
     ]
 
 
-def verilate(verilator: Tool, design: Verilog, flags: Sequence[str], folder: Path) -> Verilated:
-    """Write the design's C++ into a folder."""
+def preprocess(verilator: Tool, design: Verilog) -> str:
+    """The text of the design's files, with macros and includes filled in."""
+    return verilator.run("-E", "-P", *design_arguments(design), cwd=design.root).stdout
+
+
+def elaborate(verilator: Tool, design: Verilog, *flags: str) -> SyntaxTree:
+    with tempfile.TemporaryDirectory(prefix="byoc-") as folder:
+        _run(verilator, design, flags, ["--json-only", "--Mdir", folder])
+        return SyntaxTree(Path(folder, f"{PREFIX}.tree.json"))
+
+
+def _run(verilator: Tool, design: Verilog, flags: Sequence[str], *jobs: Sequence[Argument]) -> None:
+    """Run Verilator once for each job, all at the same time."""
     common = ["--prefix", PREFIX, *_LENIENT, *_STRICT, *flags, *design_arguments(design)]
-    jobs = (["--cc", "-O3", "--assert", "--Mdir", folder], ["--json-only", "--Mdir", folder / "tree"])
 
     def errors(*cures: str) -> str:
         with ThreadPoolExecutor(2) as pool:
@@ -78,9 +88,16 @@ def verilate(verilator: Tool, design: Verilog, flags: Sequence[str], folder: Pat
         if not cures or errors(*cures):
             raise ToolError(f"Verilator rejects {design.top}:\n{diagnostics(output, design.root, 'Error')}")
 
-    tree = json.loads((folder / "tree" / f"{PREFIX}.tree.json").read_text(errors="replace"))
-    top = next(module for module in tree["modulesp"] if module["type"] == "MODULE")
-    variables = [statement for statement in top["stmtsp"] if statement["type"] == "VAR"]
+
+def verilate(verilator: Tool, design: Verilog, flags: Sequence[str], folder: Path) -> Verilated:
+    """Write the design's C++ into a folder."""
+    jobs: list[list[Argument]] = [
+        ["--cc", "-O3", "--assert", "--Mdir", folder],
+        ["--json-only", "--Mdir", folder / "tree"],
+    ]
+    _run(verilator, design, flags, *jobs)
+    tree = SyntaxTree(folder / "tree" / f"{PREFIX}.tree.json")
+    variables = tree.children(tree.top, "VAR")
     _check_parameters(design, variables)
     ports = [each for each in variables if each.get("direction", "NONE") != "NONE"]
     if any("__Vhsh" in port["name"] for port in ports) and _NO_HASHED_NAMES[0] not in flags:
@@ -108,24 +125,20 @@ def diagnostics(output: str, root: Path, *kinds: str) -> str:
     return "\n".join(line for line in lines if not re.search(r"See the manual|description see", line))
 
 
-def _check_parameters(design: Verilog, variables: list[dict[str, Any]]) -> None:
+def _check_parameters(design: Verilog, variables: list[Syntax]) -> None:
     """Verilog cuts a value down to its parameter's width, and the driver would not know."""
     for variable in variables:
         given = design.parameters.get(variable["name"])
-        constant = re.fullmatch(r"(\d+)'s?h(\w+)", (variable.get("valuep") or [{}])[0].get("name", ""))
-        if (
-            isinstance(given, int | np.integer)
-            and constant
-            and not -(2 ** (int(constant[1]) - 1)) <= given < 2 ** int(constant[1])
-        ):
+        bits, _ = constant(variable) or (0, 0)
+        if isinstance(given, int | np.integer) and bits and not -(2 ** (bits - 1)) <= given < 2**bits:
             raise TargetError(
-                f"parameter {variable['name']} of {design.top} has {constant[1]} bits, too few for {given}"
+                f"parameter {variable['name']} of {design.top} has {bits} bits, too few for {given}"
             )
 
 
-def _port(variable: dict[str, Any], header: str) -> tuple[Port, str]:
+def _port(variable: Syntax, header: str) -> tuple[Port, str]:
     """The tree has each port's name and direction, and the header its size."""
-    name = variable.get("verilogName", variable["name"]).removeprefix("\\").rstrip(" ")
+    name = (variable.get("verilogName") or variable["name"]).removeprefix("\\").rstrip(" ")
     member = rf"(?P<member>(?:__SYM__)?{re.escape(variable['origName'])})"
     bits = r"(?P<left>-?\d+)[,:](?P<right>-?\d+)"
     for declaration in (

@@ -1,5 +1,6 @@
 """All that the tools are given of a design: its sources, its top module and its parameters."""
 
+import copy
 import numbers
 import os
 import re
@@ -40,6 +41,8 @@ class Verilog:
         if top is None and (len(listed) > 1 or "*" in str(listed[0])):
             raise TargetError('a design of several files needs top="...", the name of its top module')
         self.top = _identifier(top or Path(listed[0]).stem, "the top module")
+        self.module = self.top
+        """The outermost module, which is the top module unless byoc has wrapped that."""
 
         named = [*((self.root / name).resolve() for name in as_list(includes)), *found.includes]
         self.library_folders = tuple(found.libraries)
@@ -50,12 +53,22 @@ class Verilog:
             _identifier(name, "a define"): None if text is None else _define_text(name, text)
             for name, text in {**found.defines, **(defines or {})}.items()
         }
-        self.parameters = {
-            _identifier(name, "a parameter"): each for name, each in (parameters or {}).items()
-        }
-        self.literals = {name: _literal(name, each) for name, each in self.parameters.items()}
-        """The parameters as Verilog writes them."""
+        self.parameters = dict(parameters or {})
+        self.literals: dict[str, str] = {}
+        """The top module's parameters as Verilog writes them."""
+        self.interface_literals: dict[str, dict[str, str]] = {}
+        """Those of each interface port, which the user gives as "PORT.NAME"."""
+        for whole, each in self.parameters.items():
+            port, dot, name = whole.rpartition(".")
+            literals = self.interface_literals.setdefault(port, {}) if dot else self.literals
+            literals[_identifier(name, "a parameter")] = _literal(whole, each)
         self.flags = (*found.flags, *map(str, as_list(flags)))
+
+    def inside(self, module: str, file: Path) -> "Verilog":
+        """This design within another module, which the file holds."""
+        wrapped = copy.copy(self)
+        wrapped.module, wrapped.files, wrapped.interface_literals = module, (*self.files, file), {}
+        return wrapped
 
     @property
     def search_folders(self) -> tuple[Path, ...]:
@@ -77,7 +90,9 @@ class Verilog:
 
     def fingerprint(self) -> str:
         """Changes with the parameters and with any file that a tool may read, but not with their folder."""
-        settings = repr((self.top, len(self.files), self.literals, self.defines))
+        settings = repr(
+            (self.top, len(self.files), self.literals, self.defines, *self.interface_literals.items())
+        )
         return cache.digest(settings, self.search_path().digest(self.reachable_files()))
 
     def __repr__(self) -> str:
