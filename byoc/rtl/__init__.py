@@ -7,6 +7,7 @@ from byoc.rtl.buses.pins import Counter, Pin
 from byoc.rtl.buses.registers import Apb, AxiLite
 from byoc.rtl.buses.streams import Stream
 from byoc.rtl.design import Build, Design
+from byoc.rtl.matmul.target import MatmulTarget
 from byoc.rtl.running.device import Device
 from byoc.rtl.running.native import SimulationError
 from byoc.rtl.running.packing import concat
@@ -22,6 +23,7 @@ __all__ = [
     "Counter",
     "Design",
     "Device",
+    "MatmulTarget",
     "Pin",
     "RtlTarget",
     "SimulationError",

@@ -116,6 +116,12 @@ class Device:
             self._simulation.run(self._finishing)
             self._script.kept.clear()
 
+    def _end_batch(self) -> None:
+        """Finish a part of a long layer, and release the arrays and buffers of that part."""
+        self.finish()
+        for bus in self._buses.values():
+            bus._end_layer()
+
     def _power_down(self) -> None:
         if self._simulation.usable:
             self._simulation.end_driver()

@@ -1,0 +1,1 @@
+"""Run layers on hardware that multiplies matrices."""
