@@ -42,16 +42,18 @@ def load(
     batch: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     signature: str | None = None,
+    outputs: Sequence[str] | None = None,
 ) -> Graph:
     """Import a .tflite file, or a model of the zoo by its name.
 
-    Where the file leaves them open, `batch` sets the batch size, and `shapes` whole input shapes by name.
+    `batch` sets the batch size, if the file leaves it open or has it as 1. `shapes` sets whole input shapes
+    by name, where the file leaves axes open. `outputs` names tensors at which to cut the model short.
     Of several signatures, `signature` chooses the one to import, which is otherwise "serving_default".
     """
     from byoc.tflite import read_model
 
     spare([path := model_path(model)])
-    return read_model(path, batch=batch, shapes=shapes, signature=signature)
+    return read_model(path, batch=batch, shapes=shapes, signature=signature, outputs=outputs)
 
 
 def target(name: PathName, /, **parameters: Any) -> Target:

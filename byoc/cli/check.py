@@ -19,6 +19,8 @@ def check(
         list[str] | None, typer.Option("--model", metavar="MODEL", help="Also try this model's layers.")
     ] = None,
     signature: options.SignatureOption = None,
+    shape: options.ShapeOption = None,
+    output: options.OutputOption = None,
     case: Annotated[
         str | None, typer.Option("--case", metavar="CASE", help="Run only a case that failed before.")
     ] = None,
@@ -49,7 +51,7 @@ def check(
             "--wave, --cycles and --vectors are of one case; a check that fails prints its --case"
         )
 
-    graphs = [byoc.load(name, signature=signature) for name in model or ()]
+    graphs = [byoc.load(name, **options.reading(None, signature, shape, output)) for name in model or ()]
     try:
         with progress() as show:
             report = checking.check(made, cases=cases, seed=seed, models=graphs, progress=show)

@@ -29,12 +29,16 @@ def export(
     records: Annotated[Path | None, typer.Option(help="A file from `byoc tune`.")] = None,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
+    shape: options.ShapeOption = None,
+    output: options.OutputOption = None,
 ) -> None:
     """Write a model as native code with a C header, to run without Python."""
     import byoc
     from byoc import cpu as backend
 
     spare([records])
-    program = byoc.compile(byoc.load(model, batch=batch, signature=signature), backend.Cpu(records=records))
+    program = byoc.compile(
+        byoc.load(model, **options.reading(batch, signature, shape, output)), backend.Cpu(records=records)
+    )
     header = backend.export(program, out, name=name, cpu=cpu, triple=triple, linker=linker)
     say(f"Wrote {out} and {header}.")

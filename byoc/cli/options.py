@@ -1,11 +1,12 @@
 """The arguments that several commands take, and how `--target` and `-p` become targets."""
 
+import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from byoc.errors import TargetError
+from byoc.errors import InputError, TargetError
 from byoc.files import spare
 
 if TYPE_CHECKING:
@@ -33,7 +34,19 @@ Parameters = Annotated[
         "--parameter", "-p", metavar="NAME=VALUE", help="A target's parameter; TARGET.NAME picks the target."
     ),
 ]
-Batch = Annotated[int | None, typer.Option(min=1, help="The batch size, for a model that leaves it open.")]
+Batch = Annotated[
+    int | None, typer.Option(min=1, help="The batch size, for a model whose batch is open or 1.")
+]
+ShapeOption = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="NAME=1,224,224,3", help="The shape of an input that has open axes."),
+]
+OutputOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--output", metavar="NAME", help="Cut the model short at this tensor. Several may be given."
+    ),
+]
 SignatureOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Which of the model's signatures. By default, serving_default."),
@@ -51,6 +64,30 @@ Threads = Annotated[
 ]
 Verify = Annotated[bool, typer.Option(help="Compare offloaded results with the CPU's.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def reading(
+    batch: int | None, signature: str | None, shape: Sequence[str] | None, output: Sequence[str] | None
+) -> dict[str, Any]:
+    """The keywords of `byoc.load`, from the options that say how a model is read."""
+    shapes: dict[str, list[int]] = {}
+    for text in shape or ():
+        name, equals, listed = text.rpartition("=")
+        extents = re.split(r"[,x]", listed.replace(" ", "").strip("[]()"))
+        if not equals or not all(re.fullmatch(r"[0-9]{1,18}", each) for each in extents):
+            raise InputError(
+                f"a shape is written with its input's name, as in image=1,224,224,3, not {text!r}"
+            )
+        if name in shapes:
+            raise InputError(f"the shape of {name!r} is given twice")
+        shapes[name] = list(map(int, extents))
+    return {"batch": batch, "signature": signature, "shapes": shapes or None, "outputs": output or None}
+
+
+def flags(**given: Any) -> list[str]:
+    """Options as they are typed, for a command that byoc suggests. A list stands for a repeated option."""
+    listed = {name: each if isinstance(each, list) else [each] for name, each in given.items() if each}
+    return [f"--{name}={value}" for name, values in listed.items() for value in values]
 
 
 def assign_parameters(

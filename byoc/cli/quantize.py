@@ -30,6 +30,8 @@ def quantize(
     ] = None,
     pixels: options.PixelsOption = None,
     signature: options.SignatureOption = None,
+    shape: options.ShapeOption = None,
+    output: options.OutputOption = None,
     io: Annotated[
         str, typer.Option(metavar="TYPE", help="Of inputs and outputs: int8, uint8 or float32.")
     ] = "int8",
@@ -46,7 +48,7 @@ def quantize(
     from byoc.inputs import read_samples
     from byoc.tflite import parse_model, serialize_model
 
-    graph = byoc.load(model, signature=signature)
+    graph = byoc.load(model, **options.reading(None, signature, shape, output))
     destination = _destination(model_path(model), out)
     calibration = read_samples(graph, samples, pixels)
     trial = read_samples(graph, [check], pixels) if check else calibration

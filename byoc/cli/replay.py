@@ -29,6 +29,8 @@ def replay(
     pixels: options.PixelsOption = None,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
+    shape: options.ShapeOption = None,
+    output: options.OutputOption = None,
 ) -> None:
     """Run one layer alone, for a waveform or for test vectors."""
     import byoc
@@ -40,7 +42,7 @@ def replay(
     if cycles and not wave:
         raise InputError("--cycles chooses what --wave records; give --wave FILE too")
     targets = options.make_targets(target, parameter, writes=True)
-    graph = byoc.load(model, batch=batch, signature=signature)
+    graph = byoc.load(model, **options.reading(batch, signature, shape, output))
     sample = read_samples(graph, inputs or (), pixels)[0]
     require_writable([wave])
     note(sample.title)

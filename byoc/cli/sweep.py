@@ -59,6 +59,8 @@ def sweep(
     verify: options.Verify = True,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
+    shape: options.ShapeOption = None,
+    output: options.OutputOption = None,
     pixels: options.PixelsOption = None,
     as_json: options.Json = False,
 ) -> None:
@@ -89,8 +91,7 @@ def sweep(
                 verify=verify,
                 fresh=fresh,
                 resume=resume,
-                batch=batch,
-                signature=signature,
+                **options.reading(batch, signature, shape, output),
                 pixels=pixels,
                 on_progress=show,
             )
@@ -111,9 +112,8 @@ def sweep(
         page = results.folder / "report.html"
         note(f"wrote {page}, with results.csv, layers.csv, results.json and the charts")
 
-    shared = [*files, *(f"--target={each}" for each in target or ())]
-    reading = {"batch": batch, "signature": signature, "pixels": pixels}
-    shared += [f"--{name}={value}" for name, value in reading.items() if value]
+    shared = [*files, *options.flags(target=target, pixels=pixels)]
+    shared += options.flags(batch=batch, signature=signature, shape=shape, output=output)
     sources = zip(results.models, dict.fromkeys([model, *more]), strict=True)
     _report_failures(results, {each.name: ["byoc", "run", source, *shared] for each, source in sources})
 

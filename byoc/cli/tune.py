@@ -20,13 +20,15 @@ def tune(
     trials: Annotated[int, typer.Option(min=1, help="How many schedules to time for each workload.")] = 12,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
+    shape: options.ShapeOption = None,
+    output: options.OutputOption = None,
 ) -> None:
     """Time other tilings of the CPU's convolutions, and record them for later compiles."""
     import byoc
     from byoc import cpu
 
     targets = options.make_targets(target, parameter, writes=True)
-    program = byoc.compile(byoc.load(model, batch=batch, signature=signature), targets)
+    program = byoc.compile(byoc.load(model, **options.reading(batch, signature, shape, output)), targets)
     require_writable([records])
     with progress() as show:
         results = cpu.tune(program, records, trials, show)

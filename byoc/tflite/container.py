@@ -9,9 +9,10 @@ import tflite
 from flatbuffers import flexbuffers, number_types
 
 from byoc.errors import GraphError
+from byoc.frontend import limits
 from byoc.ir import DEFAULT_SIGNATURE, Array, Quantization, Signature, TensorType, Value, int32, quoted
 from byoc.ops.rules import require
-from byoc.tflite import limits, metadata
+from byoc.tflite import metadata
 from byoc.tflite.operators import CUSTOM_DEFAULTS, FileForm
 from byoc.tflite.schema import DTYPES_BY_NAME, enum_names
 
@@ -23,7 +24,7 @@ _ELEMENT_BYTES = 64
 """What an operand counts as toward the limit on reuse."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OperatorEntry:
     """An operator before its tensors are looked at. An operand that is left out has the index -1."""
 
@@ -148,6 +149,9 @@ class Container:
             name = enum_names(tflite.TensorType).get(code := tensor.Type(), f"type {code}").lower()
             self._type_names[index] = name if tensor.Sparsity() is None else f"sparse {name}"
         return self._type_names[index]
+
+    def tensor_name(self, index: int) -> str:
+        return self._name(self._tensor(index).Name())
 
     def is_variable(self, index: int) -> bool:
         return bool(self._tensor(index).IsVariable())

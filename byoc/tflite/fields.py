@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 import tflite
 
+from byoc.frontend.limits import MOST_OPERANDS
 from byoc.ir import Node, Value, int32
 from byoc.ops import Window
 from byoc.ops.rules import require
 from byoc.ops.window import NO_PADDING
-from byoc.tflite.limits import MOST_OPERANDS
 from byoc.tflite.schema import TYPE_CODES, FileOperator, enum_names
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from byoc.frontend.limits import LONGEST_AXIS
 from byoc.ir import Array
 from byoc.ops.rules import require
 from byoc.tflite.fields import constant_operand
-from byoc.tflite.limits import LONGEST_AXIS
 from byoc.tflite.schema import FileOperator
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import tflite
 
 from byoc import ops
+from byoc.frontend.limits import MOST_OPERANDS
 from byoc.ir import Operator
 from byoc.ops import Op, layers
 from byoc.tflite.fields import (
@@ -26,7 +27,6 @@ from byoc.tflite.fields import (
     Vector,
     result_type_code,
 )
-from byoc.tflite.limits import MOST_OPERANDS
 
 DETECTION = "TFLite_Detection_PostProcess"
 

@@ -3,7 +3,7 @@
 import os
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from byoc.errors import ByocError, GraphError, ModelError
-from byoc.ir import Array, Graph, Node, Shape, TensorType, Value, quoted
+from byoc.frontend import cutting, limits
+from byoc.frontend.batching import read_batched
+from byoc.frontend.shapes import Shapes, fits, input_shapes
+from byoc.ir import Array, Graph, Node, TensorType, Value, quoted
 from byoc.ops import Window, evaluate
 from byoc.ops.rules import require
-from byoc.tflite import foreign, limits
+from byoc.tflite import foreign
 from byoc.tflite.container import Container, OperatorEntry
 from byoc.tflite.fields import ResultShape
 from byoc.tflite.folding import FOLDED
+from byoc.tflite.naming import TensorNames
 from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS
 from byoc.tflite.schema import DTYPES_BY_NAME, FileOperator
-
-Shapes = Mapping[str, Sequence[int]]
 
 _MOST_FOLDED_ELEMENTS = 1024
 _WAYS_FORWARD = {
@@ -37,13 +39,9 @@ def read_model(
     batch: int | None = None,
     shapes: Shapes | None = None,
     signature: str | None = None,
+    outputs: Sequence[str] | None = None,
 ) -> Graph:
-    """The graph in a .tflite file.
-
-    Where the file leaves them open, `batch` sets the first axis of the inputs, which is otherwise 1, and
-    `shapes` sets whole shapes by the inputs' names. Of several signatures, `signature` chooses the one to
-    import, which is otherwise "serving_default".
-    """
+    """The graph in a .tflite file. The options are those of `byoc.load`."""
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise ModelError(f"{path} {foreign.describe_folder(Path(path, 'saved_model.pb').exists())}")
     try:
@@ -55,7 +53,7 @@ def read_model(
                 content = file.read(size or -1)
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
-    return parse_model(content, str(path), batch=batch, shapes=shapes, signature=signature)
+    return parse_model(content, str(path), batch=batch, shapes=shapes, signature=signature, outputs=outputs)
 
 
 def _check_size(size: int, name: str) -> None:
@@ -70,13 +68,17 @@ def parse_model(
     batch: int | None = None,
     shapes: Shapes | None = None,
     signature: str | None = None,
+    outputs: Sequence[str] | None = None,
 ) -> Graph:
     """The graph in the bytes of a .tflite file. Errors call it `name`."""
     if not foreign.is_model(content):
         raise ModelError(f"{name} {foreign.describe_foreign(content)}")
     _check_size(len(content), name)
     try:
-        return _Reader(Container(bytes(content), signature)).graph(batch, shapes or {})
+        return read_batched(
+            lambda size: _Reader(Container(bytes(content), signature)).graph(size, shapes or {}, outputs),
+            batch,
+        )
     except ByocError as error:
         raise ModelError(f"{name}: {error}") from error
     # The flatbuffers library checks no offset, so damage shows as whatever its readers then raise.
@@ -92,32 +94,31 @@ class _Reader:
         self._computed: set[int] = set()
         self._is_resized = False
 
-    def graph(self, batch: int | None, shapes: Shapes) -> Graph:
+    def graph(self, batch: int | None, shapes: Shapes, outputs: Sequence[str] | None) -> Graph:
         entries = self._file.entries()
+        names, ends, metadata = TensorNames(self._file, entries), self._file.outputs, self._metadata
+        if outputs is not None:
+            ends = names.find(outputs, metadata)
+            entries, metadata = cutting.needed(entries, ends), names.cut_metadata(metadata, ends)
         # This comes first, since operators that byoc lacks need not keep the rules of those that it has.
-        self._refuse_unsupported(entries)
-        require(self._file.outputs, "it has no outputs, and such a graph is not supported")
+        if lacks := {entry: lack for entry in entries if (lack := self._lack(entry))}:
+            raise GraphError(_refusal(lacks.values()) + names.way_round(entries, lacks, ends))
+        require(ends, "it has no outputs, and such a graph is not supported")
         require(all(entry.outputs for entry in entries), "an operator has no outputs")
         self._computed = {index for entry in entries for index in entry.outputs}
         inputs = self._inputs(batch, shapes)
-        declared = [[self._file.value(index) for index in entry.outputs] for entry in entries]
-        layers = _layer_names([outputs[0].name for outputs in declared])
-        for entry, outputs, layer in zip(entries, declared, layers, strict=True):
+        for entry in entries:
+            declared, layer = list(map(self._file.value, entry.outputs)), names.layers[entry]
             try:
-                self._add(entry, outputs, layer)
+                self._add(entry, declared, layer)
             except ByocError as error:
-                raise GraphError(f"layer {quoted(layer)} ({entry.code}): {error}") from error
-        results = tuple(map(self._known, self._file.outputs))
-        return Graph(inputs, tuple(self._nodes), results, metadata=self._metadata)
-
-    def _refuse_unsupported(self, entries: Sequence[OperatorEntry]) -> None:
-        if lacking := Counter(filter(None, map(self._lack, entries))):
-            listed = ", ".join(
-                each + f" ({lacking[each]} times)" * (lacking[each] > 1) for each in sorted(lacking)
-            )
-            ways = [way for mark, way in _WAYS_FORWARD.items() if mark in listed]
-            way = "; ".join(ways) or "the manual's operators page lists what byoc runs"
-            raise ModelError(f"unsupported operators: {listed}; {way}")
+                way = (
+                    names.way_round(entries, [entry], ends)
+                    if isinstance(error, _UnsupportedFormError)
+                    else ""
+                )
+                raise GraphError(f"layer {quoted(layer)} ({entry.code}): {error}{way}") from error
+        return Graph(inputs, tuple(self._nodes), tuple(map(self._known, ends)), metadata=metadata)
 
     def _lack(self, entry: OperatorEntry) -> str | None:
         if entry.is_custom and entry.code not in CUSTOM_DEFAULTS:
@@ -143,22 +144,10 @@ class _Reader:
         require(len(set(indices)) == len(indices), "it lists an input twice")
         declared = [self._file.value(index) for index in indices]
         named = Graph(tuple(declared), (), (), metadata=self._metadata)
-        for name in shapes:
-            if not named.inputs_called(name):
-                listed = named.describe_inputs()
-                raise ModelError(f"there is no input {quoted(name)} to give a shape; it has {listed}")
-        given = {value: shape for name, shape in shapes.items() for value in named.inputs_called(name)}
-        if batch is not None:
-            require(isinstance(batch, int | np.integer) and batch > 0, f"a batch is from 1 up, not {batch!r}")
-            is_open = any(0 in self._file.open_axes(index) for index in indices)
-            fixed = ", ".join(str(value.type) for value in declared)
-            is_same = all(value.shape[:1] == (batch,) for value in declared)
-            require(is_open or is_same, f"its batch is fixed ({fixed}), so it cannot be {batch}")
-        for index, value in zip(indices, declared, strict=True):
-            shape = _input_shape(value, self._file.open_axes(index), batch, given.get(value))
+        settled = input_shapes(named, list(map(self._file.open_axes, indices)), batch, shapes)
+        for index, value, shape in zip(indices, declared, settled, strict=True):
             self._is_resized |= shape != value.shape
             self._values[index] = Value(TensorType(value.dtype, shape, value.type.quant), value.name)
-            limits.check_tensor(self._values[index].type)
         return tuple(self._values[index] for index in indices)
 
     def _known(self, index: int) -> Value:
@@ -198,7 +187,9 @@ class _Reader:
         # Without this, the placeholder of a shape that depends on the data could stand in for it.
         sets_shape = (field.index for field in row.fields.values() if isinstance(field, ResultShape))
         is_dynamic = any(at in operands and not operands[at].is_constant for at in sets_shape)
-        require(not (is_dynamic and self._file.open_axes(entry.outputs[0])), "its shape depends on the data")
+        with _as_unsupported():
+            is_open = is_dynamic and self._file.open_axes(entry.outputs[0])
+            require(not is_open, "its shape depends on the data")
         given = {name: field.read(source) for name, field in row.fields.items()}
         with _as_unsupported():
             attrs = row.op.complete(inputs, given)
@@ -230,11 +221,11 @@ class _Reader:
             )
             limits.check_tensor(kind)
             # A shape that is left out reads as a scalar's.
-            fits = value.shape in ((), kind.shape) or _fits(
+            is_declared = value.shape in ((), kind.shape) or fits(
                 kind.shape, value.shape, self._file.open_axes(index)
             )
-            if not fits or kind.dtype != value.dtype:
-                hint = "; the model does not keep its batch open throughout" * self._is_resized
+            if not is_declared or kind.dtype != value.dtype:
+                hint = "; the model does not keep its axes open throughout" * self._is_resized
                 raise GraphError(f"it gives {kind}, but the file says {value.type}{hint}")
             data = Value.constant(np.asarray(arrays[at], kind.dtype)).array if arrays else None
             self._values[index] = Value(
@@ -243,36 +234,25 @@ class _Reader:
         return tuple(self._values[index] for index in entry.outputs)
 
 
+class _UnsupportedFormError(GraphError):
+    pass
+
+
 @contextmanager
 def _as_unsupported() -> Iterator[None]:
     """An operator's own rules say what byoc runs, so a file that breaks them may well be sound."""
     try:
         yield
     except GraphError as error:
-        raise GraphError(f"{error}; this form of the operator is unsupported") from error
+        raise _UnsupportedFormError(f"{error}; this form of the operator is unsupported") from error
 
 
-def _fits(shape: Shape, declared: Shape, open_axes: Sequence[int]) -> bool:
-    return len(shape) == len(declared) and all(
-        extent == declared[axis] or axis in open_axes for axis, extent in enumerate(shape)
-    )
-
-
-def _input_shape(value: Value, open_axes: list[int], batch: int | None, given: Sequence[int] | None) -> Shape:
-    extents = [-1 if axis in open_axes else extent for axis, extent in enumerate(value.shape)]
-    signature = f"input {quoted(value.name)} is {extents}"
-    if given is not None:
-        shape = TensorType(value.dtype, given).shape
-        require(
-            all(shape) and _fits(shape, value.shape, open_axes), f"{signature}, so it cannot be {list(shape)}"
-        )
-        return shape
-    require(
-        all(extent > 1 for axis, extent in enumerate(value.shape) if axis and axis in open_axes),
-        f"{signature}, with more open than its batch; convert it with a fixed size, "
-        f"or pass shapes={{{quoted(value.name)}: [...]}} to byoc.load",
-    )
-    return (batch, *value.shape[1:]) if batch and 0 in open_axes else value.shape
+def _refusal(lacks: Iterable[str]) -> str:
+    counts = Counter(lacks)
+    listed = ", ".join(each + f" ({counts[each]} times)" * (counts[each] > 1) for each in sorted(counts))
+    ways = [way for mark, way in _WAYS_FORWARD.items() if mark in listed]
+    way = "; ".join(ways) or "the manual's operators page lists what byoc runs"
+    return f"unsupported operators: {listed}; {way}"
 
 
 def _is_shape_arithmetic(
@@ -284,14 +264,3 @@ def _is_shape_arithmetic(
         and not any(value.type.quant for value in (*inputs, *declared))
         and all(kind.size <= _MOST_FOLDED_ELEMENTS for kind in (*types, *(value.type for value in inputs)))
     )
-
-
-def _layer_names(outputs: Sequence[str]) -> list[str]:
-    """A layer is named after its output tensor, with its index where that is empty or repeated."""
-    names, uses = list(outputs), Counter(outputs)
-    for index, name in enumerate(outputs):
-        while not name or uses[name] > (name == outputs[index]):
-            name = f"{name}#{index}"
-        names[index] = name
-        uses.setdefault(name, 1)
-    return names

@@ -161,7 +161,7 @@ def test_a_notebooks_class_is_known_by_its_constants_even_in_hex():
 
 def test_a_graphs_hash_changes_with_its_content_alone():
     def sha256(graph):
-        return workload.pack_models(graph, (), None, None, None)[0].info.sha256
+        return workload.pack_models(graph, (), None)[0].info.sha256
 
     def scaled(scale):
         builder = byoc.Builder()

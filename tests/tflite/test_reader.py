@@ -17,8 +17,9 @@ from ai_edge_litert import schema_py_generated as schema
 import byoc
 from byoc import ops, zoo
 from byoc.errors import ModelError
+from byoc.frontend import limits
 from byoc.ops import layers
-from byoc.tflite import limits, parse_model, serialize_model
+from byoc.tflite import parse_model, serialize_model
 from tests.support import Network, assert_same, random_inputs
 from tests.support.litert import edited, litert_outputs
 
@@ -161,10 +162,7 @@ def test_googles_metadata_is_read(shared_data):
     assert metadata["labels"] == [(shared_data / "imagenet_labels.txt").read_text().splitlines()]
 
 
-def test_only_an_open_batch_can_be_set():
-    assert parse_model(CONTENT, batch=1).inputs[0].shape[0] == 1
-    with pytest.raises(ModelError, match=r"its batch is fixed \(int8 \[1, 12, 12, 3\]\), so it cannot be 2"):
-        parse_model(CONTENT, batch=2)
+def test_a_batch_is_held_to_the_limits():
     with pytest.raises(ModelError, match="past the limit of 134,217,728 elements"):
         byoc.load(KERAS / "classifier_int8.tflite", batch=10**6)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import platform
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,8 @@ def sweep(
     resume: bool = False,
     batch: int | None = None,
     signature: str | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
     pixels: str | None = None,
     on_progress: Callable[[str], None] | None = None,
 ) -> SweepResults:
@@ -58,7 +60,9 @@ def sweep(
             "a sweep runs in other processes, so it has no waveform or coverage; run one point alone"
         )
     configurations = Grid(targets, grid or {})
-    packed = pack_models(models, inputs, batch, signature, pixels)
+    packed = pack_models(
+        models, inputs, pixels, batch=batch, signature=signature, shapes=shapes, outputs=outputs
+    )
     check_size(configurations.size() * len(packed))
     earlier = baseline if baseline is None or isinstance(baseline, SweepResults) else load_sweep(baseline)
     classes = configurations.classes

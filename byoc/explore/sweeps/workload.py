@@ -87,9 +87,8 @@ class PackedModel:
         return pickle.loads(self.pickled)
 
 
-def pack_models(
-    models: Models, inputs: Any, batch: int | None, signature: str | None, pixels: str | None
-) -> list[PackedModel]:
+def pack_models(models: Models, inputs: Any, pixels: str | None, **reading: Any) -> list[PackedModel]:
+    """`reading` has the keywords with which `byoc.load` reads the models that are files."""
     named = _named(models)
     if isinstance(inputs, Mapping) and inputs.keys() & named.keys():
         if strays := inputs.keys() - named.keys():
@@ -97,10 +96,9 @@ def pack_models(
                 f"there are inputs for {quoted(min(strays))}, but the models are {', '.join(named)}"
             )
         return [
-            _pack_model(name, model, inputs.get(name, ()), batch, signature, pixels)
-            for name, model in named.items()
+            _pack_model(name, model, inputs.get(name, ()), pixels, reading) for name, model in named.items()
         ]
-    return [_pack_model(name, model, inputs, batch, signature, pixels) for name, model in named.items()]
+    return [_pack_model(name, model, inputs, pixels, reading) for name, model in named.items()]
 
 
 def _named(models: Models) -> dict[str, Model]:
@@ -126,21 +124,23 @@ def _is_file(given: object) -> bool:
 
 
 def _pack_model(
-    name: str, model: Model, inputs: Any, batch: int | None, signature: str | None, pixels: str | None
+    name: str, model: Model, inputs: Any, pixels: str | None, reading: Mapping[str, Any]
 ) -> PackedModel:
     if isinstance(model, Graph):
         graph = dataclasses.replace(model)  # Without its cached tables.
         sha256 = _sha256_of_graph(graph, f"the model {quoted(name)}")
     elif _is_file(model):
         path = api.model_path(model)
-        graph = dataclasses.replace(api.load(path, batch=batch, signature=signature))
-        # Another signature of one file is another model, to the store and to a baseline.
+        graph = dataclasses.replace(api.load(path, **reading))
+        # Another signature, shape or cut of one file is another model, to the store and to a baseline.
+        signature = reading.get("signature")
         other = signature if signature and signature != DEFAULT_SIGNATURE else ""
+        other += "".join(str(reading[key]) for key in ("shapes", "outputs") if reading.get(key))
         sha256 = hashlib.sha256(path.read_bytes() + other.encode()).hexdigest()
     else:
         raise ModelError(f"a model is a path, a zoo name or a graph, not {type(model).__name__}")
     title, arrays, notes = _one_sample(graph, inputs, pixels)
-    key = cache.digest(sha256, str(batch), *(array.tobytes() for array in arrays))
+    key = cache.digest(sha256, str(reading.get("batch")), *(array.tobytes() for array in arrays))
     builtin = all(is_builtin(node.op) for node in graph.nodes)
     return PackedModel(ModelInfo(name, sha256, title), key, _pickled((graph, arrays), name), notes, builtin)
 

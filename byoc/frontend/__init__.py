@@ -1,0 +1,1 @@
+"""What the readers of all model formats share: limits, input shapes, batches, and cutting a model short."""
