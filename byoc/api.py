@@ -12,10 +12,9 @@ from byoc.errors import ModelError, TargetError
 from byoc.files import PathName, spare
 from byoc.ir import Graph, quoted
 from byoc.ops import Op
-from byoc.partition import Partition
 from byoc.passes import DEFAULT_PASSES, Pass
-from byoc.runtime import HOST, LayerProfile, Program
-from byoc.runtime.profile import layer_rows
+from byoc.runtime import HOST, LayerProfile, Profile, Program
+from byoc.text import called
 
 if TYPE_CHECKING:
     from byoc.runtime.archive import SavedTarget
@@ -62,15 +61,15 @@ def target(name: PathName, /, **parameters: Any) -> Target:
 
 
 def _resolve(targets: Targets) -> tuple[list[Target], Target | None]:
-    """The accelerators, and the CPU if its parameters were given among them."""
+    """The accelerators, and the host if one was given among them."""
     listed = [targets] if isinstance(targets, Target | str | os.PathLike | type) else list(targets)
     for each in listed:
         if not isinstance(each, Target | str | os.PathLike):
             raise TargetError(f"a target is a name or a Target with its parameters, not {each!r}")
     resolved = [each if isinstance(each, Target) else target(each) for each in listed]
-    if any(each.name == HOST for each in resolved[:-1]):
-        raise TargetError(f"target {HOST} takes every layer, so it must come last")
-    return (resolved[:-1], resolved[-1]) if resolved and resolved[-1].name == HOST else (resolved, None)
+    if early := [each.name for each in resolved[:-1] if each.is_host]:
+        raise TargetError(f"target {early[0]} takes every layer, so it must come last")
+    return (resolved[:-1], resolved[-1]) if resolved and resolved[-1].is_host else (resolved, None)
 
 
 def compile(
@@ -120,7 +119,7 @@ def _restore(saved: "SavedTarget", offered: list[Target]) -> Target:
     def files(kind: type[Target]) -> list[str]:
         return [name for name, declared in kind.declared().items() if declared.kind is Path]
 
-    described = f"{saved.name}({', '.join(f'{key}={value}' for key, value in saved.parameters.items())})"
+    described = called(saved.name, saved.parameters)
     if given := next((each for each in offered if each.name == saved.name), None):
         offered.remove(given)
         actual = given.to_dict()["parameters"]
@@ -140,14 +139,18 @@ def _restore(saved: "SavedTarget", offered: list[Target]) -> Target:
     )
 
 
-def planned(graph: Graph, targets: Targets = (), passes: Iterable[Pass] = DEFAULT_PASSES) -> Partition:
-    return plan(graph, _resolve(targets)[0], passes)
+def planned(
+    graph: Graph, targets: Targets = (), passes: Iterable[Pass] = DEFAULT_PASSES
+) -> tuple[Graph, Profile]:
+    """The graph that the targets would be offered, and what would run where, with no counters."""
+    accelerators, host = _resolve(targets)
+    cut, host_name = plan(graph, accelerators, passes), host.name if host else HOST
+    regions = [(owner.name if owner else host_name, region) for owner, region in cut.regions]
+    return cut.graph, Profile.of_plan(cut.graph, regions, cut.reasons)
 
 
 def explain(
     graph: Graph, targets: Targets = (), *, passes: Iterable[Pass] = DEFAULT_PASSES
 ) -> tuple[LayerProfile, ...]:
     """What would run where, and why not elsewhere. Nothing is built."""
-    cut = planned(graph, targets, passes)
-    placed = {node: owner.name if owner else HOST for owner, region in cut.regions for node in region.nodes}
-    return layer_rows(cut.graph.nodes, placed, cut.reasons)
+    return tuple(planned(graph, targets, passes)[1].layers)

@@ -1,7 +1,7 @@
 """A table is a list of columns. The terminal, spreadsheets and pages all show the same ones."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from byoc.text import ABSENT
@@ -38,6 +38,10 @@ class Column:
     @property
     def footing(self) -> str:
         return "" if self.total is None else self.show(self.total)
+
+    def at(self, rows: Iterable[int]) -> "Column":
+        """The same column for some of the rows."""
+        return replace(self, values=[self.values[row] for row in rows])
 
     @property
     def cells(self) -> list[str]:

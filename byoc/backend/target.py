@@ -17,6 +17,7 @@ from byoc.backend.parameters import Parameter, declared_parameters
 from byoc.errors import TargetError
 from byoc.ir import Array, Graph, Value, quoted
 from byoc.pattern import Match, Pattern
+from byoc.text import called
 
 Kernel = Callable[[Sequence[Array], Meter], Sequence[Array]]
 """Runs a region: its inputs in order, to its outputs in order.
@@ -67,10 +68,12 @@ class Target:
     """What profiles call it. By default the class's name in lower case."""
     counters: ClassVar[Mapping[str, str]] = {}
     """Its own counters and what each counts. Those named `stall_*` are causes of idle cycles."""
+    is_host: ClassVar[bool] = False
+    """A host has no patterns. It stands last among the targets, and compiles all that the others leave."""
 
     def __init_subclass__(cls) -> None:
         # These describe the target; they are no parameters, even where they are annotated.
-        described = {"name", "patterns", "counters", "peak_macs_per_cycle", "assumptions"}
+        described = {"name", "patterns", "counters", "is_host", "peak_macs_per_cycle", "assumptions"}
         annotations = inspect.get_annotations(cls).items()
         cls.__annotations__ = {key: kind for key, kind in annotations if key not in described}
         dataclass(frozen=True, kw_only=True)(cls)
@@ -182,4 +185,4 @@ class Target:
         return {"name": self.name, "parameters": plain}
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(f'{key}={value}' for key, value in self.parameters.items())})"
+        return called(self.name, self.parameters)

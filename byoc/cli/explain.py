@@ -8,7 +8,6 @@ import typer
 from byoc.cli import options
 from byoc.cli.output import print_columns, say
 from byoc.tables import pick
-from byoc.text import percent
 
 
 def explain(
@@ -20,25 +19,32 @@ def explain(
     graph: Annotated[
         bool, typer.Option("--graph", help="Print the graph that the targets are offered.")
     ] = False,
+    all_layers: options.AllLayers = False,
     as_json: options.Json = False,
 ) -> None:
     """Show what would run where, and why not. Builds nothing."""
     import byoc
     from byoc.api import planned
+    from byoc.cli.results import print_reasons
+    from byoc.runtime.digest import FEW_LAYERS, by_operator
 
     targets = options.make_targets(target, parameter)
     loaded = byoc.load(model, batch=batch, signature=signature)
-    rows = byoc.explain(loaded, targets)
-    profile = byoc.Profile(rows)
+    offered, profile = planned(loaded, targets)
     if as_json:
-        print(json.dumps({key: profile.to_dict()[key] for key in ("macs", "offloaded_macs", "layers")}))
+        described = profile.to_dict()
+        keys = ("macs", "offloaded_macs", "layers_on_cpu", "regions", "crossing_bytes", "layers")
+        print(json.dumps({key: described[key] for key in keys}))
         return
     if graph:
-        print(planned(loaded, targets).graph, end="\n\n")
-    print_columns(pick(profile.columns(), "layer", "op", "target", "macs", "reason"))
-    touched, layers = {row.name for row in rows if row.offloaded}, {row.name for row in rows}
+        print(offered, end="\n\n")
+    in_full = all_layers or len(profile.layers) <= FEW_LAYERS
+    if in_full:
+        print_columns(pick(profile.columns(), "layer", "operator", "op", "target", "macs", "reason"))
+    else:
+        print_columns(by_operator(profile), totals=True)
+        say("--all-layers lists every layer.")
     say()
-    say(
-        f"{len(touched)} of {len(layers)} layers are offloaded in whole or in part, "
-        f"with {percent(profile.offloaded_share)} of the {profile.macs:,} MACs."
-    )
+    say(f"This has {profile.split}{':' if profile.layers_on_cpu and not in_full else '.'}")
+    if not in_full:
+        print_reasons(profile)

@@ -62,6 +62,7 @@ Clock = Annotated[float | None, typer.Option(metavar="MHZ", help="Show latency a
 Threads = Annotated[
     int | None, typer.Option(min=1, help="CPU threads. By default, every core that byoc may use.")
 ]
+AllLayers = Annotated[bool, typer.Option("--all-layers", help="List every layer, however many there are.")]
 Verify = Annotated[bool, typer.Option(help="Compare offloaded results with the CPU's.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 

@@ -1,7 +1,8 @@
 """Print what a run gave and what it cost."""
 
+import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,14 @@ from byoc.inputs import Labels, top_classes
 from byoc.inputs.labels import real_values
 from byoc.ir import Array, Graph
 from byoc.runtime import STALL, Deviation, Profile
+from byoc.runtime.clock import milliseconds
+from byoc.runtime.digest import FEW_LAYERS, by_operator, by_reason
 from byoc.tables import pick
-from byoc.text import percent, settings, short_name
+from byoc.text import duration, percent, plural, printable, settings, short_names
 
 _MOST_VALUES_SHOWN = 12
+_COSTLIEST = 10
+_MOST_REASONS = 5
 
 
 def print_outputs(graph: Graph, outputs: Sequence[Array], labels: Sequence[Labels | None], top: int) -> None:
@@ -59,49 +64,93 @@ def top_as_data(
     ]
 
 
-def print_cost(profile: Profile, deviations: Sequence[Deviation] | None, samples: int) -> None:
+def print_cost(
+    profile: Profile,
+    deviations: Sequence[Deviation] | None,
+    samples: int,
+    *,
+    all_layers: bool = False,
+    clock_mhz: float | None = None,
+) -> None:
     """`deviations` is None when nothing was verified."""
     if samples > 1 and profile.counters:
         say()
         say(f"The figures below are for the last of the {samples} inputs.")
-    _print_layers(profile)
-    _print_summary(profile)
+    _print_layers(profile, all_layers)
+    _print_summary(profile, clock_mhz)
     _print_verdict(profile, deviations)
 
 
-def _print_layers(profile: Profile) -> None:
-    """The offloaded rows with their counters, and the CPU's too where they were timed."""
-    timed = "seconds" in profile.counters
-    counters = ["cycles", "compute_cycles", "bytes_read", "bytes_written"] if profile.targets else []
-    if rows := [row for row in profile.layers if row.offloaded or timed]:
-        keys = (f"counter.{name}" for name in (*counters, "seconds"))
+def _print_layers(profile: Profile, all_layers: bool) -> None:
+    """The rows that were measured or offloaded. Of many, only a summary and the costliest."""
+    rows, timed = profile.layers, "seconds" in profile.counters
+    shown = [at for at, row in enumerate(rows) if row.offloaded or row.counters or timed]
+    if not shown:
+        return
+    say()
+    in_full = all_layers or timed or len(shown) <= FEW_LAYERS
+    if not in_full:
+        print_columns(by_operator(profile), totals=True)
         say()
-        print_columns(
-            pick(replace(profile, layers=rows).columns(), "layer", "operator", "target", *keys), True
-        )
+        say(f"The {_COSTLIEST} costliest of {len(shown)} layers; --all-layers lists them all:")
+        shown = sorted(shown, key=lambda at: (rows[at].cycles or 0, rows[at].macs), reverse=True)[:_COSTLIEST]
+    counters = ["cycles", "compute_cycles", "bytes_read", "bytes_written"] if profile.targets else []
+    keys = (f"counter.{name}" for name in (*counters, "seconds"))
+    columns = pick(profile.columns(), "layer", "operator", "target", *keys)
+    print_columns([each.at(shown) for each in columns], totals=in_full)
 
 
-def _print_summary(profile: Profile) -> None:
+def print_reasons(profile: Profile, most: int | None = None) -> None:
+    """Why layers stay on the CPU, with the layers that share a reason together."""
+    groups = by_reason(profile)
+    for group in groups[:most]:
+        for line in textwrap.wrap(
+            printable(f"{group.operators}: {group.reason}"), 108, subsequent_indent="    "
+        ):
+            say(f"  {line}")
+    if rest := groups[len(groups[:most]) :]:
+        say(f"  `byoc explain` gives {plural(len(rest), 'more reason')}.")
+
+
+def _print_summary(profile: Profile, clock_mhz: float | None) -> None:
     """Cycles never stand without what they leave out and what they take for granted."""
     say()
     if not profile.targets:
         say(f"All {profile.macs:,} MACs ran on the CPU, which counts no cycles. Offload with --target.")
         return
     for target in profile.targets:
-        say(f"Target: {target}")
+        say(f"{'Host' if target.is_host else 'Target'}: {target}")
         if target.assumptions:
             say(f"Assumed: {settings(target.assumptions)}")
     if stalls := {key: amount for key, amount in profile.counters.items() if key.startswith(STALL)}:
         say("Stalls: " + ", ".join(f"{key.removeprefix(STALL)} {amount:,}" for key, amount in stalls.items()))
-    cycles = "No cycles were counted" if profile.cycles is None else f"{profile.cycles:,} cycles"
-    moved = "" if profile.host_bytes is None else f" The host rearranged {profile.host_bytes:,} bytes."
-    say(f"{cycles}, with {percent(profile.offloaded_share)} of the {profile.macs:,} MACs offloaded.{moved}")
-    if left := [row for row in profile.layers if not row.offloaded]:
-        say(f"{len(left)} layer(s) ran on the CPU in whole or in part; `byoc explain` says why.")
+    if not all(target.is_host for target in profile.targets):
+        say(f"{profile.split[0].upper()}{profile.split[1:]}{':' if profile.layers_on_cpu else '.'}")
+        print_reasons(profile, _MOST_REASONS)
+    say(_total(profile, clock_mhz))
+    if profile.host_bytes:
+        say(f"The host rearranged {profile.host_bytes:,} bytes in Python, which is not timed.")
+
+
+def _total(profile: Profile, clock_mhz: float | None) -> str:
+    if profile.cycles is None:
+        return "No cycles were counted."
+    took = f"{profile.cycles:,} cycles"
+    if clock_mhz:
+        took += f", or {duration(milliseconds(profile.cycles, clock_mhz))} ms at {clock_mhz:g} MHz,"
+    if not profile.is_whole:
+        hint = " Add --target riscv to count the CPU's layers too." if profile.layers_on_cpu else ""
+        return f"{took} on the accelerator alone.{hint}"
+    if not profile.regions:
+        return f"{took} for the whole inference, all on the host."
+    on_host = (
+        f"{profile.host_cycles:,} on the host ({percent((profile.host_cycles or 0) / (profile.cycles or 1))})"
+    )
+    return f"{took} for the whole inference: {on_host} and {profile.accelerator_cycles:,} on the accelerator."
 
 
 def _print_verdict(profile: Profile, deviations: Sequence[Deviation] | None) -> None:
-    if not any(row.offloaded for row in profile.layers):
+    if not (profile.regions or profile.is_whole):
         return
     if deviations is None:
         say("The result was not compared with the CPU's.")
@@ -109,8 +158,9 @@ def _print_verdict(profile: Profile, deviations: Sequence[Deviation] | None) -> 
         say("The result equals the CPU's.")
     else:
         say("The result equals the target's own reference. On the same inputs, it differs from TFLite:")
+        names = short_names(row.name for row in profile.layers)
         rows = [
-            [short_name(each.layer), f"{each.differing:,} of {each.elements:,}", f"{each.greatest:g}"]
+            [names[each.layer], f"{each.differing:,} of {each.elements:,}", f"{each.greatest:g}"]
             for each in deviations
         ]
         print_table(["layer", "elements", "at most"], rows, numeric={1, 2})

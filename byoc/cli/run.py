@@ -36,6 +36,7 @@ def run(
     threads: options.Threads = None,
     verify: options.Verify = True,
     times: Annotated[bool, typer.Option("--times", help="Time each layer on the CPU.")] = False,
+    all_layers: options.AllLayers = False,
     save: Annotated[Path | None, _file("Write the outputs as .npz, or a single one as .npy.")] = None,
     report: Annotated[Path | None, _file("Write an HTML page on what the run cost.")] = None,
     trace: Annotated[Path | None, _file("Write a timeline that Perfetto opens.")] = None,
@@ -54,15 +55,11 @@ def run(
     from byoc.cli import results
     from byoc.files import require_writable, spare
     from byoc.inputs import check_destination, output_labels, read_samples, save_outputs
+    from byoc.runtime.clock import check_clock
 
     if (layer or cycles) and not wave:
         raise InputError("--layer and --cycles choose what --wave records; give --wave FILE too")
-    if clock is not None:
-        if not (report or trace):
-            raise InputError("--clock is for --report and --trace; give one of them too")
-        from byoc.explore import check_clock
-
-        check_clock(clock)
+    check_clock(clock)
     with stdout_kept_clean() if as_json else nullcontext():
         targets = options.make_targets(target, parameter, writes=any((save, report, trace, wave)))
         graph = byoc.load(model, batch=batch, signature=signature)
@@ -117,7 +114,7 @@ def run(
         }
         print(json.dumps(document))
     else:
-        results.print_cost(program.profile, deviations, len(samples))
+        results.print_cost(program.profile, deviations, len(samples), all_layers=all_layers, clock_mhz=clock)
 
 
 def _execute(

@@ -149,7 +149,7 @@ def _grid(texts: Sequence[str]) -> dict[str, list[str]]:
 
 def _print(results: "SweepResults") -> None:
     from byoc.explore.analysis import summary
-    from byoc.explore.analysis.tables import sweep_table
+    from byoc.explore.analysis.tables import gains_table, sweep_table
 
     print_columns(sweep_table(results))
     for model in results.models:
@@ -158,12 +158,19 @@ def _print(results: "SweepResults") -> None:
             say(f"{model.name}:")
         for sentence in summary.findings(results, model.name):
             say(sentence)
+        if (fastest := summary.fastest_point(results, model.name)) and (
+            gains := gains_table(results, fastest)
+        ):
+            layers_with_gain = range(len(gains[0].values))
+            print_columns([each.at(layers_with_gain[:_MOST_LISTED]) for each in gains])
+            if layers_with_gain[_MOST_LISTED:]:
+                say("With --out, layers.csv and the report give every layer's gain.")
         for heading, layers in summary.placement_changes(results, model.name):
             say(heading)
             for each in layers[:_MOST_LISTED]:
                 say(f"  {summary.describe_difference(each)}")
             if rest := layers[_MOST_LISTED:]:
-                say(f"  and {', '.join(each.layer for each in rest)}")
+                say(f"  and {', '.join(each.label for each in rest)}")
     say()
     for line in summary.caveats(results):
         say(line)

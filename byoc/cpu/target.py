@@ -37,6 +37,8 @@ def usable_cores() -> int:
 class Cpu(Target):
     """LLVM code for this processor. It takes every node that no other target claims."""
 
+    is_host = True
+
     threads: int | None = parameter(None, "by default, the cores that byoc may use", minimum=1, maximum=1024)
     cpu: str = parameter("native", "an instruction set such as avx2, or a processor such as znver4")
     records: Path | None = parameter(None, "a file from `byoc tune`")

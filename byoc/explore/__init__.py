@@ -1,6 +1,5 @@
 """Sweeps, synthesis and reports."""
 
-from byoc.explore.analysis.clock import check_clock
 from byoc.explore.analysis.points import Point
 from byoc.explore.reports.run_page import write_report
 from byoc.explore.reports.trace import write_trace
@@ -12,7 +11,6 @@ __all__ = [
     "Point",
     "SweepResults",
     "Synthesis",
-    "check_clock",
     "load_sweep",
     "run_yosys",
     "sweep",

@@ -40,6 +40,8 @@ class Graph:
     """Replaceable parameters with their first contents. Passes and targets treat them as inputs."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """What the model's file says beside its operators, such as labels. Plain JSON data."""
+    operator_names: Mapping[str, str] = field(default_factory=dict)
+    """What the model's file calls each layer's operator, such as "CONV_2D", by the layer's name."""
 
     def __post_init__(self) -> None:
         if not self.output_names:

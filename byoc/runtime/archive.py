@@ -79,6 +79,7 @@ def write_program(
         "outputs": indices(graph.outputs),
         "output_names": graph.output_names,
         "metadata": dict(graph.metadata),
+        "operator_names": dict(graph.operator_names),
     }
     try:
         text = json.dumps(description, allow_nan=False)
@@ -175,6 +176,7 @@ def _graph(archive: zipfile.ZipFile, description: Mapping[str, Any], own: Mappin
         tuple(map(_text, description["output_names"])),
         {values[index]: content(index, values[index].type) for index in description["parameters"]},
         dict(description["metadata"]),
+        operator_names={layer: _text(name) for layer, name in description.get("operator_names", {}).items()},
     )
     verify(graph)
     return graph

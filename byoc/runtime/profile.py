@@ -1,5 +1,6 @@
 """The record of a run: what each layer cost. It is plain data. What was not measured is None, never 0."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,11 +11,12 @@ from typing import Any
 from byoc.backend import COUNTERS, Meter, Target
 from byoc.backend.parameters import plain
 from byoc.errors import TargetError
-from byoc.ir import Node, quoted
+from byoc.ir import Graph, Node, quoted
 from byoc.tables import Column, pick
-from byoc.text import count, percent, printable, settings, short_name
+from byoc.text import called, count, percent, plural, printable, settings, short_names
 
 HOST = "cpu"
+"""The host unless another is chosen. It counts no cycles."""
 STALL = "stall_"
 """How the name of a counter begins that is a cause of idle cycles."""
 
@@ -69,6 +71,8 @@ class LayerProfile(_Counted):
     reason: str | None
     """Why this part was not offloaded."""
     macs: int
+    model_operator: str | None = None
+    """What the model's file calls the layer's operator, such as "CONV_2D"."""
 
     @property
     def op(self) -> str:
@@ -77,7 +81,7 @@ class LayerProfile(_Counted):
 
     @property
     def offloaded(self) -> bool:
-        return self.target != HOST
+        return self.reason is None and self.target != HOST
 
     def to_dict(self, *, nested: bool = False) -> dict[str, Any]:
         """Plain data. With `nested`, the counters are under one key, as a sweep's results.json has them."""
@@ -86,18 +90,21 @@ class LayerProfile(_Counted):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "LayerProfile":
-        rest = dict(data)
-        name, op, target, reason, macs = map(rest.pop, _ROW_KEYS)
+        rest: dict[str, Any] = {"model_operator": None, **data}
+        name, op, target, reason, macs, model_operator = map(rest.pop, _ROW_KEYS)
         counters = _counters_of(rest["counters"] if isinstance(rest.get("counters"), dict) else rest)
-        return cls(str(name), tuple(op.split("+")), str(target), reason, int(macs), counters=counters)
+        operators = tuple(op.split("+"))
+        return cls(str(name), operators, str(target), reason, int(macs), model_operator, counters=counters)
 
 
-_ROW_KEYS = ("name", "op", "target", "reason", "macs")
+_ROW_KEYS = ("name", "op", "target", "reason", "macs", "model_operator")
+_DERIVED = ("macs", "offloaded_macs", "layers_on_cpu", "host_cycles", "accelerator_cycles")
+CROSSINGS = ("regions", "crossing_bytes")
 
 
 @dataclass(frozen=True, slots=True)
 class TargetInfo:
-    """One accelerator, as it was configured."""
+    """One accelerator, or a host that counts cycles, as it was configured."""
 
     name: str
     parameters: Mapping[str, Any]
@@ -106,6 +113,7 @@ class TargetInfo:
     fingerprint: str | None = field(default=None, compare=False)
     rtl: str | None = field(default=None, compare=False)
     """The hash of its Verilog with its parameters. Only a sweep records this and the fingerprint."""
+    is_host: bool = False
 
     @classmethod
     def of(cls, target: Target) -> "TargetInfo":
@@ -114,27 +122,12 @@ class TargetInfo:
             {name: plain(value) for name, value in each.items()}
             for each in (target.parameters, target.assumptions)
         )
-        return cls(target.name, parameters, None if peak is None else int(peak), assumptions)
+        return cls(
+            target.name, parameters, None if peak is None else int(peak), assumptions, is_host=target.is_host
+        )
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(f'{key}={value}' for key, value in self.parameters.items())})"
-
-
-def layer_rows(
-    nodes: Iterable[Node], placed: Mapping[Node, str], reasons: Mapping[Node, Sequence[str]]
-) -> tuple[LayerProfile, ...]:
-    """One row per layer and target, in the model's order, with no counters yet."""
-    parts: dict[tuple[str, str], list[Node]] = {}
-    for node in nodes:
-        parts.setdefault((node.layer, placed[node]), []).append(node)
-
-    def row(layer: str, target: str, nodes: list[Node]) -> LayerProfile:
-        said = dict.fromkeys(reason for node in nodes for reason in reasons.get(node, ()))
-        reason = ("; ".join(said) or "no target was given") if target == HOST else None
-        operators = tuple(dict.fromkeys(node.op.name for node in nodes))
-        return LayerProfile(layer, operators, target, reason, sum(node.macs for node in nodes))
-
-    return tuple(row(layer, target, nodes) for (layer, target), nodes in parts.items())
+        return called(self.name, self.parameters)
 
 
 def _totals(rows: Iterable[LayerProfile]) -> dict[str, Any]:
@@ -156,9 +149,42 @@ class Profile(_Counted):
 
     layers: Sequence[LayerProfile] = ()
     targets: tuple[TargetInfo, ...] = ()
-    """The accelerators that the program was compiled for."""
+    """The accelerators that the program was compiled for, and then its host if that counts cycles."""
     counter_meanings: Mapping[str, str] = field(default_factory=dict)
     """What the accelerators' own counters count."""
+    regions: int | None = None
+    """How many separate pieces of the graph the accelerators run."""
+    crossing_bytes: int | None = None
+    """The size of the tensors that pass from one region to another, to or from an accelerator."""
+
+    @classmethod
+    def of_plan(
+        cls, graph: Graph, regions: Sequence[tuple[str, Graph]], reasons: Mapping[Node, Sequence[str]]
+    ) -> "Profile":
+        """A profile with no counters yet. Each region comes with its target's name.
+
+        The nodes that have `reasons` are the host's. There is a row for each layer and target.
+        """
+        placed = {node: target for target, region in regions for node in region.nodes}
+        parts: dict[tuple[str, str], list[Node]] = {}
+        for node in graph.nodes:
+            parts.setdefault((node.layer, placed[node]), []).append(node)
+
+        def row(layer: str, target: str, nodes: list[Node]) -> LayerProfile:
+            said = dict.fromkeys(reason for node in nodes for reason in reasons.get(node, ()))
+            reason = ("; ".join(said) or "no target was given") if nodes[0] in reasons else None
+            operators = tuple(dict.fromkeys(node.op.name for node in nodes))
+            macs = sum(node.macs for node in nodes)
+            return LayerProfile(layer, operators, target, reason, macs, graph.operator_names.get(layer))
+
+        offloaded = [region for _, region in regions if region.nodes[0] not in reasons]
+        passed = {value for _, region in regions for value in region.inputs if graph.producer(value)}
+        crossing = passed & {value for region in offloaded for value in (*region.inputs, *region.outputs)}
+        return cls(
+            tuple(row(*key, nodes) for key, nodes in parts.items()),
+            regions=len(offloaded),
+            crossing_bytes=sum(value.type.size * value.dtype.itemsize for value in crossing),
+        )
 
     def charged(self, meter: Meter) -> "Profile":
         """This profile, which has no counters yet, with those of a run."""
@@ -182,20 +208,53 @@ class Profile(_Counted):
         """The whole model's multiply-accumulates."""
         return sum(self.macs_by_target.values())
 
-    @property
+    @cached_property
     def offloaded_macs(self) -> int:
-        return self.macs - self.macs_by_target.get(HOST, 0)
+        return sum(row.macs for row in self.layers if row.offloaded)
 
     @property
     def offloaded_share(self) -> float | None:
         """The share of MACs offloaded, from 0 to 1; None for a model that has none."""
         return self.offloaded_macs / self.macs if self.macs else None
 
+    @property
+    def host(self) -> str:
+        """The name of the target that runs what is not offloaded."""
+        return next((each.name for each in self.targets if each.is_host), HOST)
+
+    @cached_property
+    def layers_on_cpu(self) -> int:
+        """How many layers the host runs, in whole or in part."""
+        return sum(not row.offloaded for row in self.layers)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `cycles` covers the whole inference, since the host counts cycles too."""
+        return self.host != HOST and self.cycles is not None
+
+    @cached_property
+    def host_cycles(self) -> int | None:
+        return sum(row.cycles or 0 for row in self.layers if not row.offloaded) if self.is_whole else None
+
+    @property
+    def accelerator_cycles(self) -> int | None:
+        return self.cycles and self.cycles - (self.host_cycles or 0)
+
+    @property
+    def split(self) -> str:
+        """How the model is divided, as a phrase. The share of MACs alone would hide the rest."""
+        macs = f"{percent(self.offloaded_share)} of the {self.macs:,} MACs" if self.macs else "no MACs"
+        regions = f" in {plural(self.regions, 'region')}" if self.regions else ""
+        crossing = (
+            f", and {self.crossing_bytes:,} bytes crossing between regions" if self.crossing_bytes else ""
+        )
+        left = plural(self.layers_on_cpu, "layer") if self.layers_on_cpu else "no layer"
+        return f"{macs} offloaded{regions}, with {left} left on the CPU{crossing}"
+
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes, and `from_dict` turns back."""
         described = {
-            "macs": self.macs,
-            "offloaded_macs": self.offloaded_macs,
+            **{key: getattr(self, key) for key in (*_DERIVED, *CROSSINGS)},
             "targets": [asdict(target) for target in self.targets],
             "counter_meanings": dict(self.counter_meanings),
             "layers": [row.to_dict() for row in self.layers],
@@ -204,14 +263,26 @@ class Profile(_Counted):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Profile":
-        rest = {key: value for key, value in data.items() if key not in ("macs", "offloaded_macs")}
+        rest = {key: value for key, value in data.items() if key not in _DERIVED}
         layers = tuple(map(LayerProfile.from_dict, rest.pop("layers")))
         targets = tuple(TargetInfo(**each) for each in rest.pop("targets"))
-        return cls(layers, targets, rest.pop("counter_meanings", {}), counters=_counters_of(rest))
+        meanings, crossings = (
+            rest.pop("counter_meanings", {}),
+            {key: rest.pop(key, None) for key in CROSSINGS},
+        )
+        return cls(layers, targets, meanings, **crossings, counters=_counters_of(rest))
 
     def columns(self, counters: Iterable[str] = ()) -> list[Column]:
         """The table of layers, for every view to `pick` from. `counters` adds some that no layer has."""
         rows = tuple(self.layers)
+        parts = Counter(row.name for row in rows)
+        names = functools.cache(lambda: short_names(parts) | {"total": "total"})
+
+        def operator(row: LayerProfile) -> str:
+            if row.model_operator is None:
+                return row.op
+            part = row.op if row.offloaded else "the rest"
+            return row.model_operator if parts[row.name] == 1 else f"{row.model_operator}: {part}"
 
         def counter(name: str) -> Column:
             values = [row.counters.get(name) for row in rows]
@@ -219,9 +290,9 @@ class Profile(_Counted):
             return Column(name, values, show, title, "counter", self.counters.get(name))
 
         return [
-            Column.of(rows, "layer", lambda row: row.name, short_name, total="total"),
+            Column.of(rows, "layer", lambda row: row.name, lambda name: names()[name], total="total"),
             Column.of(rows, "op", lambda row: row.op, title="operators"),
-            Column.of(rows, "operator", lambda row: row.operators[0] + "+" * (len(row.operators) > 1)),
+            Column.of(rows, "operator", operator),
             Column.of(rows, "target", lambda row: row.target),
             Column.of(rows, "macs", lambda row: row.macs, count, "MACs", total=self.macs),
             Column.of(rows, "reason", lambda row: row.reason or "", title="why not offloaded"),
@@ -236,12 +307,12 @@ class Profile(_Counted):
         def row(tag: str, cells: Iterable[str]) -> str:
             return f"<tr>{''.join(f'<{tag}>{escape(printable(cell))}</{tag}>' for cell in cells)}</tr>"
 
-        picked = pick(self.columns(), "layer", "op", "target", "macs", "counter", "reason")
+        picked = pick(self.columns(), "layer", "operator", "target", "macs", "counter", "reason")
         columns = [each for each in picked if not each.empty]
         assumed = (
             f"{each} assumes {settings(each.assumptions)}" for each in self.targets if each.assumptions
         )
-        caption = "; ".join([f"{percent(self.offloaded_share)} of MACs offloaded", *assumed])
+        caption = "; ".join([self.split, *assumed])
         rows = [
             row("th", (each.heading for each in columns)),
             *(row("td", cells) for cells in zip(*(each.cells for each in columns), strict=True)),

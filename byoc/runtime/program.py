@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from byoc.backend import Kernel, Meter, Region, Target
 from byoc.errors import InputError, TargetError
 from byoc.ir import Array, Graph, Node, Value, quoted, read_only
 from byoc.runtime.binding import as_array, in_order
-from byoc.runtime.profile import HOST, LayerProfile, Profile, TargetInfo, layer_rows
+from byoc.runtime.profile import HOST, LayerProfile, Profile, TargetInfo
 from byoc.runtime.timing import Timing, time_calls
 from byoc.runtime.verification import Deviation, RegionCheck, Verification
 
@@ -45,8 +45,8 @@ class Program:
         self._on_host = on_host
         self._references: dict[Graph, Program] = {}
         self.graph, self.stages, self.targets, self.host = graph, tuple(stages), tuple(targets), host
-        placed = {node: stage.target.name for stage in stages for node in stage.region.nodes}
-        self.placement: tuple[LayerProfile, ...] = layer_rows(graph.nodes, placed, reasons)
+        self._placed = Profile.of_plan(graph, [(each.target.name, each.region) for each in stages], reasons)
+        self.placement: tuple[LayerProfile, ...] = tuple(self._placed.layers)
         """What runs where and why, as rows with no counters."""
         self._last_run: Meter | None = None
         self._expected = [(value.dtype, value.shape) for value in graph.inputs]
@@ -125,8 +125,9 @@ class Program:
 
     @cached_property
     def _uncounted(self) -> Profile:
-        meanings = {name: str(text) for target in self.targets for name, text in target.counters.items()}
-        return Profile(self.placement, tuple(map(TargetInfo.of, self.targets)), meanings)
+        counted = [target for target in (*self.targets, self.host) if target.name != HOST]
+        meanings = {name: str(text) for target in counted for name, text in target.counters.items()}
+        return replace(self._placed, targets=tuple(map(TargetInfo.of, counted)), counter_meanings=meanings)
 
     def verify(self, /, *inputs: Any, **named: Any) -> Verification:
         """Run, and raise `MismatchError` for the first offloaded layer that differs from the CPU."""
@@ -195,7 +196,8 @@ class Program:
         )
 
     def __repr__(self) -> str:
-        return f"<program of {len(self.stages)} regions for {', '.join([*map(str, self.targets), HOST])}>"
+        targets = ", ".join([*map(str, self.targets), self.host.name])
+        return f"<program of {len(self.stages)} regions for {targets}>"
 
 
 def _guarded(stage: Stage) -> Kernel:

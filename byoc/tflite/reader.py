@@ -118,7 +118,8 @@ class _Reader:
                     else ""
                 )
                 raise GraphError(f"layer {quoted(layer)} ({entry.code}): {error}{way}") from error
-        return Graph(inputs, tuple(self._nodes), tuple(map(self._known, ends)), metadata=metadata)
+        results, codes = tuple(map(self._known, ends)), {names.layers[each]: each.code for each in entries}
+        return Graph(inputs, tuple(self._nodes), results, metadata=metadata, operator_names=codes)
 
     def _lack(self, entry: OperatorEntry) -> str | None:
         if entry.is_custom and entry.code not in CUSTOM_DEFAULTS:

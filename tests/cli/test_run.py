@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import numpy as np
@@ -54,6 +55,7 @@ def test_a_run_prints_labels_cycles_and_the_verdict(capfd):
     assert done.status == 0
     assert lines[2] == [f"{SCORES.max() / 256:.4f}", "class", str(best), "kind", "abcdefghij"[best]]
     assert next(line for line in lines if line[:1] == ["stem"])[1:] == [
+        "CONV_2D:",
         "bias_add",
         "vadd",
         "73",
@@ -61,7 +63,9 @@ def test_a_run_prints_labels_cycles_and_the_verdict(capfd):
         "2,304",
         "1,152",
     ]
-    assert "with 0% of the" in done.out
+    assert re.search(
+        r"\n0% of the [\d,]+ MACs offloaded in 5 regions, with 8 layers left on the CPU", done.out
+    )
     assert done.out.endswith("The result equals the CPU's.\n")
 
 
@@ -172,19 +176,20 @@ def _code_position(content):
 
 
 def test_explain_says_what_goes_where_and_why(capfd):
-    done = run_cli(capfd, "explain", "net.tflite", "--target", "vadd")
-    rows = [line.split(maxsplit=4) for line in done.out.splitlines() if line.startswith("stem")]
+    done = run_cli(capfd, "explain", "net.tflite", "--target", "vadd", "--all-layers")
+    rows = [re.split("  +", line) for line in done.out.splitlines() if line.startswith("stem")]
     assert rows == [
         [
             "stem",
+            "CONV_2D: the rest",
             "conv2d+requantize",
             "cpu",
             "7,776",
             "vadd has no pattern for conv2d; vadd has no pattern for requantize",
         ],
-        ["stem", "bias_add", "vadd", "0"],
+        ["stem", "CONV_2D: bias_add", "bias_add", "vadd", "0"],
     ]
-    assert "5 of 8 layers are offloaded" in done.out
+    assert "in 5 regions, with 8 layers left on the CPU" in done.out
 
 
 def test_names_cannot_steer_the_terminal(capfd):

@@ -30,7 +30,7 @@ def test_lanes_against_compute_cycles_and_all_cycles(project, capsys):
         )
         assert float(row["accelerator ms"]) == pytest.approx(profile.cycles / 50e3, rel=0.01)
     assert "At lanes=8 the bottleneck is compute" in ran.out
-    assert "the accelerator's alone" in ran.out and "Assumed: bytes_per_cycle = 64." in ran.out
+    assert "the accelerator alone" in ran.out and "Assumed: bytes_per_cycle = 64." in ran.out
     assert (
         "2 of 2 points were stored"
         in run_cli(capsys, "sweep", "net.tflite", "-t", ".", "-p", "lanes=2,8", "--resume").err

@@ -76,6 +76,7 @@ def test_findings_say_why_twice_the_lanes_is_not_twice_as_fast():
         "against 45.5% for compute.",
         "From lanes=4 to 16 the cycles fall 2.00x, where 4.00x would be ideal: "
         "the share of the weights stall (stall_weights) grows from 9.1% to 54.5%.",
+        "The run has 100% of the 400 MACs offloaded, with no layer left on the CPU.",
     ]
 
 
@@ -86,7 +87,7 @@ def test_findings_say_where_more_lanes_stop_paying():
             for lanes, cycles in [(1, 400), (4, 100), (8, 100)]
         )
     )
-    assert summary.findings(found, "net")[1:] == [
+    assert summary.findings(found, "net")[1:-1] == [
         "From lanes=1 to 4 the cycles fall 4.00x, where 4.00x would be ideal.",
         "Going on to 8 gains nothing: the share of empty MAC slots grows from 0% to 50.0%.",
     ]

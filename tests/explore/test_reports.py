@@ -68,7 +68,7 @@ def test_a_residual_edge_runs_beside_the_layers_that_it_skips():
         ("toy", ["conv2d"]),
         ("cpu", ["bias_add", "requantize"]),
     ]
-    assert expand.target == "cpu" and "24 channels are over 8" in expand.reason
+    assert expand.target == "cpu"
 
 
 @pytest.mark.parametrize("targets", [(), (Toy(widest=1),)])

@@ -72,6 +72,13 @@ def test_a_sweep_in_which_no_point_ran_still_has_a_report(project):
     assert load_sweep("out")[0].reason == found[0].reason and "after 100 cycles" in found._repr_html_()
 
 
+def holds(new, old):
+    """Whether JSON data has all that `old` has. Later releases may add keys."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
 def test_the_first_format_opens_whole():
     found = load_sweep(FORMAT_1)
     saved = json.loads(FORMAT_1.read_text())
@@ -80,7 +87,9 @@ def test_the_first_format_opens_whole():
         for each in saved["points"]
     ]
     assert {each.status for each in found} == {"ok", "failed"} and found[0].area and found[0].layers
-    assert json.loads(to_json(found)) == saved and len(found.baseline) == len(saved["baseline"]["points"])
+    assert holds(json.loads(to_json(found)), saved) and len(found.baseline) == len(
+        saved["baseline"]["points"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 """Which points may be compared, and how they compare.
 
 A point that leaves layers to the CPU counts fewer cycles for doing less. So points are only ever
-compared within one placement of one model.
+compared within one placement of one model, unless the host's cycles are counted too.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from byoc.explore.analysis.points import ModelInfo, Point
+from byoc.text import short_names
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -33,11 +34,16 @@ class Difference:
     here: str
     there: str
     reason: str | None
+    label: str
+    """The layer's name, shortened."""
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """The points of one model that offload the same. A is the one that offloads the most."""
+    """The points of one model that offload the same. A is the one that offloads the most.
+
+    Points whose cycles cover the whole inference are all in one placement, whatever each offloads.
+    """
 
     letter: str
     points: Sequence[Point]
@@ -50,6 +56,32 @@ class Placement:
     @property
     def timed(self) -> list[Point]:
         return [point for point in self.points if point.cycles]
+
+
+@dataclass(frozen=True)
+class LayerGain:
+    """One layer's cycles, on all of its targets together, in the baseline and now."""
+
+    before: int
+    after: int
+    offloaded: bool
+    """Whether an accelerator runs some of the layer now, and none did in the baseline."""
+
+    @property
+    def gain(self) -> float | None:
+        return self.before / self.after if self.before and self.after else None
+
+    @property
+    def slower_offloaded(self) -> bool:
+        return self.offloaded and self.after > self.before
+
+
+def _layer_cycles(point: Point) -> tuple[Counter[str], set[str]]:
+    """The cycles of each layer, and the layers that are offloaded."""
+    rows, cycles = tuple(point.layers), Counter[str]()
+    for row in rows:
+        cycles[row.name] += row.cycles or 0
+    return cycles, {row.name for row in rows if row.offloaded}
 
 
 def _letter(index: int) -> str:
@@ -75,15 +107,18 @@ def differences(point: Point, reference: Point) -> list[Difference]:
     here, there = homes(point), homes(reference)
     reasons = {row.name: row.reason for row in point.layers if row.reason}
     return [
-        Difference(name, here.get(name, "no target"), there.get(name, "no target"), reasons.get(name))
-        for name in {**there, **here}
+        Difference(name, here.get(name, "no target"), there.get(name, "no target"), reasons.get(name), label)
+        for name, label in short_names({**there, **here}).items()
         if here.get(name) != there.get(name)
     ]
 
 
 def _placements(points: Iterable[Point]) -> list[Placement]:
-    # Two accelerators may swap layers, which the hash alone would not show.
-    alike = grouped((each for each in points if each.ok), lambda each: (each.placement, *each.macs_by_target))
+    def key(point: Point) -> Hashable:
+        # Two accelerators may swap layers, which the hash alone would not show.
+        return point.scope if point.is_whole else (point.scope, *point.macs_by_target)
+
+    alike = grouped((each for each in points if each.ok), key)
     groups = sorted(alike.values(), key=lambda group: _offloaded_work(group[0]), reverse=True)
     return [
         Placement(_letter(index), group, differences(group[0], groups[0][0]))
@@ -115,8 +150,8 @@ class Comparison:
             model: _placements(points) for model, points in by_model.items()
         }
         """By model."""
-        self._all = [each for placements in self.placements.values() for each in placements]
-        self.placement_of = {point: each for each in self._all for point in each.points}
+        self.all_placements = [each for placements in self.placements.values() for each in placements]
+        self.placement_of = {point: each for each in self.all_placements for point in each.points}
         self.mixed = any(len(each) > 1 for each in self.placements.values())
         """Whether some model has more than one placement."""
         self.varying = [name for name in parameters if len({each.parameters[name] for each in points}) > 1]
@@ -124,7 +159,7 @@ class Comparison:
     @cached_property
     def speedups(self) -> dict[Point, float]:
         """Over the first point of the same placement."""
-        groups = [each.timed for each in self._all]
+        groups = [each.timed for each in self.all_placements]
         return {
             point: group[0].counters["cycles"] / point.counters["cycles"]
             for group in groups
@@ -149,7 +184,7 @@ class Comparison:
         """One for each placement and each kind of memory: a faster memory costs area that we do not count."""
         return [
             pareto_front(group)
-            for placement in self._all
+            for placement in self.all_placements
             for group in grouped(
                 (point for point in placement.timed if point.area),
                 lambda point: tuple(point.parameters[name] for name in self.surroundings),
@@ -179,23 +214,39 @@ class Comparison:
 
     @cached_property
     def counterparts(self) -> dict[Point, Point]:
-        """The baseline's point with the same values of all that either sweep varies."""
-        baseline = self._baseline
-        names = [*self.varying, *(baseline.varying if baseline else ())]
-        earlier = {
-            (model, *map(point.setting, names)): point
-            for model in self.placements
-            for point in self.baseline_of(model)
-        }
-        return {
-            point: found
-            for point in self._points
-            if point.cycles and (found := earlier.get((point.model, *map(point.setting, names))))
-        }
+        """The baseline's point with the same values of all that either sweep varies.
+
+        A baseline on the host alone lacks the accelerator's parameters, and so serves for all their values.
+        """
+        baseline, found = self._baseline, {}
+        varied = [*self.varying, *(baseline.varying if baseline else ())]
+        for model, placements in self.placements.items():
+            points = self.baseline_of(model)
+            names = [
+                n for n in varied if any(not each.is_whole or each.setting(n) is not None for each in points)
+            ]
+            earlier = {tuple(map(point.setting, names)): point for point in points}
+            for point in (point for placement in placements for point in placement.timed):
+                if counterpart := earlier.get(tuple(map(point.setting, names))):
+                    found[point] = counterpart
+        return found
+
+    def _fair_counterpart(self, point: Point) -> Point | None:
+        earlier = self.counterparts.get(point)
+        return earlier if earlier and earlier.scope == point.scope else None
 
     def gain_over_baseline(self, point: Point) -> float | None:
-        """None without a counterpart that offloads the same."""
-        earlier = self.counterparts.get(point)
-        if earlier is None or earlier.placement != point.placement:
-            return None
-        return earlier.counters["cycles"] / point.counters["cycles"]
+        """None without a counterpart whose cycles cover the same work."""
+        earlier = self._fair_counterpart(point)
+        return None if earlier is None else earlier.cycles / point.cycles
+
+    def layer_gains(self, point: Point) -> dict[str, LayerGain]:
+        """By layer. It is empty wherever `gain_over_baseline` is None."""
+        if (earlier := self._fair_counterpart(point)) is None:
+            return {}
+        (before, was_offloaded), (after, offloaded) = map(_layer_cycles, (earlier, point))
+        return {
+            name: LayerGain(before[name], cycles, name in offloaded and name not in was_offloaded)
+            for name, cycles in after.items()
+            if cycles or before[name]
+        }

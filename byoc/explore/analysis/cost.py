@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from byoc.runtime import STALL, LayerProfile, Profile, TargetInfo
 from byoc.text import percent
 
-COMPUTE, UNFILLED, OTHER = "compute", "empty_mac_slots", "other"
+COMPUTE, UNFILLED, ON_HOST, OTHER = "compute", "empty_mac_slots", "on_host", "other"
 NOTABLE = 0.005
 """The least share of the cycles that is worth a word."""
 _BUSY_BUS = 0.8
@@ -37,10 +38,16 @@ class Cost:
     ideal_cycles: float | None
     """What its MACs would take with every MAC slot in use."""
     bytes_per_cycle: float | None
+    host_cycles: int = 0
+    """The part of the cycles that a host counted. The other counters are the accelerators' alone."""
 
     @classmethod
     def of(
-        cls, counters: Mapping[str, Any], macs: Mapping[str, int], targets: Sequence[TargetInfo]
+        cls,
+        counters: Mapping[str, Any],
+        macs: Mapping[str, int],
+        targets: Sequence[TargetInfo],
+        host_cycles: int = 0,
     ) -> "Cost":
         """`macs` is by the name of the target that ran them."""
         used = [each for each in targets if each.name in macs]
@@ -49,24 +56,31 @@ class Cost:
         limit = bandwidth(used[0]) if len(used) == 1 else None
         # More traffic than a limit allows means that it holds for one port among several.
         holds = limit and (traffic(counters) or 0) <= _SAVED_UP * limit * counters.get("cycles", 0)
-        return cls(counters, ideal, limit if holds else None)
+        return cls(counters, ideal, limit if holds else None, host_cycles)
 
     @classmethod
     def of_run(cls, profile: Profile) -> "Cost":
+        if profile.is_whole:
+            return cls.of_layers(profile.layers, profile.targets)
         return cls.of(profile.counters, profile.macs_by_target, profile.targets)
 
     @classmethod
     def of_layer(cls, row: LayerProfile, targets: Sequence[TargetInfo]) -> "Cost":
-        return cls.of(row.counters, {row.target: row.macs}, targets)
+        return cls.of_layers([row], targets)
 
     @classmethod
     def of_layers(cls, rows: Iterable[LayerProfile], targets: Sequence[TargetInfo]) -> "Cost":
         counters: Counter[str] = Counter()
         macs: Counter[str] = Counter()
+        host_cycles = 0
         for row in rows:
-            counters.update(row.counters)
-            macs[row.target] += row.macs
-        return cls.of(counters, macs, targets)
+            if row.offloaded:
+                counters.update(row.counters)
+                macs[row.target] += row.macs
+            elif row.cycles:
+                counters["cycles"] += row.cycles
+                host_cycles += row.cycles
+        return cls.of(counters, macs, targets, host_cycles)
 
     @property
     def cycles(self) -> int:
@@ -82,7 +96,7 @@ class Cost:
         moved = traffic(self.counters)
         return min(moved / self.bytes_per_cycle / self.cycles, 1) if moved and self.bytes_per_cycle else None
 
-    @property
+    @cached_property
     def parts(self) -> dict[str, int]:
         """Cycles by cause. They add up to all cycles, unless a target's counters overlap."""
         parts = {}
@@ -92,8 +106,9 @@ class Cost:
             )
             parts[UNFILLED] = compute - parts[COMPUTE]
         elif self.ideal_cycles:
-            parts[COMPUTE] = min(self.cycles, math.ceil(self.ideal_cycles))
+            parts[COMPUTE] = min(self.cycles - self.host_cycles, math.ceil(self.ideal_cycles))
         parts |= {name: amount for name, amount in self.counters.items() if name.startswith(STALL)}
+        parts[ON_HOST] = self.host_cycles
         parts[OTHER] = self.cycles - sum(parts.values())
         return {name: amount for name, amount in parts.items() if amount > 0}
 
@@ -103,13 +118,14 @@ def part_names(costs: Iterable[Cost]) -> list[str]:
     listed = list(costs)
     stalls = dict.fromkeys(name for cost in listed for name in cost.counters if name.startswith(STALL))
     found = {name for cost in listed for name in cost.parts}
-    return [name for name in (COMPUTE, UNFILLED, *stalls, OTHER) if name in found]
+    return [name for name in (COMPUTE, UNFILLED, *stalls, ON_HOST, OTHER) if name in found]
 
 
 def part_label(name: str, meanings: Mapping[str, str]) -> str:
     fixed = {
         COMPUTE: "compute",
         UNFILLED: "empty MAC slots",
+        ON_HOST: "the host",
         OTHER: "time with no counted cause",
     }
     meaning = meanings.get(name, "").removeprefix("cycles spent ")
@@ -138,7 +154,7 @@ def bottleneck(cost: Cost, meanings: Mapping[str, str]) -> str:
         rest = f"; the largest loss is {_cause(loss, meanings)}, at {share(loss)}" if loss else ""
         return f"the bottleneck is compute, at {share(COMPUTE)} of {whole}{rest}."
     against = f", against {share(COMPUTE)} for compute" if COMPUTE in parts else ""
-    if (cost.bus_load or 0) >= _BUSY_BUS:
+    if loss != ON_HOST and (cost.bus_load or 0) >= _BUSY_BUS:
         named = f"; {_cause(loss, meanings)} takes {share(loss)}" if loss != OTHER else ""
         full = f"the bus is full in {percent(cost.bus_load)} of {whole}"
         return f"the bottleneck is memory bandwidth: {full}{against}{named}."
@@ -152,6 +168,12 @@ def bottleneck(cost: Cost, meanings: Mapping[str, str]) -> str:
     moved = traffic(cost.counters)
     ports = f", in each of which the ports move {moved / cost.cycles:,.1f} bytes" if moved else ""
     return f"no counter names the bottleneck: the target does not count compute within {whole}{ports}."
+
+
+def unscaled_cause(before: Cost, after: Cost, ideal: float) -> str:
+    """The cause that has the most cycles beyond what it would have had, if it had fallen `ideal` times."""
+    excess = {name: amount - before.parts.get(name, 0) / ideal for name, amount in after.parts.items()}
+    return max(excess, key=excess.__getitem__)
 
 
 def growing_loss(before: Cost, after: Cost, meanings: Mapping[str, str]) -> str | None:

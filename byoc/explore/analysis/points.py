@@ -9,7 +9,7 @@ from typing import Any
 
 from byoc import cache
 from byoc.explore.analysis.cost import Cost
-from byoc.runtime import HOST, LayerProfile, Profile
+from byoc.runtime import LayerProfile, Profile
 
 RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "BRAMs"}
 """What area is counted in, and how each is shown."""
@@ -75,7 +75,7 @@ class Point:
     def ok(self) -> bool:
         return self.status == "ok"
 
-    @property
+    @cached_property
     def cost(self) -> Cost:
         return Cost.of_run(self.profile)
 
@@ -83,9 +83,14 @@ class Point:
     def placement(self) -> str:
         """A hash that is equal where the same operators of the same layers were offloaded."""
         # Accelerators go by their order of appearance, so that a renamed one can be a baseline.
-        numbers = {name: at for at, name in enumerate({HOST: 0, **self.profile.macs_by_target})}
+        numbers = {name: at for at, name in enumerate({self.profile.host: 0, **self.profile.macs_by_target})}
         rows = self.profile.layers
         return cache.digest(repr(sorted((row.name, row.op, row.macs, numbers[row.target]) for row in rows)))
+
+    @property
+    def scope(self) -> str:
+        """What its cycles cover. Points may be compared only where this is equal."""
+        return "whole" if self.profile.is_whole else self.placement
 
     @property
     def assumptions(self) -> dict[str, Any]:

@@ -45,6 +45,11 @@ class Measurements(Sequence[Point]):
         return Comparison(self.points, self.parameters, self.models, baseline)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the host's cycles were counted too."""
+        return any(point.is_whole for point in self)
+
+    @property
     def has_area(self) -> bool:
         return any(point.area or point.area_reason for point in self)
 

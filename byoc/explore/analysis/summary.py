@@ -1,17 +1,21 @@
 """A sweep in a few sentences, for the terminal, the notebook and the page alike."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from byoc.explore.analysis.comparison import Difference, differences
+from byoc.explore.analysis.comparison import Difference, Placement, differences
 from byoc.explore.analysis.cost import bottleneck, growing_loss
 from byoc.explore.analysis.points import Point
 from byoc.explore.analysis.results import Measurements
 from byoc.ir import quoted
-from byoc.runtime import LayerProfile
+from byoc.runtime import LayerProfile, Profile
 from byoc.tables import is_number
-from byoc.text import percent, settings, times
+from byoc.text import percent, plural, settings, times
+
+_NO_GAIN = 1.02
+"""A speed-up of less than this is called none."""
 
 
 def capitalized(sentence: str) -> str:
@@ -31,20 +35,47 @@ class Scaling:
 
     parameter: str
     line: Sequence[Point]
-    slowest: Point
-    fastest: Point
+    """From the least hardware to the most or, where that is not known, from the slowest to the fastest."""
+
+    @classmethod
+    def along(cls, parameter: str, points: Sequence[Point]) -> "Scaling":
+        line = sorted(points, key=lambda point: -point.cycles)
+        if len({point.cost.ideal_cycles for point in line} - {None}) > 1:
+            line.sort(key=lambda point: -(point.cost.ideal_cycles or math.inf))
+        elif all(is_number(point.parameters[parameter]) for point in line):
+            rising = sorted(line, key=lambda point: point.parameters[parameter])
+            line = rising if rising[0].cycles >= rising[-1].cycles else rising[::-1]
+        return cls(parameter, line)
 
     @property
-    def gain(self) -> float:
-        return self.slowest.counters["cycles"] / self.fastest.counters["cycles"]
+    def first(self) -> Point:
+        return self.line[0]
+
+    @property
+    def last(self) -> Point:
+        return self.line[-1]
+
+    @property
+    def knee(self) -> Point:
+        """The first point that no later one beats by a margin that matters."""
+        least = min(point.cycles for point in self.line)
+        return next(point for point in self.line if point.cycles <= least * _NO_GAIN)
+
+    @property
+    def spread(self) -> float:
+        cycles = [point.cycles for point in self.line]
+        return max(cycles) / min(cycles)
 
     @property
     def ideal(self) -> float | None:
+        return self.ideal_at(self.last)
+
+    def ideal_at(self, point: Point) -> float | None:
         """The gain in peak MACs or, for a target that declares none, in the parameter itself."""
-        before, after = (point.cost.ideal_cycles for point in (self.slowest, self.fastest))
+        before, after = (each.cost.ideal_cycles for each in (self.first, point))
         if before and after:
             return before / after if before > after else None
-        low, high = (point.parameters[self.parameter] for point in (self.slowest, self.fastest))
+        low, high = (each.parameters[self.parameter] for each in (self.first, point))
         return high / low if is_number(low) and is_number(high) and 0 < low < high else None
 
 
@@ -59,12 +90,12 @@ def scaling(results: Measurements, model: str) -> Scaling | None:
     if fastest is None:
         return None
     found = [
-        Scaling(name, line, max(line, key=lambda point: point.counters["cycles"]), fastest)
+        Scaling.along(name, line)
         for name in comparison.varying
         for line in comparison.lines_along(name, comparison.placement_of[fastest].timed)
         if fastest in line and len(line) > 1
     ]
-    return max(found, key=lambda each: each.gain, default=None)
+    return max(found, key=lambda each: each.spread, default=None)
 
 
 def no_cycles(layers: Sequence[LayerProfile]) -> str:
@@ -84,33 +115,69 @@ def findings(results: Measurements, model: str) -> list[str]:
     sentence = bottleneck(fastest.cost, meanings)
     sentences = [f"At {where} {sentence}" if where else capitalized(sentence)]
     if trend := scaling(results, model):
-        sentences += _gains(trend, meanings)
-    return sentences + left_to_cpu(fastest.offloaded_share)
+        sentences += _gains(trend, results.comparison.varying, meanings)
+    return [*sentences, *_against_baseline(results, fastest), *division(fastest.profile)]
 
 
-def _gains(trend: Scaling, meanings: Mapping[str, str]) -> Iterator[str]:
-    """How far the cycles fall along a line, and whether more MACs beyond its fastest point are wasted."""
-    name, slowest, fastest = trend.parameter, trend.slowest, trend.fastest
-    if trend.gain == 1:
-        yield f"The cycles do not change with {name}."
+def _gains(trend: Scaling, varying: Sequence[str], meanings: Mapping[str, str]) -> Iterator[str]:
+    """How far the cycles fall along a line, and where they stop falling."""
+    name, first, knee, last = trend.parameter, trend.first, trend.knee, trend.last
+    held = settings({each: first.parameters[each] for each in varying if each != name})
+    held = held and f", at {held},"
+    if trend.spread == 1:
+        yield f"The cycles do not change with {name}{held.rstrip(',')}."
         return
 
     def because(before: Point, after: Point) -> str:
         loss = growing_loss(before.cost, after.cost, meanings)
         return f": {loss}" if loss else ""
 
-    ends = f"From {name}={slowest.parameters[name]} to {fastest.parameters[name]}"
-    ideal = f", where {times(trend.ideal)} would be ideal" if trend.ideal else ""
-    yield f"{ends} the cycles fall {times(trend.gain)}{ideal}{because(slowest, fastest)}."
-    widest = min(trend.line, key=lambda point: point.cost.ideal_cycles or 0)
-    if (widest.cost.ideal_cycles or 0) < (fastest.cost.ideal_cycles or 0):
-        yield f"Going on to {widest.parameters[name]} gains nothing{because(fastest, widest)}."
+    start = f"{name}={first.parameters[name]}"
+    if knee is first:
+        yield f"Going from {start} to {last.parameters[name]}{held} gains nothing{because(first, last)}."
+        return
+    ideal = f", where {times(gain)} would be ideal" if (gain := trend.ideal_at(knee)) else ""
+    fall = f"the cycles fall {times(first.cycles / knee.cycles)}{ideal}{because(first, knee)}"
+    yield f"From {start} to {knee.parameters[name]}{held} {fall}."
+    if knee is not last:
+        yield f"Going on to {last.parameters[name]} gains nothing{because(knee, last)}."
 
 
-def left_to_cpu(share: float | None) -> list[str]:
-    if share is None or share == 1:
-        return []
-    return [f"The CPU does {percent(1 - share)} of the MACs, and its time is not in these cycles."]
+def _against_baseline(results: Measurements, point: Point) -> Iterator[str]:
+    comparison = results.comparison
+    if gain := comparison.gain_over_baseline(point):
+        earlier = comparison.counterparts[point]
+        base = (
+            f"the baseline's {earlier.cycles:,} cycles on {' + '.join(each.name for each in earlier.targets)}"
+        )
+        slower = sum(each.slower_offloaded for each in comparison.layer_gains(point).values())
+        losses = f", with {plural(slower, 'layer')} slower offloaded" if slower else ""
+        yield f"The fastest point gains {times(gain)} over {base}{losses}."
+
+
+def division(profile: Profile) -> list[str]:
+    """How the work is divided between the accelerators and the host, and whose time is counted."""
+    sentences = [f"The run has {profile.split}."]
+    if profile.is_whole:
+        host, rest = profile.host_cycles, profile.accelerator_cycles
+        sentences.append(f"The host takes {host:,} cycles, and the accelerator {rest:,}.")
+    elif profile.layers_on_cpu:
+        sentences.append("The CPU's time is not in these cycles.")
+    if profile.host_bytes:
+        sentences.append(f"The {profile.host_bytes:,} bytes that the driver rearranged are not timed.")
+    return sentences
+
+
+def held_fixed(results: Measurements) -> dict[str, object]:
+    """The targets' parameters that were not varied."""
+    targets = next((point.targets for point in results if point.targets), ())
+    varied = set(results.comparison.varying)
+    return {
+        f"{each.name}.{name}" if len(targets) > 1 else name: value
+        for each in targets
+        for name, value in each.parameters.items()
+        if varied.isdisjoint({name, f"{each.name}.{name}"})
+    }
 
 
 def assumed(points: Iterable[Point]) -> str:
@@ -126,13 +193,23 @@ def assumed(points: Iterable[Point]) -> str:
     return "; ".join(f"{name} = {listed(list(texts))}" for name, texts in values.items())
 
 
+def _base(results: Measurements, placement: Placement) -> str:
+    within = f" in placement {placement.letter}" if results.comparison.mixed else ""
+    return label(results, placement.timed[0]) + within
+
+
 def caveats(results: Measurements) -> list[str]:
     """What a reader must know before quoting a figure."""
     comparison = results.comparison
-    at_clock = (
-        f", and so are milliseconds, at a chosen {results.clock_mhz:g} MHz" if results.clock_mhz else ""
-    )
-    lines = [f"Cycles are the accelerator's alone{at_clock}: the CPU's time is not in them."]
+    at_clock = f", and so do milliseconds, at a chosen {results.clock_mhz:g} MHz" if results.clock_mhz else ""
+    if results.is_whole:
+        lines = [f"Cycles cover the whole inference{at_clock}, so points compare whatever each offloads."]
+    else:
+        lines = [f"Cycles cover the accelerator alone{at_clock}: the CPU's time is not in them."]
+    if bases := dict.fromkeys(_base(results, each) for each in comparison.all_placements if each.timed[1:]):
+        lines.append(f"Speed-ups are over {'; '.join(bases)}.")
+    if fixed := held_fixed(results):
+        lines.append(f"Held fixed: {settings(fixed)}.")
     if text := assumed(results):
         lines.append(f"Assumed: {text}.")
     if comparison.mixed:
@@ -148,6 +225,8 @@ def caveats(results: Measurements) -> list[str]:
         models = [each.name for each in results.models]
         if missing := [name for name in models if not comparison.baseline_of(name)]:
             lines.append(f"The baseline has no cycles for {', '.join(missing)}.")
+        if results.baseline.is_whole != results.is_whole:
+            lines.append("Only one of the two sweeps counts the host, so they cannot be compared.")
         hashes = {each.sha256 for each in results.baseline.models}
         if changed := [
             each.name for each in results.models if each.name not in missing and each.sha256 not in hashes
@@ -169,20 +248,18 @@ def placement_changes(results: Measurements, model: str) -> list[tuple[str, Sequ
         )
         for each in placements[1:]
     ]
-    own = {each.points[0].placement for each in placements}
-    others = {point.placement: point for point in comparison.baseline_of(model) if point.placement not in own}
+    own = {each.points[0].scope for each in placements}
+    others = {point.scope: point for point in comparison.baseline_of(model) if point.scope not in own}
     for point in others.values() if placements else ():
         offloads = f"offloads {percent(point.offloaded_share)} of the MACs"
         heading = f"The baseline at {settings(point.parameters)} {offloads}, and differs from this sweep in"
         changes.append((heading, differences(point, placements[0].points[0])))
-    return [
-        (f"{heading} {len(layers)} layer{'s' * (len(layers) != 1)}:", layers) for heading, layers in changes
-    ]
+    return [(f"{heading} {plural(len(layers), 'layer')}:", layers) for heading, layers in changes]
 
 
 def describe_difference(each: Difference) -> str:
     why = f": {each.reason}" if each.reason else ""
-    return f"{quoted(each.layer)} runs on {each.here}, not {each.there}{why}"
+    return f"{quoted(each.label)} runs on {each.here}, not {each.there}{why}"
 
 
 def failures(results: Measurements) -> list[tuple[Point, str, str]]:

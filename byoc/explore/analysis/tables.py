@@ -5,13 +5,16 @@ from functools import partial
 from typing import Any
 
 from byoc.backend import COUNTERS
-from byoc.explore.analysis.clock import milliseconds
-from byoc.explore.analysis.cost import traffic
+from byoc.explore.analysis.cost import NOTABLE, Cost, part_label, traffic, unscaled_cause
 from byoc.explore.analysis.points import RESOURCES, Point
 from byoc.explore.analysis.results import Measurements
-from byoc.runtime import HOST
+from byoc.explore.analysis.summary import Scaling
+from byoc.runtime import HOST, Profile
+from byoc.runtime.clock import milliseconds
 from byoc.tables import Column, pick, records
 from byoc.text import count, duration, percent, times
+
+_WORST_LAYERS = 6
 
 
 def verdict(point: Point) -> str:
@@ -51,6 +54,11 @@ def _columns(results: Measurements) -> list[Column]:
         column("macs", lambda point: point.macs if point.ok else None),
         column("offloaded_macs", lambda point: point.offloaded_macs if point.ok else None),
         column("offloaded_share", lambda point: point.offloaded_share, percent, "MACs offloaded"),
+        column(
+            "layers_on_cpu", lambda point: point.layers_on_cpu if point.ok else None, count, "layers on CPU"
+        ),
+        column("regions", lambda point: point.regions, count),
+        column("crossing_bytes", lambda point: point.crossing_bytes, count),
         column("placement", letters.get),
         column("speedup", (comparison.speedups if comparison.varying else {}).get, times, "speed-up"),
         column("utilization", lambda point: point.cost.utilization, percent, "MAC slots used"),
@@ -61,9 +69,10 @@ def _columns(results: Measurements) -> list[Column]:
         column("result", verdict),
     ]
     if clock:
-        columns.append(
-            column("accelerator_ms", lambda p: p.cycles and milliseconds(p.cycles, clock), duration)
-        )
+        name = "inference_ms" if results.is_whole else "accelerator_ms"
+        columns.append(column(name, lambda p: p.cycles and milliseconds(p.cycles, clock), duration))
+    if results.is_whole:
+        columns.append(column("host_cycles", lambda point: point.host_cycles, count))
     if results.baseline is not None:
         columns.append(column("speedup_over_baseline", comparison.gain_over_baseline, times, "over baseline"))
     if results.has_area:
@@ -81,12 +90,19 @@ def _leading(results: Measurements) -> list[str]:
 def sweep_table(results: Measurements) -> list[Column]:
     """What the terminal, the notebook and the page show."""
     columns = _columns(results)
-    optional = pick(columns, "speedup", "utilization", "accelerator_ms")
+    optional = pick(columns, "speedup", "utilization", "accelerator_ms", "inference_ms")
     return pick(
         columns,
         *_leading(results),
         *["placement"] * results.comparison.mixed,
-        *("offloaded_share", "counter.compute_cycles", "counter.cycles"),
+        *(
+            "offloaded_share",
+            "layers_on_cpu",
+            "regions",
+            "counter.compute_cycles",
+            "counter.cycles",
+            "host_cycles",
+        ),
         *(each.key for each in optional if not each.empty),
         *("bytes_moved", "counter.host_bytes", "speedup_over_baseline", *RESOURCES, "front", "result"),
     )
@@ -99,16 +115,84 @@ def result_rows(results: Measurements) -> Iterator[dict[str, Any]]:
         *(*_leading(results), "counter", *RESOURCES, "pareto", "macs", "offloaded_macs", "offloaded_share"),
         *("placement", "accelerator_ms", "speedup_over_baseline", "assumed"),
         *("status", "verified", "reason", "model"),
+        *("layers_on_cpu", "regions", "crossing_bytes", "host_cycles", "inference_ms"),
     )
     return records(columns)
 
 
 def layer_rows(results: Measurements) -> Iterator[dict[str, Any]]:
     """The rows of layers.csv: each point's table of layers, beside what tells the point from the others."""
-    keys = (*_leading(results), "layer", "op", "target", "counter", "macs", "reason", "model")
+    keys = (
+        *_leading(results),
+        "layer",
+        "op",
+        "target",
+        "counter",
+        "macs",
+        "reason",
+        "model",
+        "operator",
+        "gain_over_baseline",
+        "slower_offloaded",
+    )
     counters = _counter_names(results)
     for point in results:
         length = len(point.profile.layers)
         own = [Column(name, [value] * length, group="parameter") for name, value in point.parameters.items()]
         own.append(Column("model", [point.model] * length))
-        yield from records(pick([*own, *point.profile.columns(counters)], *keys))
+        columns = point.profile.columns(counters)
+        if results.baseline is not None:
+            gains = [*map(results.comparison.layer_gains(point).get, columns[0].values)]
+            own.append(Column.of(gains, "gain_over_baseline", lambda each: each and each.gain))
+            own.append(Column.of(gains, "slower_offloaded", lambda each: each and each.slower_offloaded))
+        yield from records(pick([*own, *columns], *keys))
+
+
+def gains_table(results: Measurements, point: Point) -> list[Column]:
+    """Each layer of a point against the baseline. Those that are slower offloaded come first."""
+    gains = results.comparison.layer_gains(point)
+    if not gains:
+        return []
+    # An accelerator's row speaks for a layer that it shares with the host.
+    rows = tuple(point.layers)
+    places = {row.name: at for at, row in sorted(enumerate(rows), key=lambda each: each[1].offloaded)}
+    names = sorted(gains, key=lambda name: (not gains[name].slower_offloaded, -gains[name].after))
+    column = partial(Column.of, [gains[name] for name in names])
+    described = pick(Profile(rows).columns(), "layer", "operator", "target")
+    return [
+        *(each.at(places[name] for name in names) for each in described),
+        column("baseline cycles", lambda each: each.before, count),
+        column("cycles", lambda each: each.after, count),
+        column("gain", lambda each: each.gain, times),
+        column("verdict", lambda each: "slower offloaded" * each.slower_offloaded),
+    ]
+
+
+def laggards_table(results: Measurements, trend: Scaling) -> list[Column]:
+    """The layers that fall furthest short of the ideal gain: why more hardware did not pay in full."""
+    first, last, ideal = trend.first, trend.last, trend.ideal
+    if ideal is None:
+        return []
+    before = {(row.name, row.target): Cost.of_layer(row, first.targets) for row in first.layers}
+    rows = tuple(last.layers)
+    pairs = {
+        at: (before[row.name, row.target], Cost.of_layer(row, last.targets))
+        for at, row in enumerate(rows)
+        if row.cycles and (row.name, row.target) in before
+    }
+    lost = {at: round(new.cycles - old.cycles / ideal) for at, (old, new) in pairs.items()}
+    notable = (at for at in lost if lost[at] >= NOTABLE * last.cycles)
+    worst = sorted(notable, key=lost.__getitem__, reverse=True)[:_WORST_LAYERS]
+    column, meanings = partial(Column.of, [pairs[at] for at in worst]), results.counter_meanings
+    low, high = (f"{trend.parameter}={each.parameters[trend.parameter]}" for each in (first, last))
+    columns = [
+        *(each.at(worst) for each in pick(Profile(rows).columns(), "layer", "operator")),
+        column(f"cycles at {low}", lambda pair: pair[0].cycles, count),
+        column(f"cycles at {high}", lambda pair: pair[1].cycles, count),
+        column("speed-up", lambda pair: pair[0].cycles / pair[1].cycles, times),
+        Column(f"cycles lost against {times(ideal)}", [lost[at] for at in worst], count),
+        column(
+            "what failed to scale", lambda pair: part_label(unscaled_cause(pair[0], pair[1], ideal), meanings)
+        ),
+    ]
+    return columns if worst else []

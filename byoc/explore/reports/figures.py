@@ -82,14 +82,16 @@ class Chart:
     def __post_init__(self) -> None:
         width, height = self.size
         self.figure = Figure(self.size)
+        title = self.figure.text(0, 0, shortened(self.title, round(width * 12)), size=11.5, weight="bold")
+        subtitle = self.figure.text(0, 0, shortened(self.subtitle, round(width * 17)), size=8.5, color=MUTED)
+        self._headings = {title: 0.2, subtitle: 0.39}
+        self._place_headings(height)
+
+    def _place_headings(self, height: float) -> None:
         headroom = 0.5 if self.subtitle else 0.32
         self.figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - headroom / height))
-        title, subtitle = (
-            shortened(self.title, round(width * 12)),
-            shortened(self.subtitle, round(width * 19)),
-        )
-        self.figure.text(0.05 / width, 1 - 0.2 / height, title, size=11.5, weight="bold")
-        self.figure.text(0.05 / width, 1 - 0.39 / height, subtitle, size=8, color=MUTED)
+        for text, inches_down in self._headings.items():
+            text.set_position((0.05 / self.size[0], 1 - inches_down / height))
 
     def tooltips(self, artist: Artist, texts: Sequence[str]) -> None:
         """One for each marker or polygon of the artist."""
@@ -99,7 +101,7 @@ class Chart:
 
     def label(self, axes: Axes, place: tuple[float, float], text: str) -> None:
         """Text beside a point, on a side that has room. One that finds none is left out."""
-        label = axes.annotate(shortened(text, 40), place, (0, 0), textcoords="offset points", size=8)
+        label = axes.annotate(shortened(text, 40), place, (0, 0), textcoords="offset points", size=8.5)
         label.set(color=MUTED, in_layout=False)
         self._labels.append((axes, label))
 
@@ -109,17 +111,26 @@ class Chart:
             return
         engine.execute(self.figure)
         self.figure.set_layout_engine(None)
-        taken: list[tuple[str, Bbox]] = []
+        # No label may cover a dot.
+        dots = (axes.transData.transform(label.xy) for axes, label in self._labels)
+        taken = [("", Bbox([dot - 2, dot + 2])) for dot in dots]
         for axes, label in self._labels:
-            if box := _find_room(axes, label, taken):
+            if label.get_text() and (box := _find_room(axes, label, taken)):
                 taken.append((label.get_text(), box))
             else:
                 label.remove()
 
     def legend(self, entries: Sequence[tuple[Artist, str]]) -> None:
         handles, texts = [each for each, _ in entries], [shortened(text, 90) for _, text in entries]
-        columns = max(1, int(self.size[0] * 15 / (max(map(len, texts)) + 7)))
-        self.figure.legend(handles, texts, loc="outside lower left", ncols=columns, columnspacing=1.4)
+        columns = max(1, int(self.size[0] * 15 / (max(map(len, texts)) + 9)))
+        self.figure.legend(
+            handles, texts, loc="outside lower left", ncols=columns, columnspacing=1.4, handlelength=2.6
+        )
+        # A long legend makes the chart taller, rather than its plot smaller.
+        width, height = self.size
+        taller = height + 0.19 * max(math.ceil(len(texts) / columns) - 3, 0)
+        self.figure.set_size_inches(width, taller)
+        self._place_headings(taller)
 
     def svg(self, prefix: str) -> str:
         """Its ids begin with `prefix`, so that several can share a page."""

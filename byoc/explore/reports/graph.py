@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from byoc.ir import Node
-from byoc.runtime import HOST, Program
+from byoc.runtime import Program
 
 ROW_HEIGHT = 28
 _RAIL_GAP, _MARGIN, _MOST_RAILS = 9, 8, 12
@@ -24,12 +24,8 @@ class GraphRow:
     name: str
     result: str
     pieces: list[Piece]
-    reason: str
-    """Why the CPU has its part."""
-
-    @property
-    def target(self) -> str:
-        return next((piece.target for piece in self.pieces if piece.target != HOST), HOST)
+    target: str
+    """An accelerator that runs some of the layer, or else the host."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,6 @@ class Drawing:
 def draw_graph(program: Program, numbers: Mapping[str, int]) -> Drawing:
     graph = program.graph
     placed = {node: stage.target.name for stage in program.stages for node in stage.region.nodes}
-    reasons = {row.name: row.reason for row in program.placement if row.reason}
     layers: dict[str, list[Node]] = {name: [] for name in numbers}
     for node in graph.nodes:
         layers[node.layer].append(node)
@@ -57,9 +52,8 @@ def draw_graph(program: Program, numbers: Mapping[str, int]) -> Drawing:
             if not pieces or pieces[-1].target != placed[node]:
                 pieces.append(Piece(placed[node], []))
             pieces[-1].operators.append(node.op.name)
-        rows.append(
-            GraphRow(numbers[name], name, str(nodes[-1].outputs[0].type), pieces, reasons.get(name, ""))
-        )
+        target = min((piece.target for piece in pieces), key=program.host.name.__eq__)
+        rows.append(GraphRow(numbers[name], name, str(nodes[-1].outputs[0].type), pieces, target))
 
     sources = ((graph.producer(value), node) for node in graph.nodes for value in node.inputs)
     ends = {(numbers[source.layer], numbers[node.layer]) for source, node in sources if source}

@@ -13,7 +13,7 @@ from byoc.explore.analysis.results import Measurements
 from byoc.explore.analysis.summary import assumed
 from byoc.explore.reports.figures import HALF, Chart
 from byoc.explore.reports.palette import MUTED
-from byoc.text import percent, settings
+from byoc.text import percent, plural, settings
 
 Legend = list[tuple[Artist, str]]
 Position = Callable[[Point], float]
@@ -28,7 +28,8 @@ def cycles(point: Point) -> int:
 
 
 def offloaded(point: Point) -> str:
-    return f"{percent(point.offloaded_share)} of MACs offloaded" if point.macs else "no MACs in the model"
+    macs = f"{percent(point.offloaded_share)} of MACs offloaded" if point.macs else "no MACs in the model"
+    return f"{macs}, {plural(point.layers_on_cpu, 'layer')} on the CPU"
 
 
 def tooltip(point: Point) -> str:
@@ -45,6 +46,8 @@ class Marks:
         self.placements = [each for each in self.comparison.placements[model] if each.timed]
         self.points = [point for each in self.placements for point in each.timed]
         self.baseline = self.comparison.baseline_of(model)
+        self.shares_differ = len({point.offloaded_share for point in self.points}) > 1
+        """Whether labels need each point's share of MACs. Otherwise the legend has it."""
 
     def chart(self, name: str, subject: str, size: tuple[float, float] = HALF) -> Chart:
         """It names what was assumed, since a chart goes onto a slide without its page."""
@@ -66,7 +69,8 @@ class Marks:
         def entry(index: int, placement: Placement) -> tuple[Artist, str]:
             marker = Line2D([], [], ls="", **self.style(placement, other_colour if index else first_colour))
             letter = f"placement {placement.letter}: " if len(self.placements) > 1 else ""
-            return marker, letter + offloaded(placement.points[0])
+            first = placement.points[0]
+            return marker, "the whole inference" if first.is_whole else letter + offloaded(first)
 
         return [entry(index, placement) for index, placement in enumerate(self.placements)]
 
@@ -78,9 +82,9 @@ class Marks:
 
     def baseline_dots(self, chart: Chart, axes: Axes, points: Sequence[Point], x: Position) -> Legend:
         legend: Legend = []
-        for placement, group in grouped(points, lambda point: point.placement).items():
+        for placement, group in grouped(points, lambda point: point.scope).items():
             marker, name = "x", "baseline"
-            if placement != self.points[0].placement:
+            if placement != self.points[0].scope:
                 marker, name = "+", "baseline, with other layers"
             dots = self.dots(chart, axes, group, x, marker=marker, color=MUTED)
             legend.append((dots, f"{name}: {offloaded(group[0])}"))

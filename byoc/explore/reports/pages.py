@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from byoc.files import replacing
 from byoc.tables import is_number
-from byoc.text import count, duration, percent, printable, short_name
+from byoc.text import count, duration, percent, printable
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -32,7 +32,6 @@ def _environment() -> "Environment":
         "grouped": count,
         "percent": percent,
         "duration": duration,
-        "short_name": short_name,
     }
     environment.tests["figure"] = is_number
     script = resources.files(__package__).joinpath("templates", "page.js").read_text("utf-8")

@@ -10,6 +10,7 @@ from byoc.explore.reports.figures import WIDE, Chart, scale_axis
 from byoc.explore.reports.palette import INK, SERIES
 from byoc.explore.reports.stacks import stack
 from byoc.runtime import LayerProfile, Profile, TargetInfo
+from byoc.text import short_names
 
 _MOST_NUMBERED = 40
 
@@ -19,11 +20,14 @@ def cycles_by_layer(
 ) -> Chart:
     chart = Chart("layers", "Cycles of each layer, by cause", WIDE)
     axes = chart.figure.subplots()
-    bars = []
-    for name, number in numbers.items():
-        rows = [row for row in profile.layers if row.name == name and row.cycles]
-        if rows:
-            bars.append((number, f"{number}. {name}", Cost.of_layers(rows, profile.targets)))
+    layers: dict[str, list[LayerProfile]] = {}
+    for row in (row for row in profile.layers if row.cycles):
+        layers.setdefault(row.name, []).append(row)
+    names = short_names(numbers)
+    bars = [
+        (numbers[name], f"{numbers[name]}. {names[name]}", Cost.of_layers(rows, profile.targets))
+        for name, rows in layers.items()
+    ]
     tallest = stack(chart, axes, bars, colours, meanings)
     scale_axis(axes, axes.yaxis, [tallest], log=False)
     axes.xaxis.set_major_locator(
@@ -35,7 +39,7 @@ def cycles_by_layer(
 
 def roofline(target: TargetInfo, layers: Sequence[LayerProfile], numbers: Mapping[str, int]) -> Chart | None:
     """None if no layer has both MACs and counted cycles and bytes."""
-    own = [row for row in layers if row.target == target.name]
+    own = [row for row in layers if row.target == target.name and row.offloaded]
     rows = [row for row in own if row.macs and row.cycles and traffic(row.counters) is not None]
     whole = Cost.of_layers(own, [target])
     moved = traffic(whole.counters)
@@ -50,23 +54,27 @@ def roofline(target: TargetInfo, layers: Sequence[LayerProfile], numbers: Mappin
     left, right = min(xs) / 2, max(xs) * 2
     spots = {row.name: (intensities.get(row.name, right), row.macs / row.counters["cycles"]) for row in rows}
     legend: list[tuple[Artist, str]] = []
+    names = short_names(numbers)
 
     def mark(kind: str, marker: str, colour: str, members: Sequence[LayerProfile]) -> None:
         places = [spots[row.name] for row in members]
         (dots,) = axes.plot(*zip(*places, strict=True), marker, color=colour, mec="white", mew=0.5, ms=7)
         tips = [
-            f"{numbers[row.name]}. {row.name}\n{y:,.1f} MACs a cycle, "
+            f"{numbers[row.name]}. {names[row.name]}\n{y:,.1f} MACs a cycle, "
             + (f"{x:,.1f} MACs a byte" if row.name in intensities else "no traffic")
             for row, (x, y) in zip(members, places, strict=True)
         ]
         chart.tooltips(dots, tips)
         legend.append((dots, kind))
 
-    kinds = list(dict.fromkeys(row.operators[0] for row in rows))
+    def kind_of(row: LayerProfile) -> str:
+        return row.model_operator or row.operators[0]
+
+    kinds = list(dict.fromkeys(map(kind_of, rows)))
     for index, kind in enumerate(kinds):
         for marker, suffix, moves in (("o", "", True), (">", ", no traffic", False)):
             if members := [
-                row for row in rows if row.operators[0] == kind and (row.name in intensities) == moves
+                row for row in rows if kind_of(row) == kind and (row.name in intensities) == moves
             ]:
                 mark(kind + suffix, marker, SERIES[index % len(SERIES)], members)
     (star,) = axes.plot(macs / moved, macs / whole.cycles, "*", color=INK, mec="white", mew=0.5, ms=15)

@@ -1,19 +1,20 @@
 """The report of one run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 
 from byoc.backend import COUNTERS
-from byoc.explore.analysis.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
 from byoc.explore.analysis.cost import UNFILLED, Cost, bottleneck, largest_loss, part_label, part_names
-from byoc.explore.analysis.summary import capitalized, left_to_cpu, no_cycles
+from byoc.explore.analysis.summary import capitalized, division, no_cycles
 from byoc.explore.reports.graph import draw_graph
 from byoc.explore.reports.pages import write_page
-from byoc.explore.reports.palette import part_colours, target_colours
-from byoc.runtime import LayerProfile, Profile, Program
+from byoc.explore.reports.palette import part_colours, target_colours, themed
+from byoc.runtime import STALL, LayerProfile, Profile, Program
+from byoc.runtime.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
+from byoc.runtime.digest import FEW_LAYERS, by_operator, by_reason
 from byoc.tables import Column, pick
-from byoc.text import percent, short_name
+from byoc.text import count, percent, short_names
 
 
 def write_report(
@@ -33,16 +34,23 @@ def write_report(
     meanings = profile.counter_meanings
     numbers = {name: at for at, name in enumerate(dict.fromkeys(row.name for row in profile.layers), 1)}
     cost = Cost.of_run(profile)
-    colours = part_colours(
-        part_names([cost, *(Cost.of_layer(row, profile.targets) for row in profile.layers)])
+    costs = [Cost.of_layer(row, profile.targets) for row in profile.layers]
+    colours, names, reasons = (
+        part_colours(part_names([cost, *costs])),
+        short_names(numbers),
+        by_reason(profile),
     )
 
     layer_chart, rooflines = None, []
     if cost.cycles:
         with drawing():
-            layer_chart = run_charts.cycles_by_layer(profile, numbers, colours, meanings).svg("layers-")
+            layer_chart = themed(
+                run_charts.cycles_by_layer(profile, numbers, colours, meanings).svg("layers-")
+            )
             charts = (run_charts.roofline(target, profile.layers, numbers) for target in profile.targets)
-            rooflines = [(each.svg(f"roof{at}-"), each.caption) for at, each in enumerate(charts) if each]
+            rooflines = [
+                (themed(each.svg(f"roof{at}-")), each.caption) for at, each in enumerate(charts) if each
+            ]
     write_page(
         path,
         "run.html",
@@ -51,7 +59,9 @@ def write_report(
         profile=profile,
         cost=cost,
         verified=verified,
-        findings=_findings(profile, cost, meanings, numbers),
+        findings=_findings(
+            profile, cost, costs, {layer: f"{numbers[layer]} ({names[layer]})" for layer in numbers}
+        ),
         clock_mhz=clock_mhz,
         latency=milliseconds(cost.cycles, clock_mhz),
         parts=[(part_label(name, meanings), colours[name], cost.parts[name]) for name in part_names([cost])],
@@ -59,37 +69,51 @@ def write_report(
         layer_chart=layer_chart,
         rooflines=rooflines,
         graph=draw_graph(program, numbers),
-        colours=target_colours(target.name for target in profile.targets),
-        table=_layer_table(profile, numbers),
+        colours=target_colours((target.name for target in program.targets), program.host.name),
+        operators=by_operator(profile) if len(profile.layers) > FEW_LAYERS else [],
+        table=_layer_table(profile, costs, numbers),
+        names=names,
+        reasons=reasons,
+        reason_numbers={layer: at for at, each in enumerate(reasons, 1) for layer in each.layers},
         meanings={**COUNTERS, **meanings},
     )
 
 
-def _findings(
-    profile: Profile, cost: Cost, meanings: Mapping[str, str], numbers: Mapping[str, int]
-) -> list[str]:
+def _findings(profile: Profile, cost: Cost, costs: Sequence[Cost], names: Mapping[str, str]) -> list[str]:
+    """`costs` has one for each row of the profile."""
     if not cost.cycles:
         return [capitalized(no_cycles(profile.layers))]
 
-    def named(row: LayerProfile) -> str:
-        return f"{numbers[row.name]} ({short_name(row.name)})"
+    def most(amount: Callable[[Cost], int]) -> LayerProfile:
+        return max(zip(profile.layers, costs, strict=True), key=lambda pair: amount(pair[1]))[0]
 
-    sentences = [capitalized(bottleneck(cost, meanings))]
-    slowest = worst = max(profile.layers, key=lambda row: row.cycles or 0)
+    sentences = [capitalized(bottleneck(cost, profile.counter_meanings))]
+    slowest = worst = most(lambda each: each.cycles)
     if loss := largest_loss(cost):
-        worst = max(profile.layers, key=lambda row: Cost.of_layer(row, profile.targets).parts.get(loss, 0))
-        sentences.append(f"Layer {named(worst)} has the largest part of that loss.")
-    subject = "It is also" if loss and worst is slowest else f"Layer {named(slowest)} is"
+        worst = most(lambda each: each.parts.get(loss, 0))
+        sentences.append(f"Layer {names[worst.name]} has the largest part of that loss.")
+    subject = "It is also" if loss and worst is slowest else f"Layer {names[slowest.name]} is"
     share = percent(slowest.counters["cycles"] / cost.cycles)
     sentences.append(f"{subject} the slowest, with {share} of the cycles.")
-    return sentences + left_to_cpu(profile.offloaded_share)
+    return sentences + division(profile)
 
 
-def _layer_table(profile: Profile, numbers: Mapping[str, int]) -> list[Column]:
-    rows = profile.layers
-    slots = [Cost.of_layer(row, profile.targets).utilization for row in rows]
-    columns = [Column("#", [numbers[row.name] for row in rows]), *profile.columns()]
-    columns += [Column("slots", slots, percent, "MAC slots used")] if set(slots) != {None} else []
+def _layer_table(profile: Profile, costs: Sequence[Cost], numbers: Mapping[str, int]) -> list[Column]:
+    def stalls(cost: Cost) -> int | None:
+        counted = [amount for name, amount in cost.counters.items() if name.startswith(STALL)]
+        return sum(counted) if counted else None
+
+    def empty_slots(cost: Cost) -> int | None:
+        known = "compute_cycles" in cost.counters and cost.ideal_cycles is not None
+        return cost.parts.get(UNFILLED, 0) if known else None
+
+    derived = [
+        Column.of(costs, "slots", lambda cost: cost.utilization, percent, "MAC slots used"),
+        Column.of(costs, "empty", empty_slots, count, "cycles of empty slots"),
+        Column.of(costs, "stalls", stalls, count, "all stalls"),
+    ]
+    columns = [Column("#", [numbers[row.name] for row in profile.layers]), *profile.columns()]
+    columns += [each for each in derived if not each.empty]
     own = (each.key for each in pick(columns, "counter") if each.name not in COUNTERS)
     keys = ("#", "layer", "operator", "target", "macs", "counter.cycles", "slots", "counter.compute_cycles")
-    return pick(columns, *keys, *own, "counter")
+    return pick(columns, *keys, "empty", "stalls", *own, "counter")

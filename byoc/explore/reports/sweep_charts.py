@@ -1,5 +1,6 @@
 """The charts of one model in a sweep. A line joins only points of one placement."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,8 @@ _MOST_TICKS = 12
 _LOG_SPAN = 4
 _IDEAL: dict[str, Any] = {"color": MUTED, "ls": (0, (4, 3))}
 _FRONT = SERIES[1]
+_LOOKS = [*itertools.product(("-", (0, (5, 1.5)), (0, (4, 1, 1, 1))), SERIES)]
+"""The dashes and the colour that tell one line from the others."""
 
 
 def model_charts(results: Measurements, model: str) -> Iterator[Chart]:
@@ -68,9 +71,9 @@ def _spans_widely(values: Sequence[float]) -> bool:
     return max(values) >= _LOG_SPAN * min(values) > 0
 
 
-def _scale_cycles(axes: Axes, heights: Sequence[float]) -> None:
+def _scale_cycles(marks: Marks, axes: Axes, heights: Sequence[float]) -> None:
     scale_axis(axes, axes.yaxis, heights, log=_spans_widely(heights))
-    axes.set_ylabel("cycles of the accelerator alone")
+    axes.set_ylabel(f"cycles of the {'whole inference' if marks.results.is_whole else 'accelerator alone'}")
 
 
 def cycles_against(marks: Marks, name: str) -> Chart:
@@ -87,37 +90,40 @@ def cycles_against(marks: Marks, name: str) -> Chart:
         return settings({each: point.parameters[each] for each in marks.comparison.varying if each != name})
 
     def label(point: Point) -> str:
-        share = percent(point.offloaded_share)
-        return f"{si(cycles(point))} ({share})" if len(series) == 1 else share
+        share = percent(point.offloaded_share) if marks.shares_differ else ""
+        return si(cycles(point)) + (share and f" ({share})") if len(series) == 1 else share
 
     def join(line: Sequence[Point], **style: Any) -> None:
         if scale.numeric:
             axes.plot([*map(x, line)], [*map(cycles, line)], **style)
 
     series = list(dict.fromkeys(map(rest, marks.points)))
-    few = len(series) <= len(SERIES)
-    colours = dict(zip(series, SERIES, strict=False)) if few and len(series) > 1 else {}
+    few = len(series) <= len(_LOOKS)
+    looks = dict(zip(series, _LOOKS, strict=False)) if few and len(series) > 1 else {}
+    colours = {text: colour for text, (_, colour) in looks.items()}
     for placement in marks.placements:
         # Those that offload less must not draw the eye.
         first = placement is marks.placements[0]
         plain = SERIES[0] if first else FAINT
         for text, line in grouped(sorted(placement.timed, key=x), rest).items():
-            join(line, color=colours.get(text, plain), lw=1.6 if few else 0.4, ls="-" if first else ":")
+            dashes, colour = looks.get(text, ("-", plain))
+            join(line, color=colour, lw=1.6 if few else 0.4, ls=dashes if first else ":")
         by_colour = grouped(placement.timed, lambda point: colours.get(rest(point), ""))
         for colour, points in by_colour.items():
             marks.dots(chart, axes, points, x, **marks.style(placement, colour or plain))
-    for group in grouped(sorted(earlier, key=x), lambda point: point.placement).values():
+    for group in grouped(sorted(earlier, key=x), lambda point: point.scope).values():
         for line in marks.comparison.lines_along(name, group):
             join(line, color=FAINT, lw=1.2 if few else 0.4, zorder=1)
     label_points(chart, axes, marks.points, x, label)
 
-    legend: Legend = [(Line2D([], [], color=colour), text) for text, colour in colours.items()]
+    legend: Legend = [
+        (Line2D([], [], color=colour, ls=dashes), text) for text, (dashes, colour) in looks.items()
+    ]
     legend += marks.legend(INK, INK) if colours else marks.legend(SERIES[0], FAINT)
     legend += marks.baseline_dots(chart, axes, earlier, x)
     lines = grouped(sorted(marks.placements[0].timed, key=x), rest).values() if scale.numeric else ()
     ideals = sorted(set(filter(None, (_ideal(line, x) for line in lines))))
-    if len(ideals) > len(SERIES):
-        del ideals[1:]  # The lowest bounds them all.
+    del ideals[1:]  # The lowest bounds them all, and more would be taken for measurements.
     for ideal in ideals:
         axes.plot(*zip(*ideal, strict=True), lw=1, **_IDEAL)
     if ideals:
@@ -125,7 +131,9 @@ def cycles_against(marks: Marks, name: str) -> Chart:
         legend.append((Line2D([], [], lw=1, **_IDEAL), f"ideal: {meaning}"))
 
     scale.apply(axes)
-    _scale_cycles(axes, [*map(cycles, (*marks.points, *earlier)), *(y for each in ideals for _, y in each)])
+    _scale_cycles(
+        marks, axes, [*map(cycles, (*marks.points, *earlier)), *(y for each in ideals for _, y in each)]
+    )
     axes.set_xlabel(shortened(name, 60))
     chart.legend(legend)
     return chart
@@ -160,7 +168,7 @@ def causes(marks: Marks, main_line: Sequence[Point], size: tuple[float, float]) 
     bars = [(at, tooltip(point), point.cost) for at, point in enumerate(points)]
     colours = part_colours(part_names(point.cost for point in marks.results))
     tallest = stack(chart, axes, bars, colours, marks.results.counter_meanings, as_shares=True)
-    axes.set_xticks(range(len(points)), map(tick, points), size=9.5 if len(points) <= size[0] else 7.5)
+    axes.set_xticks(range(len(points)), map(tick, points), size=9.5 if len(points) <= size[0] else 8.5)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     xlabel = ", ".join([*shown, "MACs offloaded"]) + (f" (at {fixed})" if fixed else "")
     axes.set(ylim=(0, tallest), xlabel=shortened(xlabel, 90), ylabel="share of each point's cycles")
@@ -176,12 +184,14 @@ def area_against_cycles(marks: Marks) -> Chart:
     panels = chart.figure.subplots(1, len(resources), sharey=True, squeeze=False)[0]
     for axes, resource in zip(panels, resources, strict=True):
         baseline_key = _area_panel(marks, chart, axes, resource, points, earlier)
-    _scale_cycles(panels[0], [*map(cycles, (*points, *earlier))])
+    _scale_cycles(marks, panels[0], [*map(cycles, (*points, *earlier))])
 
     legend: Legend = [(Line2D([], [], color=_FRONT, marker="o", lw=1), "on the Pareto front")]
     legend += marks.legend(FAINT, FAINT) + baseline_key
     if len(points) <= MOST_LABELLED and (names := marks.comparison.varying):
-        legend.append((Line2D([], [], ls=""), f"labels: {'/'.join(names)} (MACs offloaded)"))
+        legend.append(
+            (Line2D([], [], ls=""), f"labels: {'/'.join(names)}" + " (MACs offloaded)" * marks.shares_differ)
+        )
     chart.legend(legend)
     return chart
 
@@ -196,7 +206,7 @@ def _area_panel(
 
     def label(point: Point) -> str:
         values = "/".join(str(point.parameters[name]) for name in comparison.varying)
-        return f"{values} ({percent(point.offloaded_share)})"
+        return values + f" ({percent(point.offloaded_share)})" * marks.shares_differ
 
     kinds = grouped(points, lambda point: (comparison.placement_of[point], point in comparison.on_front))
     for (placement, on_front), group in kinds.items():

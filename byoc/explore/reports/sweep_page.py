@@ -6,16 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from byoc.explore.analysis import summary
-from byoc.explore.analysis.cost import NOTABLE, Cost, largest_loss, part_label
 from byoc.explore.analysis.results import Measurements
-from byoc.explore.analysis.tables import sweep_table
+from byoc.explore.analysis.tables import gains_table, laggards_table, sweep_table
 from byoc.explore.reports.pages import render, write_page
+from byoc.explore.reports.palette import themed
 from byoc.files import has_mark, make_folder, replacing
-from byoc.runtime import LayerProfile, Profile
-from byoc.tables import Column, pick
-from byoc.text import count, times
 
-_WORST_LAYERS = 6
 _CHART_MARKS = {"svg": rb'<svg [^>]*role="img" aria-label=', "png": rb"\x89PNG.{33}pHYs\0\0\x1e\xc2"}
 """How a chart's files begin. The PNG's mark is its resolution, of 200 dots an inch."""
 
@@ -50,64 +46,27 @@ def write_sweep_report(results: Measurements, folder: Path) -> None:
                 stem = files.new_stem(*[model.name] * (len(results.models) > 1), chart.name)
                 svg = chart.svg(f"c{len(files.stems)}-")
                 files.write(stem, svg=svg.encode(), png=chart.png())
-                charts.append({"svg": svg, "wide": chart.size[0] > 2 * chart.size[1]})
-            sections.append(
-                {**_words(results, model.name), "charts": charts, "laggards": _laggards(results, model.name)}
-            )
+                charts.append({"svg": themed(svg), "wide": chart.size[0] > 2 * chart.size[1]})
+            trend, fastest = summary.scaling(results, model.name), summary.fastest_point(results, model.name)
+            tables = {
+                "laggards": trend and laggards_table(results, trend),
+                "gains": fastest and gains_table(results, fastest),
+                "fastest": fastest and summary.label(results, fastest),
+            }
+            sections.append({**_words(results, model.name), "charts": charts, **tables})
     files.remove_stale()
     targets = next((point.targets for point in results if point.targets), ())
-    swept = {name.rpartition(".")[2] for name in results.parameters}
     write_page(
         folder / "report.html",
         "sweep.html",
         results=results,
         accelerators=" + ".join(each.name for each in targets),
-        fixed={
-            f"{each.name}.{name}": value
-            for each in targets
-            for name, value in each.parameters.items()
-            if name not in swept
-        },
         sections=sections,
         table=sweep_table(results),
         caveats=summary.caveats(results),
         failures=summary.failures(results),
         verified=sum(point.verified for point in results),
     )
-
-
-def _laggards(results: Measurements, model: str) -> list[Column]:
-    """The layers that fall furthest short of the ideal gain: why more hardware did not pay in full."""
-    trend = summary.scaling(results, model)
-    if trend is None or (ideal := trend.ideal) is None:
-        return []
-    before = {(row.name, row.target): row.cycles or 0 for row in trend.slowest.layers}
-
-    def old(row: LayerProfile) -> int:
-        return before[row.name, row.target]
-
-    def excess(row: LayerProfile) -> int:
-        return round((row.cycles or 0) - old(row) / ideal)
-
-    def loss(row: LayerProfile) -> str | None:
-        name = largest_loss(Cost.of_layer(row, trend.fastest.targets))
-        return name and part_label(name, results.counter_meanings)
-
-    least = NOTABLE * trend.fastest.counters["cycles"]
-    rows = sorted((row for row in trend.fastest.layers if excess(row) >= least), key=excess, reverse=True)
-    del rows[_WORST_LAYERS:]
-    low, high = (
-        f"{trend.parameter}={each.parameters[trend.parameter]}" for each in (trend.slowest, trend.fastest)
-    )
-    columns = [
-        *pick(Profile(rows).columns(), "layer", "operator"),
-        Column(f"cycles at {low}", [*map(old, rows)], count),
-        Column(f"cycles at {high}", [row.cycles for row in rows], count),
-        Column("speed-up", [old(row) / row.counters["cycles"] for row in rows], times),
-        Column(f"cycles lost against {times(ideal)}", [*map(excess, rows)], count),
-        Column(f"largest loss at {high}", [*map(loss, rows)]),
-    ]
-    return columns if rows else []
 
 
 class _ChartFolder:

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from byoc.explore.analysis.clock import DEFAULT_CLOCK_MHZ, check_clock
 from byoc.explore.analysis.cost import Cost, traffic
 from byoc.files import replacing
 from byoc.runtime import HOST, LayerProfile, Profile, Program
+from byoc.runtime.clock import DEFAULT_CLOCK_MHZ, check_clock
 from byoc.text import printable
 
 Event = dict[str, Any]
@@ -18,8 +18,8 @@ _PROCESS = 1
 def write_trace(path: str | os.PathLike[str], program: Program, clock_mhz: float | None = None) -> None:
     """The last run: a track for each target, a slice for each layer, and counters beneath them.
 
-    A slice is as long as the cycles charged to its layer. The CPU's layers are instants, since
-    only the accelerators' time is known.
+    A slice is as long as the cycles charged to its layer. The CPU's layers are instants, unless
+    the host counts cycles.
     """
     check_clock(clock_mhz)
     clock_mhz, profile = clock_mhz or DEFAULT_CLOCK_MHZ, program.profile
@@ -47,9 +47,11 @@ def _events(program: Program, profile: Profile, clock_mhz: float) -> Iterator[Ev
         return round(cycles * 1000 / clock_mhz) / 1000
 
     threads = {
-        name: _PROCESS + 1 + at for at, name in enumerate([*(each.name for each in profile.targets), HOST])
+        name: _PROCESS + 1 + at
+        for at, name in enumerate(dict.fromkeys([*(each.name for each in profile.targets), profile.host]))
     }
-    yield event("M", "process_name", {"name": f"accelerator time alone, at {clock_mhz:g} MHz"})
+    counted = "the whole inference" if profile.is_whole else "accelerator time alone"
+    yield event("M", "process_name", {"name": f"{counted}, at {clock_mhz:g} MHz"})
     for name, thread in threads.items():
         yield event("M", "thread_name", {"name": "cpu (not timed)" if name == HOST else name}, tid=thread)
 

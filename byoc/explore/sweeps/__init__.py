@@ -10,7 +10,6 @@ from typing import Any
 
 from byoc.cpu.target import usable_cores
 from byoc.errors import InputError
-from byoc.explore.analysis.clock import check_clock
 from byoc.explore.sweeps.grid import Grid, TargetChoice, check_size
 from byoc.explore.sweeps.plan import ordered_tasks, plan_points
 from byoc.explore.sweeps.storage import SweepResults, has_results, load_sweep, prepare_folder
@@ -18,6 +17,7 @@ from byoc.explore.sweeps.tally import Tally
 from byoc.explore.sweeps.workload import Models, PackedTarget, Workload, compiler_digest, pack_models
 from byoc.files import one_command
 from byoc.rtl.running import probes
+from byoc.runtime.clock import check_clock
 
 
 @one_command()

@@ -16,6 +16,7 @@ from byoc.explore.reports.spreadsheets import write_csv
 from byoc.explore.reports.sweep_page import notebook_table, write_sweep_report
 from byoc.files import NOTHING, has_mark, make_folder, read_file, replacing, require_writable, spare
 from byoc.runtime import Profile
+from byoc.runtime.profile import CROSSINGS
 
 FORMAT = 1
 _MARK = "byoc_sweep"
@@ -97,6 +98,7 @@ def _described(results: Measurements, point: Point) -> dict[str, Any]:
         "counters": {**dict.fromkeys(COUNTERS), **point.counters},
         "macs": point.macs if point.ok else None,
         "offloaded_macs": point.offloaded_macs if point.ok else None,
+        **{name: getattr(point, name) for name in ("layers_on_cpu", *CROSSINGS, "host_cycles")},
         "placement": placement and placement.letter,
         "area": point.area,
         "area_reason": point.area_reason,
@@ -142,6 +144,7 @@ def _results(saved: dict[str, Any]) -> SweepResults:
 def _point(saved: dict[str, Any], names: tuple[str, ...], meanings: dict[str, str]) -> Point:
     counters = {f"counter.{name}": amount for name, amount in saved["counters"].items()}
     rest = {"layers": saved["layers"], "targets": saved["targets"], "counter_meanings": meanings}
+    rest |= {name: _checked(saved.get(name), int, type(None)) for name in CROSSINGS}
     return Point(
         saved["model"],
         {name: _checked(saved["parameters"][name], int, float, str, type(None)) for name in names},

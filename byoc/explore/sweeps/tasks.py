@@ -104,7 +104,7 @@ class TaskRunner:
             outcome = _area(targets, on_progress)
         else:
             # The passes give the same graph for all points, unless a target takes whole operators.
-            prepared = not Partitioner([each for each in targets if each.name != HOST]).wants_whole_operators
+            prepared = not Partitioner([each for each in targets if not each.is_host]).wants_whole_operators
             graph, arrays = self._model(task.model, prepared)
             on_progress("compiling")
             program = api.compile(graph, targets, threads=1, passes=() if prepared else DEFAULT_PASSES)

@@ -19,6 +19,7 @@ function sortBy(heading) {
     return (numeric ? a - b : collator.compare(a, b)) * (descending ? -1 : 1);
   });
   for (const { row } of keyed) body.append(row);
+  heading.closest(".scroll").scrollTop = 0;
 }
 
 for (const heading of document.querySelectorAll("[data-sortable] th")) {
@@ -27,10 +28,14 @@ for (const heading of document.querySelectorAll("[data-sortable] th")) {
   heading.addEventListener("keydown", (event) => event.key === "Enter" && sortBy(heading));
 }
 
-const latency = document.getElementById("latency");
-document.getElementById("clock")?.addEventListener("input", ({ target }) => {
-  if (!latency) return;
-  const ms = latency.dataset.cycles / target.valueAsNumber / 1000;
+const [clock, latency] = ["clock", "latency"].map((id) => document.getElementById(id));
+function showLatency() {
+  const ms = latency.dataset.cycles / clock.valueAsNumber / 1000;
   const shown = ms >= 1000 ? Math.round(ms).toLocaleString("en") : ms.toPrecision(3);
   latency.textContent = ms > 0 && Number.isFinite(ms) ? shown : "-";
-});
+}
+if (latency) {
+  clock.addEventListener("input", showLatency);
+  // After Back, a browser may put an earlier value in the field, with no event.
+  window.addEventListener("pageshow", showLatency);
+}
