@@ -13,8 +13,7 @@ namespace byoc {
 class AxiMemory final : public MemoryBus {
  public:
   AxiMemory(Bench& bench, const Binding& b)
-      : MemoryBus(bench, b),
-        beat(b["word_bytes"]),
+      : MemoryBus(bench, b, b["word_bytes"], b["bytes_per_cycle"], b["burst_bytes"]),
         strobe_bytes((beat + 7) / 8),
         ar(b, "ar", beat),
         aw(b, "aw", beat),
@@ -36,7 +35,6 @@ class AxiMemory final : public MemoryBus {
         write_latency(b["write_latency"]),
         outstanding(b["outstanding"]),
         bus_errors(b["bus_errors"]),
-        bandwidth{b["bytes_per_cycle"], std::max(b["burst_bytes"], 2.0 * beat)},
         arriving{std::vector<uint8_t>(beat + strobe_bytes)} {
     offers = {&ar.offer, &aw.offer, &w};
     is_axi = true;
@@ -58,17 +56,12 @@ class AxiMemory final : public MemoryBus {
   }
 
   void drive() override {
-    bandwidth.tick();
     ar.offer.admit(bench, reads.size() < outstanding && !ar.stalls.now(bench));
     const bool may_announce = !bench.provoking || lets_address_in();
     aw.offer.admit(bench, may_announce && filling.size() + writes.size() < outstanding && !aw.stalls.now(bench));
     const bool may_write = (!filling.empty() || (takes_data_first && early.size() < 4)) && !w_stalls.now(bench);
     const bool would_write = may_write && w.valid.get();
-    double credit = bandwidth.credit;
-    if (shared) {
-      const bool has_work = would_write || (!returning && has_read_due());
-      credit = std::min(credit, shared->credit(seat, has_work, bench.now));
-    }
+    double credit = MemoryBus::credit(would_write || (!returning && has_read_due()));
     // When there is credit for only one beat, reads and writes take turns.
     if (!returning) {
       drive_read(credit >= (would_write && write_turn ? 2 * beat : beat));
@@ -143,12 +136,6 @@ class AxiMemory final : public MemoryBus {
     std::vector<uint8_t> data;  // followed by its strobes
     bool last = false;
   };
-
-  void join_shared() override { seat = shared->join(bandwidth, beat); }
-  void spend() {
-    bandwidth.credit -= beat;
-    if (shared) shared->spend(seat);
-  }
 
   // A slave may wait for a burst's data before it takes the address, or take the data first.
   [[gnu::noinline]] bool lets_address_in() {
@@ -307,19 +294,17 @@ class AxiMemory final : public MemoryBus {
     }
   }
 
-  const size_t beat, strobe_bytes;
+  const size_t strobe_bytes;
   AddressChannel ar, aw;
   Port wdata, wstrb, wlast;
   Offer w;
   Port rvalid, rready, rdata, rlast, rid, rresp, bvalid, bready, bid, bresp;
   const uint64_t read_latency, write_latency, outstanding;
   const bool bus_errors;
-  Bandwidth bandwidth;
   Stalls r_stalls, w_stalls, b_stalls;
   std::deque<Burst> reads, filling, writes;
   std::vector<std::vector<uint8_t>> spare;
   bool returning = false, responding = false, write_turn = false;
-  size_t seat = 0;  // its number in the shared bandwidth
 
   WriteBeat arriving;
   std::deque<WriteBeat> early;  // beats that were taken before their address

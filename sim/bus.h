@@ -9,7 +9,7 @@ namespace byoc {
 
 // One call of a driver. The layout is that of `DriverStep` in byoc/rtl/running/native.py.
 struct Step {
-  enum Action : uint64_t { kIdle, kWrite, kRead, kWait, kFinish } action;
+  enum Action : uint64_t { kIdle, kWrite, kRead, kWait, kFinish, kReset } action;
   uint64_t bus;
   uint64_t address;    // of a register or a buffer; on a stream, which data port
   uint64_t increment;  // from one word's address to the next
@@ -17,7 +17,8 @@ struct Step {
   uint64_t value;      // for kIdle, the cycles
   uint8_t* data;
   uint64_t size;    // in bytes
-  uint64_t period;  // `data` repeats after this many bytes; when a stream is read, a row's bytes
+  uint64_t period;  // `data` repeats after this many bytes; when a stream is read, a row's bytes;
+                    // of packed slaves, which one
   uint64_t stride;  // from one pass's data to the next
 };
 
@@ -38,6 +39,7 @@ struct Binding {
     return found == ports.end() ? Port(fallback) : found->second;
   }
   double operator[](const std::string& setting) const { return settings.at(setting); }
+  double setting(const std::string& key, double fallback) const { return settings.count(key) ? settings.at(key) : fallback; }
 };
 
 class Bus {
@@ -57,7 +59,7 @@ class Bus {
   }
 
   // Called at the end of reset.
-  void require_quiet() const {
+  virtual void require_quiet() const {
     for (const Offer* offer : offers) {
       if (!is_axi || !offer->valid.get()) continue;
       throw Failure("broken AXI rule: " + offer->valid.name +
@@ -72,6 +74,10 @@ class Bus {
 
   // For the watchdog's message: what this bus waits for, or what it last did.
   virtual std::string state() const = 0;
+  virtual std::string waiting_state() const { return state(); }  // of the bus that the step is on
+
+  // When the driver resets the design, each bus is made anew, and takes what outlasts that from the old one.
+  virtual void succeed(const Bus& old) { bytes_read = old.bytes_read, bytes_written = old.bytes_written; }
 
   // The value of a pin.
   virtual uint64_t level() const { return 0; }

@@ -4,19 +4,22 @@
 #include <memory>
 
 #include "axi_memory.h"
+#include "packed.h"
 #include "pin.h"
 #include "registers.h"
 #include "sram.h"
 #include "stream.h"
+#include "wishbone.h"
 
 namespace byoc {
 
 template <class Kind>
 std::unique_ptr<Bus> make(Bench& bench, const Binding& binding) {
+  if (binding.setting("count", 1) > 1) return std::make_unique<Packed>(bench, binding, make<Kind>);
   return std::make_unique<Kind>(bench, binding);
 }
 
-inline const std::map<std::string, std::unique_ptr<Bus> (*)(Bench&, const Binding&)> kBusModels = {
+inline const std::map<std::string, BusMaker> kBusModels = {
     {"apb", make<Apb>},
     {"axi_lite", make<AxiLite>},
     {"axi_memory", make<AxiMemory>},
@@ -25,6 +28,8 @@ inline const std::map<std::string, std::unique_ptr<Bus> (*)(Bench&, const Bindin
     {"source", make<StreamSource>},
     {"sram", make<Sram>},
     {"sram_port", make<SramPort>},
+    {"wishbone_host", make<WishboneHost>},
+    {"wishbone_memory", make<WishboneMemory>},
 };
 
 }  // namespace byoc

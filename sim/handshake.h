@@ -41,14 +41,33 @@ class WaryReceiver {
   uint64_t transfers = 0, since = 0, relented_until = 0;
 };
 
+// Signals that must keep their values while a transfer waits.
+class Held {
+ public:
+  Held(const std::vector<Port>& ports) {
+    for (const Port& port : ports) {
+      if (port) copies.push_back({port, ""});
+    }
+  }
+  [[gnu::noinline]] void remember() {
+    for (auto& [port, copy] : copies) port.remember(copy);
+  }
+  // The first that is not as it was remembered, or null.
+  const Port* changed() const {
+    for (const auto& [port, copy] : copies) {
+      if (!port.equals(copy)) return &port;
+    }
+    return nullptr;
+  }
+
+ private:
+  std::vector<std::pair<Port, std::string>> copies;
+};
+
 // An offer must be made without waiting for ready, and must stand, unchanged, until it is taken.
 class Offer {
  public:
-  Offer(Port valid, Port ready, const std::vector<Port>& ports) : valid(valid), ready(ready) {
-    for (const Port& port : ports) {
-      if (port) payload.push_back({port, ""});
-    }
-  }
+  Offer(Port valid, Port ready, const std::vector<Port>& ports) : valid(valid), ready(ready), payload(ports) {}
 
   // Call once a cycle, to drive ready. `able` is whether the bus could take a transfer.
   void admit(Bench& bench, bool able) { ready.set(bench.provoking ? provoke(bench) && able : able); }
@@ -59,7 +78,7 @@ class Offer {
     made = valid.get();
     if (!made) return false;
     const bool refused = !ready.get();
-    if (refused && !standing) remember();
+    if (refused && !standing) payload.remember();
     standing = refused;
     return !refused;
   }
@@ -76,22 +95,65 @@ class Offer {
     return receiver.lets(bench, standing);
   }
 
-  [[gnu::noinline]] void remember() {
-    for (auto& [port, copy] : payload) port.remember(copy);
-  }
   [[gnu::noinline]] void check() const {
     if (!valid.get()) broken(valid.name + " fell");
-    for (const auto& [port, copy] : payload) {
-      if (!port.equals(copy)) broken(port.name + " changed");
-    }
+    if (const Port* port = payload.changed()) broken(port->name + " changed");
   }
   [[noreturn]] void broken(const std::string& what) const {
     throw Failure("broken handshake: " + what + " while " + ready.name +
                   " was low; under back-pressure, valid and data must hold until they are taken");
   }
 
-  std::vector<std::pair<Port, std::string>> payload;
+  Held payload;
   WaryReceiver receiver;
+};
+
+// The same rules for a read or a write on a bus whose handshake is not one valid and one ready port.
+class Request {
+ public:
+  // `asks` and `grant` name the two sides of the handshake in messages. Only a write must hold `wdata`.
+  Request(std::string asks, std::string grant, const std::vector<Port>& control, Port wdata)
+      : asks(std::move(asks)), grant(std::move(grant)), control(control), data({wdata}) {}
+
+  // Call once a cycle. Tells whether to grant, given whether the bus could take a request.
+  bool admit(Bench& bench, bool able) {
+    if (!bench.provoking) return able;
+    if (made && receiver.has_just_relented(bench)) WaryReceiver::accuse(asks, grant);
+    if (made && !standing) receiver.transferred();
+    return receiver.lets(bench, standing) && able;
+  }
+
+  // Call once a cycle, when the design has settled. Tells whether the coming edge takes a request.
+  bool taken(bool asking, bool write, bool granted) {
+    if (standing && must_stand) check(asking, write);
+    if (asking && !granted && !standing) {
+      control.remember();
+      if (write) data.remember();
+    }
+    made = asking;
+    standing = asking && !granted;
+    return asking && granted;
+  }
+
+  void forget() { made = standing = false; }
+
+  bool must_stand = true;  // false where the protocol lets a master change its mind
+
+ private:
+  void check(bool asking, bool write) const {
+    if (!asking) broken(asks + " fell");
+    if (const Port* port = control.changed()) broken(port->name + " changed");
+    if (const Port* port = write ? data.changed() : nullptr) broken(port->name + " changed");
+  }
+  [[noreturn]] void broken(const std::string& what) const {
+    throw Failure("broken handshake: " + what + " while the request was waiting for " + grant +
+                  "; a request must hold until it is taken");
+  }
+
+  const std::string asks, grant;
+  Held control, data;
+  WaryReceiver receiver;
+  bool made = false, standing = false;
 };
 
 }  // namespace byoc

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "bus.h"
 
@@ -61,6 +62,12 @@ class AddressSpace {
       if (from && !buffer->retired) *touch(bench, *buffer, address + i) = from[i];
     }
     return size;
+  }
+
+  // The byte at an address that a buffer holds.
+  const uint8_t* at(uint64_t address) {
+    Buffer* buffer = find(address, 1);
+    return buffer->data + (address - buffer->address);
   }
 
   // The host's own access, which takes no cycles.
@@ -130,6 +137,8 @@ class SharedBandwidth {
     return claims.size() - 1;
   }
 
+  bool has_ports() const { return !claims.empty(); }
+
   // Each port calls this once a cycle. Tells how many bytes it may move.
   double credit(size_t port, bool has_work, uint64_t now) {
     if (ticked != now) total.tick(), ticked = now;
@@ -157,28 +166,80 @@ class SharedBandwidth {
   uint64_t ticked = ~0ull, next_place = 0;
 };
 
+// One port of a memory: its buffers, its bandwidth, and the host's own access to it.
 class MemoryBus : public Bus {
  public:
-  using Bus::Bus;
-  void begin(const Step& step) override { space->copy(step); }
+  // A port that cannot be made to wait.
+  MemoryBus(Bench& bench, const Binding& binding) : Bus(bench, binding) {}
+  // A port that moves `beat` bytes at a time. A rate of 0 is no limit. It can save up `burst` bytes of its rate.
+  MemoryBus(Bench& bench, const Binding& binding, size_t beat, double bytes_per_cycle, double burst)
+      : Bus(bench, binding), beat(beat), bandwidth{bytes_per_cycle, std::max(burst, 2.0 * beat)} {}
+
+  void begin(const Step& step) override {
+    space->copy(step);
+    watched = step.action == Step::kWait ? space->at(step.address) : nullptr;
+    wait = step;
+  }
+  bool done() override {
+    if (watched && (watched_word() & wait.mask) == wait.value) watched = nullptr;
+    return !watched;
+  }
+  std::string waiting_state() const override {
+    if (!watched) return state();
+    return "the host waits for bits " + hex(wait.mask) + " at " + hex(wait.address) + " to be " + hex(wait.value) +
+           ", and they are " + hex(watched_word() & wait.mask) + "; " + state();
+  }
 
   // Makes this one more port of another's memory.
-  void share(MemoryBus& owner) {
+  virtual void share(MemoryBus& owner) {
     if (!owner.shared) {
       owner.shared = std::make_shared<SharedBandwidth>();
       owner.join_shared();
     }
-    space = owner.space;
-    shared = owner.shared;
+    adopt(owner);
     join_shared();
+  }
+
+  void succeed(const Bus& old) override {
+    Bus::succeed(old);
+    adopt(static_cast<const MemoryBus&>(old));
+    seat = static_cast<const MemoryBus&>(old).seat;
   }
 
   std::shared_ptr<AddressSpace> space = std::make_shared<AddressSpace>();
 
  protected:
-  // A port that cannot be made to wait takes no part in the shared bandwidth.
-  virtual void join_shared() {}
+  void adopt(const MemoryBus& other) { space = other.space, shared = other.shared; }
+
+  // Call once a cycle. Tells how many bytes this port may move.
+  double credit(bool has_work) {
+    double own = 1e9;
+    if (bandwidth.per_cycle) bandwidth.tick(), own = bandwidth.credit;
+    return seat ? std::min(own, shared->credit(*seat, has_work, bench.now)) : own;
+  }
+  void spend() {
+    bandwidth.credit -= beat;
+    if (seat) shared->spend(*seat);
+  }
+
+  const size_t beat = 0;
+
+ private:
+  void join_shared() {
+    seat.reset();
+    if (beat && (bandwidth.per_cycle || shared->has_ports())) seat = shared->join(bandwidth, beat);
+  }
+  uint64_t watched_word() const {
+    uint64_t word = 0;
+    for (size_t i = 0; i < wait.size; ++i) word |= uint64_t(watched[i]) << 8 * i;
+    return word;
+  }
+
+  Bandwidth bandwidth{};
   std::shared_ptr<SharedBandwidth> shared;  // null while the memory has one port
+  std::optional<size_t> seat;               // its number in the shared bandwidth
+  const uint8_t* watched = nullptr;         // the bytes that the host waits on
+  Step wait{};
 };
 
 }  // namespace byoc

@@ -27,6 +27,24 @@ class Port {
         storage_bytes(stride * count),
         mask(bits >= 64 ? ~0ull : (1ull << bits) - 1) {}
 
+  // One of `count` equal parts, of which the first is in the low bits.
+  Port part(unsigned index, unsigned count) const {
+    const unsigned width = bits / count, start = first_bit + index * width;
+    Port part = *this;
+    part.name += "[" + std::to_string(index) + "]";
+    part.bits = width, part.bytes = (width + 7) / 8;
+    part.mask = width >= 64 ? ~0ull : (1ull << width) - 1;
+    part.scalar_bytes = 0;
+    const size_t at = stored_at(start);
+    const bool is_one_run = stored_at(start + width - 1) == at + width - 1;
+    part.gaps = !is_one_run || at % 8 || width % 8;
+    part.storage_bytes = part.bytes;
+    if (part.gaps) part.first_bit = start;
+    if (!part.gaps) part.storage += at / 8;
+    if (part.gaps && is_one_run && at % 8 + width <= 8) part.field = storage + at / 8, part.shift = at % 8;
+    return part;
+  }
+
   explicit operator bool() const { return storage; }
 
   // The low 64 bits.
@@ -36,63 +54,80 @@ class Port {
     if (scalar_bytes == 1) {
       *storage = value & mask;
     } else if (storage) {
-      store_any(&value, bytes < 8 ? bytes : 8);
+      set_wider(value);
     }
   }
 
   void load(void* to) const { load(to, bytes); }
-  void load(void* to, size_t size) const { gaps ? load_elements(to, size) : void(std::memcpy(to, storage, size)); }
+  void load(void* to, size_t size) const { gaps ? load_elements(to, size) : copy(to, storage, size); }
 
   // Fewer bytes than the port has are padded with zeros.
   void store(const void* from) { store(from, bytes); }
   void store(const void* from, size_t size) {
-    size * 8 == bits && !gaps ? void(std::memcpy(storage, from, size)) : store_any(from, size);
+    size * 8 == bits && !gaps ? copy(storage, from, size) : store_any(from, size);
   }
 
-  void clear() { std::memset(storage, 0, storage_bytes); }
+  void clear() { gaps ? store_any(nullptr, 0) : void(std::memset(storage, 0, storage_bytes)); }
 
-  void remember(std::string& copy) const { copy.assign(reinterpret_cast<char*>(storage), storage_bytes); }
-  bool equals(const std::string& copy) const { return !std::memcmp(copy.data(), storage, storage_bytes); }
+  void remember(std::string& copy) const { copy.resize(bytes), load(copy.data()); }
+  bool equals(const std::string& copy) const {
+    if (!gaps) return bytes == 1 ? uint8_t(copy[0]) == *storage : !std::memcmp(copy.data(), storage, bytes);
+    std::string now;
+    return remember(now), now == copy;
+  }
 
   std::string name;
   unsigned bits = 0, bytes = 0;
+  bool is_input = false;
 
  private:
+  // A call of memcpy would cost more than all else that a 32-bit bus does with its word.
+  static void copy(void* to, const void* from, size_t size) {
+    size == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, size);
+  }
+
   // The uncommon cases stay out of line, so that the common ones are inlined into every bus.
   [[gnu::noinline]] uint64_t get_wider() const {
+    if (field) return *field >> shift & mask;
     uint64_t value = 0;
     load(&value, bytes < 8 ? bytes : 8);
     return value;
   }
 
+  [[gnu::noinline]] void set_wider(uint64_t value) {
+    field ? void(*field = (*field & ~(mask << shift)) | (value & mask) << shift) : store(&value, bytes < 8 ? bytes : 8);
+  }
+
   [[gnu::noinline]] void load_elements(void* to, size_t size) const {
+    if (field) return void(*static_cast<uint8_t*>(to) = get_wider());
     std::memset(to, 0, size);
     for (size_t bit = 0; bit < bits && bit < size * 8; ++bit) {
-      copy_bit(static_cast<uint8_t*>(to), bit, storage, stored_at(bit));
+      put_bit(static_cast<uint8_t*>(to), bit, bit_of(storage, stored_at(first_bit + bit)));
     }
   }
 
   [[gnu::noinline]] void store_any(const void* from, size_t size) {
-    clear();
     if (gaps) {
-      for (size_t bit = 0; bit < bits && bit < size * 8; ++bit) {
-        copy_bit(storage, stored_at(bit), static_cast<const uint8_t*>(from), bit);
+      for (size_t bit = 0; bit < bits; ++bit) {
+        put_bit(storage, stored_at(first_bit + bit), bit < size * 8 && bit_of(static_cast<const uint8_t*>(from), bit));
       }
       return;
     }
+    clear();
     std::memcpy(storage, from, size);
     // Verilated code relies on the unused high bits of an input being zero.
     if (bits % 8) storage[bytes - 1] &= (1 << bits % 8) - 1;
   }
 
   size_t stored_at(size_t bit) const { return bit / element_bits * stride * 8 + bit % element_bits; }
-  static void copy_bit(uint8_t* to, size_t to_bit, const uint8_t* from, size_t from_bit) {
-    to[to_bit / 8] |= (from[from_bit / 8] >> from_bit % 8 & 1) << to_bit % 8;
-  }
+  static bool bit_of(const uint8_t* from, size_t bit) { return from[bit / 8] >> bit % 8 & 1; }
+  static void put_bit(uint8_t* to, size_t bit, bool value) { to[bit / 8] = (to[bit / 8] & ~(1 << bit % 8)) | value << bit % 8; }
 
   uint8_t* storage = nullptr;
   unsigned element_bits = 0, stride = 0;
-  bool gaps = false;
+  bool gaps = false;         // whether its bits must be moved one by one, from `first_bit` of the storage on
+  uint8_t* field = nullptr;  // the byte that holds all of a narrow part, from bit `shift` up
+  unsigned first_bit = 0, shift = 0;
   unsigned scalar_bytes = 0, storage_bytes = 0;
   uint64_t mask = 0, fallback = 0;
 };

@@ -29,25 +29,38 @@ class RegisterBus : public Bus {
 
  protected:
   RegisterBus(Bench& bench, const Binding& binding, uint64_t gap)
-      : Bus(bench, binding), word_bytes(binding["word_bytes"]), gap(gap) {}
+      : Bus(bench, binding), word_bytes(binding["word_bytes"]), gap(gap) {
+    if (const double rate = binding.setting("bytes_per_cycle", 0)) cycles_per_word = word_bytes / rate;
+  }
 
   virtual std::string awaited() const = 0;
 
   bool writing() const { return step.action == Step::kWrite; }
   bool busy() const { return issued > completed; }
-  bool may_issue() { return issued < words && bench.now >= start && !stalls.now(bench); }
+  bool may_issue() { return issued < words && bench.now >= start && bench.now >= paced && !stalls.now(bench); }
+  // Whether an access may begin before the last has been answered. A host that rests makes one at a time.
+  bool may_overlap() const { return !busy() || !gap; }
 
   // Words are numbered from the start of the step.
   void put_address(Port& address, uint64_t word) const { address.set(step.address + word * step.increment); }
   void put_data(Port& data, Port& strobes, uint64_t word) const {
     data.store(step.data + word * word_bytes);
+    enable_all(strobes);
+  }
+  void enable_all(Port& strobes) const {
     if (strobes) strobes.store(all_ones.data());
   }
   void issue(Port& address, Port& data, Port& strobes) {
     put_address(address, issued);
     if (writing()) put_data(data, strobes, issued);
-    ++issued;
+    count_issued(1);
   }
+  void count_issued(uint64_t count) {
+    issued += count;
+    if (cycles_per_word) paced = std::max(paced, bench.now - 0.999) + count * cycles_per_word;
+  }
+  // The slave has asked for the access to be made again.
+  void retry() { --issued, start = bench.now + 2; }
 
   void complete(const Port& data) {
     (writing() ? bytes_read : bytes_written) += word_bytes;
@@ -75,6 +88,7 @@ class RegisterBus : public Bus {
   const std::vector<uint8_t> all_ones = std::vector<uint8_t>(word_bytes, 0xFF);
   Step step{};
   uint64_t words = 0, start = 0, answered = 0, polled = 0;
+  double cycles_per_word = 0, paced = 0;  // `paced` is when the bandwidth allows the next access
   Stalls stalls;
 };
 
@@ -122,7 +136,7 @@ class AxiLite final : public RegisterBus {
     const bool answered_write = written.taken(), answered_read = read.taken();
     if (written.made) require_asked(written, writing());
     if (read.made) require_asked(read, !writing());
-    for (Request* request : {&aw, &w, &ar}) {
+    for (Channel* request : {&aw, &w, &ar}) {
       if (request->raised && request->ready.get()) request->raised = false, --request->owed;
     }
     if (!answered_write && !answered_read) return;
@@ -133,7 +147,7 @@ class AxiLite final : public RegisterBus {
   }
 
  private:
-  struct Request {
+  struct Channel {
     Port valid, ready;
     uint64_t owed = 0;  // accesses that have been issued, and that this channel has yet to carry
     bool raised = false;
@@ -149,8 +163,8 @@ class AxiLite final : public RegisterBus {
   };
 
   // The channel that has yet to carry the oldest access under way, if any has.
-  const Request* unfinished_request() const {
-    for (const Request* request : {&aw, &w, &ar}) {
+  const Channel* unfinished_request() const {
+    for (const Channel* request : {&aw, &w, &ar}) {
       if (request->owed == issued - completed) return request;
     }
     return nullptr;
@@ -160,18 +174,18 @@ class AxiLite final : public RegisterBus {
     if (!busy() || !right_kind) {
       throw Failure("broken handshake: " + response.valid.name + " is high with no access under way for it to answer");
     }
-    if (const Request* request = unfinished_request()) {
+    if (const Channel* request = unfinished_request()) {
       throw Failure("broken handshake: " + response.valid.name + " rose before " + request->ready.name + " took " +
                     access() + "; a response comes in a later cycle than its request");
     }
   }
 
   std::string awaited() const override {
-    if (const Request* request = unfinished_request()) return request->ready.name;
+    if (const Channel* request = unfinished_request()) return request->ready.name;
     return (writing() ? written : read).valid.name;
   }
 
-  Request aw, w, ar;
+  Channel aw, w, ar;
   Port awaddr, araddr, wdata, wstrb, rdata, bresp, rresp;
   Offer written, read;
   Stalls response_stalls;

@@ -30,6 +30,10 @@ class Simulation {
     context.assertOn(!random_state);
     evaluate();
     context.assertOn(false);
+    hold_reset();
+  }
+
+  void hold_reset() {
     for (auto& [port, active] : resets) port.set(active);
     evaluate();
     // A real asynchronous reset acts on its level, but Verilog's waits for an edge. A reset that comes
@@ -105,7 +109,8 @@ class Simulation {
       bench.provoking = bench.strict && bench.stalls;
       power_up();
     } else if (keyword == "idle") {
-      words >> idle_cycles >> bench.awake;
+      words >> idle_cycles >> waking_cycles;
+      bench.awake = waking_cycles;
     } else if (keyword == "folder") {
       folders.push_back(rest());
     } else if (keyword == "wave") {
@@ -114,7 +119,7 @@ class Simulation {
     } else if (keyword == "port") {
       const uint64_t is_input = number(), bits = number(), count = number();
       ports.push_back(Port(rest(), model->port(ports.size()), bits, count));
-      if (is_input) ports.back().clear();
+      if ((ports.back().is_input = is_input)) ports.back().clear();
     } else if (keyword == "clock") {
       clocks.push_back(static_cast<uint8_t*>(model->port(number())));
     } else if (keyword == "reset") {
@@ -136,6 +141,7 @@ class Simulation {
       binding.name = rest();
       buses.push_back(kBusModels.at(kind)(bench, binding));
       if (buses.back()->is_clocked()) clocked.push_back(buses.back().get());
+      plans.push_back({kBusModels.at(kind), binding});
       binding = {};
     } else if (keyword == "share") {
       MemoryBus& memory = static_cast<MemoryBus&>(*buses[number()]);
@@ -152,6 +158,25 @@ class Simulation {
     for (int exponent = context.timeprecision(); exponent < -9; ++exponent) half_period *= 10;
   }
 
+  // The driver's reset. What the buses had under way is dropped, and pins and buffers stay as they are.
+  void reset_again() {
+    for (size_t i = 0; i < buses.size(); ++i) {
+      if (!buses[i]->is_clocked()) continue;
+      auto& [make, bound] = plans[i];
+      for (auto& [role, port] : bound.ports) {
+        if (port.is_input) port.clear();
+      }
+      std::unique_ptr<Bus> fresh = make(bench, bound);
+      fresh->succeed(*buses[i]);
+      std::replace(clocked.begin(), clocked.end(), buses[i].get(), fresh.get());
+      buses[i] = std::move(fresh);
+    }
+    context.assertOn(false);
+    hold_reset();
+    bench.now += reset_cycles;
+    bench.awake = bench.now + waking_cycles;
+  }
+
   void require_quiet() {
     if (!bench.strict || resets.empty()) return;
     evaluate();
@@ -161,6 +186,7 @@ class Simulation {
   void begin() {
     Step step = steps[position % step_count];
     step.data += position / step_count * step.stride;
+    if (step.action == Step::kReset) reset_again(), step.action = Step::kIdle, step.value = idle_cycles;
     begun = true;
     ++bench.steps;
     bench.progress();
@@ -182,8 +208,8 @@ class Simulation {
   }
 
   void cycle() {
-    if (bench.now == tracing_from && !tracing) open_wave();
-    if (bench.now == tracing_to) model->close_wave(), tracing = false;
+    if (bench.now >= tracing_from) open_wave();
+    if (bench.now >= tracing_to && tracing) model->close_wave(), tracing = false;
     for (Bus* bus : clocked) bus->drive();
     edge(0);
     for (Bus* bus : clocked) bus->sample();
@@ -209,6 +235,7 @@ class Simulation {
   void open_wave() {
     model->open_wave(wave_path.c_str());
     tracing = true;
+    tracing_from = ~0ull;
   }
   [[gnu::noinline]] void dump_wave() {
     if (!model->wave_error) model->dump_wave();
@@ -220,7 +247,7 @@ class Simulation {
     if (!bench.is_overdue(grace)) return;
     std::string message = bench.is_still(grace) ? "nothing has moved since cycle " + str(bench.moved)
                                                 : "nothing new has moved since cycle " + str(bench.advanced);
-    message += ": " + waited_on->state();
+    message += ": " + waited_on->waiting_state();
     for (const Bus* bus : clocked) {
       if (const std::string state = bus->state(); bus != waited_on && !state.empty()) message += "; " + state;
     }
@@ -234,8 +261,9 @@ class Simulation {
   std::vector<std::pair<Port, bool>> resets;
   std::vector<Bus*> clocked;
   Binding binding;
+  std::vector<std::pair<BusMaker, Binding>> plans;  // of each bus
   bool random_state = false;
-  uint64_t reset_cycles = 0, idle_cycles = 0, half_period = 5;
+  uint64_t reset_cycles = 0, idle_cycles = 0, waking_cycles = 0, half_period = 5;
 
   const Step* steps = nullptr;
   size_t step_count = 0, position = 0, end = 0;

@@ -4,6 +4,7 @@ from byoc.rtl.bench import run_bench
 from byoc.rtl.building.toolchain import tool
 from byoc.rtl.buses.memories import AxiMemory, Buffer, Sram
 from byoc.rtl.buses.pins import Counter, Pin
+from byoc.rtl.buses.protocols import Wishbone
 from byoc.rtl.buses.registers import Apb, AxiLite
 from byoc.rtl.buses.streams import Stream
 from byoc.rtl.design import Build, Design
@@ -29,6 +30,7 @@ __all__ = [
     "SimulationError",
     "Sram",
     "Stream",
+    "Wishbone",
     "concat",
     "conditions",
     "coverage",

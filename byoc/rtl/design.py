@@ -126,7 +126,7 @@ class Build:
         try:
             lines += [wave.request()] if wave else []
             self._start(simulation, "\n".join([*lines, self.wiring.description]))
-            device = Device(simulation, self.wiring.drivers)
+            device = Device(simulation, self.wiring.drivers, self.wiring.has_reset)
             yield device
             device.finish()
             cycles = simulation.cycles

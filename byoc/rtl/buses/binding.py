@@ -59,6 +59,8 @@ class Binding:
         self.roles: dict[str, Port] = {}
         self.data: dict[str, Port] = {}
         """A stream's data ports, by the names that `send` and `receive` know them by."""
+        self.count = 1
+        """How many ports of the protocol are packed into each signal."""
         self.unused = {role.lower(): port for role, port in bus.ports.items()}
 
     def use(self, model: str, driver: type["BoundDriver"], **settings: float) -> None:
@@ -99,6 +101,21 @@ class Binding:
         for spellings in optional.split():
             self.find(spellings, is_input, required=False)
 
+    def set_count(self, role: str, bits: int = 1) -> None:
+        """Learn how many ports are packed into vectors, from a signal that has `bits` for each port."""
+        leader = self.roles[role]
+        self.count = self.settings["count"] = max(leader.bits // bits, 1)
+        for port in self.roles.values():
+            if port.bits % self.count:
+                raise TargetError(
+                    f"{leader.name} shows that {self.name} is {self.count} ports packed into vectors, "
+                    f"but the {port.bits} bits of {port.name} cannot be divided among them"
+                )
+
+    def bits(self, role: str) -> int:
+        """The width of a signal, for one port."""
+        return self.roles[role].bits // self.count
+
     def lacks(self, role: str) -> TargetError:
         return TargetError(
             f"{self.ports.top} has no port {f'{self.prefix}_{role}'.lstrip('_')} for {self.name}; "
@@ -107,20 +124,35 @@ class Binding:
             f"{', '.join(names(self.ports.free())) or 'nothing'}"
         )
 
+    def wrong_direction(self, port: Port, remedy: str) -> TargetError:
+        """`port` is a signal that a master drives."""
+        direction, side = ("input", "slave") if port.is_input else ("output", "master")
+        return TargetError(
+            f"the direction of {self.name} is wrong: {port.name} is an {direction}, so {self.ports.top} "
+            f"is the {side} on this bus; {remedy}"
+        )
+
+    def unknown_addresses(self) -> TargetError:
+        return TargetError(
+            f"byoc cannot tell whether {self.roles['addr'].name} counts bytes or words; give "
+            f'{self.name} addresses="bytes" or addresses="words"'
+        )
+
     def set_word(self, *data_roles: str, whole_bytes: bool = False) -> None:
         """The width of a word, on which reading and writing must agree."""
         ports = [self.roles[role] for role in data_roles if role in self.roles]
         if not ports:
             raise self.lacks(data_roles[0])
-        self.word_bits, size = ports[0].bits, ports[0].bytes
-        if ports[-1].bits != self.word_bits:
+        self.word_bits = ports[0].bits // self.count
+        size = -(-self.word_bits // 8)
+        if ports[-1].bits != ports[0].bits:
             raise TargetError(f"{' and '.join(names(ports))} must be equally wide")
         if whole_bytes and (self.word_bits % 8 or size & (size - 1)):
             raise TargetError(
-                f"{ports[0].name} has {self.word_bits} bits, but AXI and APB have 8, 16, 32, 64, ..."
+                f"{ports[0].name} has {self.word_bits} bits, but {self.name} needs 8, 16, 32, 64, ..."
             )
         for strobes in filter(None, map(self.roles.get, ("wstrb", "pstrb", "be"))):
-            if strobes.bits != size:
+            if strobes.bits != size * self.count:
                 raise TargetError(
                     f"{strobes.name} must have a bit for each of the {size} bytes of {ports[0].name}"
                 )

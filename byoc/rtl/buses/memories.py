@@ -1,6 +1,7 @@
 """Memories that hold the driver's buffers. Their models are in sim/axi_memory.h and sim/sram.h."""
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,8 +11,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from byoc.errors import TargetError
 from byoc.ir import Array
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
-from byoc.rtl.buses.registers import SramRegisters
+from byoc.rtl.buses.registers import Registers
 from byoc.rtl.running.native import Action, DriverStep
+from byoc.rtl.running.packing import word_of
 from byoc.rtl.running.script import Extents, Script, Word
 
 JUNK = 0xA5
@@ -87,9 +89,10 @@ class Sram(Bus):
         binding.find_all(inward, "", f"en|enable|ce|cs|req{low} re|ren|rd_en we|wen|wr_en|write|web|we_n")
         binding.find_all(inward, "", "wdata|wr_data|din|d|data be|wstrb|wmask|byteenable")
         binding.find("rdata|rd_data|dout|q|data", not inward, required=False)
-        model, driver = ("sram_port", SramRegisters) if inward else ("sram", Memory)
+        model, driver = ("sram_port", Registers) if inward else ("sram", Memory)
         binding.use(model, driver, latency=self.latency, active_low=self.active_low)
         binding.set_word("rdata", "wdata")
+        binding.settings["address_unit"] = binding.settings["word_bytes"]
         enables = binding.roles.get("we")
         if enables and enables.bits not in (1, binding.settings["word_bytes"]):
             raise TargetError(f"{enables.name} must have one bit, or one for each byte of a word")
@@ -102,7 +105,7 @@ class Sram(Bus):
 
 
 class Buffer:
-    """An array within the design's reach. `address` is in bytes on AXI, and in words on an SRAM port."""
+    """An array within the design's reach. `address` is in bytes, but in words on an SRAM port."""
 
     def __init__(
         self,
@@ -119,6 +122,7 @@ class Buffer:
         self.span = range(start, start + data.nbytes)
         """Its byte addresses."""
         self.address = start // memory._unit
+        self.lasting = False
 
     @property
     def array(self) -> Array:
@@ -145,8 +149,25 @@ class Buffer:
         if count:
             script.write(self._step(Action.WRITE)._replace(size=layout.nbytes(count)), values, self._word)
 
+    def wait(self, value: int, *, index: int = 0, mask: int = -1) -> None:
+        """Run until the bits of `mask` in one element equal `value`. `index` counts elements in order."""
+        layout, count = self._word.layout(self.dtype), math.prod(self.shape)
+        if not -count <= operator.index(index) < count:
+            raise TargetError(f"{self.name} has {count} elements, so there is no element {index} to wait on")
+        word, place = divmod(index % count, layout.per_word)
+        offset, shift = divmod(place * layout.bits, 8)
+        if self.dtype.kind not in "iub" or shift + layout.bits > 64:
+            raise TargetError(f"a wait needs whole numbers of up to 64 bits, unlike those of {self.name}")
+        mask = operator.index(mask) & (1 << layout.bits) - 1
+        wanted = int.from_bytes(word_of(value, layout.bits, self.name), "little")
+        if wanted & ~mask:
+            raise TargetError(f"{self.name} can never hold {wanted:#x} under the mask {mask:#x}")
+        step = self._step(Action.WAIT)._replace(mask=mask << shift, value=wanted << shift)
+        address = step.address + word * layout.word_bytes + offset
+        self._memory._script.take(step._replace(address=address, size=-(-(shift + layout.bits) // 8)))
+
     def release(self) -> None:
-        """Put it out of the design's reach. A layer's buffers are released when it ends."""
+        """Put it out of the design's reach. A layer's buffers are released when it ends, unless lasting."""
         self._memory._release(self)
 
     def _step(self, action: Action) -> DriverStep:
@@ -167,26 +188,70 @@ class Memory(BoundDriver):
         """Those of layers that have ended, which the harness still reads until another is made."""
         self._word_bytes = int(binding.settings["word_bytes"])
         self._unit = self._word_bytes if self._in_words else 1
-        widths = [port.bits for role, port in binding.roles.items() if role.endswith("addr")]
-        self._limit = self._unit << min(*widths, 48)
+        widths = [binding.bits(role) for role in binding.roles if role.endswith("addr")]
+        self._limit = int(binding.settings.get("address_unit", 1)) << min(*widths, 48)
 
-    def map(self, array: ArrayLike, *, name: str = "an input buffer", address: int | None = None) -> Buffer:
-        """Let the design read an array. A contiguous one is not copied."""
+    def map(
+        self, array: ArrayLike, *, name: str | None = None, address: int | None = None, lasting: bool = False
+    ) -> Buffer:
+        """Let the design read an array. A contiguous one is not copied.
+
+        A `lasting` buffer stays when its layer ends, and the same call in a later layer finds it by its name.
+        """
         array = np.asarray(array)
+        if lasting and (found := self._find_lasting(name, address, array.shape, array.dtype, array)):
+            return found
         word = self._word(array.dtype)
         layout = word.layout(array.dtype)
         data = self._script.pack(layout, array, array.reshape(1, array.size), whole_words=False)[0]
         data.flags.writeable = False
-        return self._place(name, address, data, word, array.shape, array.dtype)
+        buffer = self._place(name or "an input buffer", address, data, word, array.shape, array.dtype)
+        buffer.lasting = lasting
+        return buffer
 
     def allocate(
-        self, shape: Extents, dtype: DTypeLike, *, name: str = "an output buffer", address: int | None = None
+        self,
+        shape: Extents,
+        dtype: DTypeLike,
+        *,
+        name: str | None = None,
+        address: int | None = None,
+        lasting: bool = False,
     ) -> Buffer:
-        """Room for the design to write and read. It starts full of junk."""
-        extents, word = tuple(np.atleast_1d(shape).astype(int).tolist()), self._word(np.dtype(dtype))
+        """Room for the design to write and read. It starts full of junk. `lasting` is as for `map`."""
+        extents, dtype = tuple(np.atleast_1d(shape).astype(int).tolist()), np.dtype(dtype)
+        if lasting and (found := self._find_lasting(name, address, extents, dtype, None)):
+            return found
+        word = self._word(dtype)
         layout, count = word.layout(dtype), math.prod(extents)
         size = layout.nbytes(count) if layout.is_direct else layout.words(count) * layout.word_bytes
-        return self._place(name, address, np.full(size, JUNK, np.uint8), word, extents, np.dtype(dtype))
+        data = np.full(size, JUNK, np.uint8)
+        buffer = self._place(name or "an output buffer", address, data, word, extents, dtype)
+        buffer.lasting = lasting
+        return buffer
+
+    def _find_lasting(
+        self,
+        name: str | None,
+        address: int | None,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        contents: Array | None,
+    ) -> Buffer | None:
+        """The buffer that an earlier call like this one made. `contents` is None for `allocate`."""
+        if not name:
+            raise TargetError("a lasting buffer needs a name=, by which later layers find it")
+        found = next((each for each in self._buffers if each.lasting and each.name == name), None)
+        if found and not (
+            (found.shape, found.dtype, found._data.flags.writeable) == (shape, dtype, contents is None)
+            and address in (None, found.address)
+            and (contents is None or np.array_equal(found.array, contents))
+        ):
+            raise TargetError(
+                f"{self.name} already has a lasting buffer {name}, with another shape, type, address or "
+                f"contents; release that one first, or give this one another name"
+            )
+        return found
 
     def _share(self, owner: "Memory") -> None:
         self._buffers, self._retired = owner._buffers, owner._retired
@@ -195,7 +260,7 @@ class Memory(BoundDriver):
         self._older = list(self._buffers)
 
     def _end_layer(self) -> None:
-        for buffer in [each for each in self._buffers if each not in self._older]:
+        for buffer in [each for each in self._buffers if not each.lasting and each not in self._older]:
             self._buffers.remove(buffer)
             if buffer.span:
                 self._script.simulation.retire(self._index, buffer.span.start)
@@ -227,7 +292,7 @@ class Memory(BoundDriver):
         return buffer
 
     def _free_address(self, size: int) -> int:
-        """On AXI, a page of nothing comes before each buffer, so that an overrun is caught."""
+        """Except on an SRAM port, an empty page comes before each buffer, so that an overrun is caught."""
         end = max((buffer.span.stop for buffer in self._buffers), default=0)
         aligned = -(-end // _PAGE) * _PAGE + _PAGE
         if self._in_words or aligned + size > self._limit:
@@ -242,6 +307,9 @@ class Memory(BoundDriver):
                 self._script.simulation.unmap(self._index, buffer.span.start)
 
 
-class AxiBuffers(Memory):
+class ByteMemory(Memory):
     _in_words = False
+
+
+class AxiBuffers(ByteMemory):
     _finishes = 2

@@ -78,7 +78,7 @@ class OutputPin(PinDriver):
 
     def wait(self, value: int = 1) -> None:
         """Run until it has this value."""
-        self._wait(0, -1, value, self._word.width)
+        self._wait(DriverStep(Action.WAIT, self._index), -1, value, self._word.width)
 
 
 class CounterPin(OutputPin):

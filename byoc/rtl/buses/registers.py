@@ -1,5 +1,6 @@
 """Buses on which the driver reads and writes a design's registers. Their models are in sim/registers.h."""
 
+import copy
 import math
 import operator
 from dataclasses import dataclass
@@ -49,6 +50,15 @@ class Apb(Bus):
 class Registers(BoundDriver):
     _KIND = "a register bus"
     _leads = True
+    _part = 0
+
+    def __getitem__(self, index: int) -> "Registers":
+        """One of several slaves whose signals are packed into vectors. The bus itself is the first."""
+        if not 0 <= operator.index(index) < self._binding.count:
+            raise TargetError(f"the ports of {self.name} are 0 to {self._binding.count - 1}, not {index}")
+        part = copy.copy(self)
+        part._part = int(index)
+        return part
 
     def write(
         self, address: int, values: ArrayLike, *, step: int | None = None, bits: int | None = None
@@ -73,13 +83,15 @@ class Registers(BoundDriver):
 
     def wait(self, address: int, mask: int, value: int | None = None) -> None:
         """Poll a register until the bits of `mask` equal `value`; by default, until all are set."""
-        self._access(Action.READ, address, 0, 1)
-        self._wait(address, mask, mask if value is None else value, self._binding.word_bits)
+        step = self._access(Action.WAIT, address, 0, 1)
+        self._wait(step, mask, mask if value is None else value, self._binding.word_bits)
 
-    @property
-    def _word_step(self) -> int:
+    def _word_step(self, words: int) -> int:
         """From one word's address to the next."""
-        return self._binding.word_bits // 8
+        unit = self._binding.settings.get("address_unit", 1)
+        if not unit and words > 1:
+            raise self._binding.unknown_addresses()
+        return int(self._binding.settings["word_bytes"] // (unit or 1))
 
     def _word(self, bits: int | None) -> Word:
         return Word(self.name, self._binding.word_bits, bits or getattr(self._binding.bus, "bits", None))
@@ -91,20 +103,12 @@ class Registers(BoundDriver):
     def _access(self, action: Action, address: int, step: int | None, words: int) -> DriverStep:
         roles, writing = self._binding.roles, action == Action.WRITE
         order = ("awaddr", "waddr", "paddr", "addr") if writing else ("araddr", "paddr", "addr", "waddr")
-        port = next(roles[role] for role in order if role in roles)
-        step = self._word_step if step is None else operator.index(step)
-        for each in (operator.index(address), address + max(words - 1, 0) * step):
-            if not 0 <= each < 1 << port.bits:
-                raise TargetError(f"the address {each:#x} does not fit the {port.bits} bits of {port.name}")
-        return DriverStep(action, self._index, address, step % 2**64)
-
-
-class SramRegisters(Registers):
-    """A memory inside the design. It is addressed in words, and may lack a read port or a write port."""
-
-    _word_step = 1
-
-    def _access(self, action: Action, address: int, step: int | None, words: int) -> DriverStep:
-        if (data := "wdata" if action == Action.WRITE else "rdata") not in self._binding.roles:
+        if (data := "wdata" if writing else "rdata") not in roles and f"p{data}" not in roles:
             raise self._binding.lacks(data)
-        return super()._access(action, address, step, words)
+        role = next((role for role in order if role in roles), None)
+        bits, port = (self._binding.bits(role), roles[role].name) if role else (0, f"{self.name}'s address")
+        step = self._word_step(words) if step is None else operator.index(step)
+        for each in (operator.index(address), address + max(words - 1, 0) * step):
+            if not 0 <= each < 1 << bits:
+                raise TargetError(f"the address {each:#x} does not fit the {bits} bits of {port}")
+        return DriverStep(action, self._index, address, step % 2**64, period=self._part)

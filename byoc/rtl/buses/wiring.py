@@ -53,6 +53,7 @@ class Wiring:
             self._clocks = self._guess(_CLOCK, "clock")
         if design.reset is None:
             self._resets = self._guess(_RESET, "reset")
+        self.has_reset = bool(self._resets)
         for binding in ordered:
             binding.bus.bind_rest(binding)
         if loose := names(self._ports.free(is_input=True)):

@@ -18,16 +18,26 @@ _AFTERMATH = 16
 class Device:
     """Each bus is an attribute, under the name that the design gave it."""
 
-    def __init__(self, simulation: Simulation, make_drivers: Callable[[Script], Sequence[Driver]]) -> None:
+    def __init__(
+        self, simulation: Simulation, make_drivers: Callable[[Script], Sequence[Driver]], has_reset: bool
+    ) -> None:
+        self._has_reset = has_reset
         self._simulation, self._script = simulation, Script(simulation)
         drivers = make_drivers(self._script)
         self._buses = {each.name: each for each in drivers}
         self._counters = {each.name: (each._index, each._modulus) for each in drivers if each._modulus}
+        self._carried = dict.fromkeys(self._counters, 0)
         turns = sorted((each._finishes, each._index) for each in drivers if each._finishes is not None)
         self._finishing = [DriverStep(Action.FINISH, index) for _, index in turns]
+        if "reset" in self._buses:  # A pin for the design's reset hides the method.
+            vars(self)["reset"] = self._buses["reset"]
         self._charged: tuple[str, Meter] | None = None
         self._counts_host = False
-        if taken := [name for name in self._buses if hasattr(Device, name) and name not in self._counters]:
+        if taken := [
+            name
+            for name in self._buses
+            if hasattr(Device, name) and name not in self._counters and name != "reset"
+        ]:
             raise TargetError(f"a bus cannot be called {taken[0]}, which a device already has; rename it")
 
     def __getattr__(self, name: str) -> Any:
@@ -47,6 +57,22 @@ class Device:
         if cycles < 0:
             raise TargetError(f"the clock cannot run for {cycles} cycles")
         self._script.take(DriverStep(Action.IDLE, value=cycles))
+
+    def reset(self) -> None:
+        """Reset the design as after power-up, but count the cycles that this takes.
+
+        Buffers and pins stay as they are. Whatever the buses had under way is dropped.
+        """
+        self._script.require_now("a reset")
+        if not self._has_reset:
+            raise TargetError(f"{self._simulation.top} has no reset; name its port as the design's reset=")
+        before, counted = self._measure()
+        self._script.take(DriverStep(Action.RESET))
+        after, counted_after = self._measure()
+        # The design's counters begin again, so what they had reached is carried over.
+        for key in counted:
+            passed = after[key] - before[key] if key == "cycles" else 0
+            self._carried[key] += counted[key] + passed - counted_after[key]
 
     def repeat(self, passes: int) -> AbstractContextManager[list[Array]]:
         """Gather the calls of a `with` block, and make them `passes` times over at native speed.
@@ -106,7 +132,7 @@ class Device:
     def _measure(self) -> tuple[dict[str, int], dict[str, int]]:
         """What the harness has counted, and what the design's counters have."""
         read, written, levels = self._simulation.tally()
-        own = {name: levels[index] for name, (index, _) in self._counters.items()}
+        own = {name: levels[index] + self._carried[name] for name, (index, _) in self._counters.items()}
         return {"cycles": self.cycles, "bytes_read": sum(read), "bytes_written": sum(written)}, own
 
     def finish(self) -> None:

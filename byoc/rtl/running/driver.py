@@ -3,7 +3,7 @@
 from typing import Any
 
 from byoc.errors import TargetError
-from byoc.rtl.running.native import Action, DriverStep
+from byoc.rtl.running.native import DriverStep
 from byoc.rtl.running.packing import word_of
 from byoc.rtl.running.script import Script
 
@@ -42,13 +42,13 @@ class Driver:
     def _end_layer(self) -> None:
         pass
 
-    def _wait(self, address: int, mask: int, value: int, width: int) -> None:
+    def _wait(self, step: DriverStep, mask: int, value: int, width: int) -> None:
         bits = min(width, 64)
         mask &= (1 << bits) - 1
         value = int.from_bytes(word_of(value, bits, self.name), "little")
         if value & ~mask:
             raise TargetError(f"{self.name} can never read {value:#x} under the mask {mask:#x}")
-        self._script.take(DriverStep(Action.WAIT, self._index, address, mask=mask, value=value))
+        self._script.take(step._replace(mask=mask, value=value))
 
 
 class UnknownName(TargetError, AttributeError):

@@ -48,7 +48,7 @@ class SimulationError(HardwareError):
 
 
 class Action(IntEnum):
-    IDLE, WRITE, READ, WAIT, FINISH = range(5)
+    IDLE, WRITE, READ, WAIT, FINISH, RESET = range(6)
 
 
 class DriverStep(NamedTuple):
