@@ -11,6 +11,7 @@ import byoc
 from byoc.tflite import serialize_model, write_model
 from tests.support import Network, assert_same, random_inputs
 from tests.support.cli import run_cli
+from tests.support.sweeps import small_model
 
 GRAPH = Network("uint8").small_mobilenet()
 (IMAGE,) = random_inputs(GRAPH)
@@ -212,3 +213,22 @@ def test_mobilenet_v1_sees_the_elephant(capfd, shared_data, lanes, compute_cycle
     assert document["profile"]["compute_cycles"] == compute_cycles
     offloaded = [row["op"] for row in document["profile"]["layers"] if row["target"] == "vadd"]
     assert offloaded == ["bias_add"] * (28 if lanes else 0)
+
+
+def test_a_long_model_is_summarized_unless_all_layers_are_asked_for(capfd):
+    write_model(small_model(names=[f"layer{at}" for at in range(14)]), "long.tflite")
+    arguments = ("long.tflite", "--target", "vadd")
+    brief, full = (
+        run_cli(capfd, "run", *arguments, *more).out for more in ([], ["--all-layers", "--clock=2"])
+    )
+    assert (brief.count("\nlayer"), full.count("\nlayer")) == (1 + 10, 1 + 14)
+    assert re.search(r"\nCONV_2D: bias_add +vadd +14 ", brief)
+    assert "  14 CONV_2D: vadd has no pattern for conv2d" in brief
+
+    profile = json.loads(run_cli(capfd, "run", *arguments, "--json").out)["profile"]
+    # Each layer's int32 sums go to the adder and come back.
+    crossing = sum(2 * 4 * 4 * 4 * (8 + 16 * at) for at in range(14))
+    assert [profile[key] for key in ("layers_on_cpu", "regions", "crossing_bytes")] == [14, 14, crossing]
+    assert f"in 14 regions, with 14 layers left on the CPU, and {crossing:,} bytes crossing" in brief
+    assert f"or {profile['cycles'] / 2000:.3g} ms at 2 MHz" in full
+    assert "layer13" not in run_cli(capfd, "explain", *arguments).out

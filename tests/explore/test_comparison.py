@@ -2,10 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from byoc.explore import Point, load_sweep
 from byoc.explore.analysis import summary
 from byoc.explore.analysis.cost import Cost, bottleneck
-from byoc.explore.analysis.tables import sweep_table
-from tests.support.sweeps import point, results
+from byoc.explore.analysis.tables import gains_table, laggards_table, sweep_table
+from byoc.runtime import LayerProfile, Profile, TargetInfo
+from tests.support.sweeps import point, read_csv, results
 
 
 def cells(found, heading):
@@ -127,3 +129,84 @@ def test_the_bottleneck_comes_from_the_counters(counters, ideal, bandwidth, begi
     cost = Cost({"cycles": 100, **counters}, ideal, bandwidth)
     assert bottleneck(cost, {"stall_a": "cycles spent waiting for a"}).startswith(begins)
     assert sum(cost.parts.values()) == 100
+
+
+def test_findings_say_when_more_lanes_gain_nothing_at_all_and_what_was_held():
+    found = results(
+        *(
+            point(
+                cycles + depth,
+                lanes=lanes,
+                depth=depth,
+                peak=lanes,
+                counters={"compute_cycles": 400 // lanes},
+            )
+            for lanes, cycles in [(1, 1010), (4, 1000), (8, 1015)]
+            for depth in (1, 2)
+        )
+    )
+    assert summary.findings(found, "net")[1].startswith(
+        "Going from lanes=1 to 8, at depth=1, gains nothing: "
+    )
+    assert "Speed-ups are over lanes=1 depth=1." in summary.caveats(found)
+
+
+def test_a_lagging_layer_names_the_cause_that_failed_to_scale_rather_than_the_largest():
+    found = results(
+        *(
+            point(
+                1200 // lanes + 100, lanes=lanes, counters={"stall_wide": 1200 // lanes, "stall_fixed": 100}
+            )
+            for lanes in (1, 4)
+        )
+    )
+    table = {each.heading: each.cells for each in laggards_table(found, summary.scaling(found, "net"))}
+    assert table["what failed to scale"] == ["the fixed stall"] and table["cycles lost against 4.00x"] == [
+        "75"
+    ]
+
+
+def whole(cycles, offloaded, **parameters):
+    """A point whose host counts cycles. `cycles` has those of each layer."""
+    rows = [
+        LayerProfile(
+            name,
+            ("conv2d",),
+            *(("toy", None) if name in offloaded else ("core", "no")),
+            100,
+            counters={"cycles": amount},
+        )
+        for name, amount in cycles.items()
+    ]
+    targets = [TargetInfo("toy", parameters, None, {})] * bool(offloaded)
+    targets.append(TargetInfo("core", {}, None, {}, is_host=True))
+    profile = Profile(rows, tuple(targets), counters={"cycles": sum(cycles.values())})
+    return Point("net", parameters, profile, verified=True)
+
+
+def test_with_the_host_counted_all_points_compare_and_layers_have_gains(tmp_path):
+    found = results(
+        whole({"a": 500, "b": 100}, "a", lanes=1),
+        whole({"a": 50, "b": 150}, "ab", lanes=2),
+        baseline=results(whole({"a": 900, "b": 100}, "")),
+    )
+    assert not found.comparison.mixed
+    assert cells(found, "speed-up") == ["1.00x", "3.00x"] and cells(found, "host cycles") == ["100", "0"]
+    assert cells(found, "over baseline") == ["1.67x", "5.00x"]
+    assert [*zip(*(each.cells for each in gains_table(found, found[1])), strict=True)] == [
+        ("b", "conv2d", "toy", "100", "150", "0.67x", "slower offloaded"),
+        ("a", "conv2d", "toy", "900", "50", "18.00x", ""),
+    ]
+    assert "5.00x over the baseline's 1,000 cycles on core, with 1 layer slower" in " ".join(
+        summary.findings(found, "net")
+    )
+    found.save(tmp_path)
+    assert [row["slower_offloaded"] for row in read_csv(tmp_path / "layers.csv")] == ["False"] * 3 + ["True"]
+    assert cells(load_sweep(tmp_path), "over baseline") == ["1.67x", "5.00x"]
+    assert found[0].cost.parts == {"on_host": 100, "other": 500}
+
+
+def test_a_whole_inference_is_never_compared_with_an_accelerator_alone():
+    found = results(whole({"a": 50, "b": 150}, "ab", lanes=2), baseline=results(point(10, lanes=2)))
+    assert cells(found, "over baseline") == ["-"]
+    assert any("Only one of the two sweeps counts the host" in line for line in summary.caveats(found))

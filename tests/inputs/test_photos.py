@@ -13,6 +13,12 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 GREY = np.repeat(PIXELS[..., :1], 3, axis=2)
 
 
+def with_palette(pixels):
+    image = Image.frombytes("P", pixels.shape[1::-1], bytes(range(pixels.size // 3)))
+    image.putpalette(pixels.tobytes())
+    return image
+
+
 def read(path, dtype="uint8", shape=(1, 6, 8, 3), quant=None, pixels=None):
     value = Value(TensorType(dtype, shape, quant), "image")
     return read_samples(Graph((value,), (), (value,)), [path], pixels)[0]
@@ -30,7 +36,7 @@ def photo(tmp_path):
         ("a.bmp", Image.fromarray(PIXELS), PIXELS),
         ("a.WEBP", Image.fromarray(PIXELS), PIXELS),
         ("opaque.png", Image.fromarray(PIXELS).convert("RGBA"), PIXELS),
-        ("palette.png", Image.fromarray(PIXELS).quantize(256), PIXELS),
+        ("palette.png", with_palette(PIXELS), PIXELS),
         ("inks.tif", Image.fromarray(PIXELS).convert("CMYK"), PIXELS),
         ("grey.png", Image.fromarray(GREY[..., 0]), GREY),
         ("grey_alpha.png", Image.fromarray(GREY[..., 0]).convert("LA"), GREY),

@@ -1,7 +1,7 @@
 """Functions of two elements, with NumPy's broadcasting."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -231,18 +231,16 @@ def _on_stored_values(name: str, primitive: Op) -> Op:
     return layer(name, NUMBERS, keeps_scale=True)(expansion)
 
 
-def _comparison(
-    name: str, compare: Callable[[Tensor, Any], Tensor], scaled: Collection[np.dtype] = BYTES
-) -> Op:
-    """Types that are not in `scaled` are compared as they are stored."""
-
+def _comparison(name: str, compare: Callable[[Tensor, Any], Tensor]) -> Op:
     def expansion(left: Tensor, right: Tensor) -> Tensor:
-        if left.dtype not in scaled or not left.type.quant:
+        if left.dtype not in QUANTIZED or not left.type.quant:
             return compare(left, right)
         _are_quantized(left, right)
+        if left.dtype == int16:
+            return compare(_difference(left, right, **_common_scale(left, right, 14)[1]), 0)
         scales = np.array([left.quant.scale, right.quant.scale])
         # Scales so large that the difference would wrap are both brought down by a power of two.
-        excess = max(math.frexp(scales.max())[1] - (22 - 8 * left.dtype.itemsize), 0)
+        excess = max(math.frexp(scales.max())[1] - 14, 0)
         multipliers, shifts = quantize_multiplier(scales / 2.0**excess)
         return compare(_difference(left, right, multipliers, shifts, 8), 0)
 
@@ -265,8 +263,8 @@ def logical_not(data: Tensor) -> Tensor:
 
 maximum = _on_stored_values("maximum", elementwise.maximum)
 minimum = _on_stored_values("minimum", elementwise.minimum)
-is_equal = _comparison("is_equal", equal, QUANTIZED)
-is_not_equal = _comparison("is_not_equal", lambda left, right: logical_not(equal(left, right)), QUANTIZED)
+is_equal = _comparison("is_equal", equal)
+is_not_equal = _comparison("is_not_equal", lambda left, right: logical_not(equal(left, right)))
 is_less = _comparison("is_less", lambda left, right: left < right)
 is_less_equal = _comparison("is_less_equal", lambda left, right: left <= right)
 is_greater = _comparison("is_greater", lambda left, right: left > right)
