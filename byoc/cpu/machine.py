@@ -20,6 +20,18 @@ class InstructionSet:
     features: tuple[str, ...] = ()
     """As LLVM names them. Code uses no others, so that cached code is safe on any host that has these."""
 
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is a microcontroller's: no vectors, 32-bit addresses, aligned loads and one thread.
+
+        LLVM spells a vector out lane by lane there, so short vectors serve to unroll loops.
+        """
+        return self.architecture in _MICROCONTROLLERS
+
+
+_MICROCONTROLLERS = {"riscv32": "rv32im", "thumb": "thumb"}
+"""Each one's default instruction set."""
+
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "popcnt")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
@@ -35,6 +47,12 @@ INSTRUCTION_SETS = {
         InstructionSet("neon-dot", "aarch64", 16, 32, ("neon", "dotprod")),
         InstructionSet("neon", "aarch64", 16, 32, ("neon",)),
         InstructionSet("portable", "", 16, 16),
+        InstructionSet("rv32imafc", "riscv32", 4, 28, ("m", "a", "f", "c")),
+        InstructionSet("rv32imc", "riscv32", 4, 28, ("m", "c")),
+        InstructionSet("rv32im", "riscv32", 4, 28, ("m",)),
+        InstructionSet("rv32i", "riscv32", 4, 28),
+        # The triple says which Cortex-M it is, and whether that has a floating-point unit.
+        InstructionSet("thumb", "thumb", 4, 14),
     )
 }
 
@@ -51,11 +69,15 @@ PROCESSORS = {
     for processor in processors.split()
 }
 
-_BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
+_BASELINES = {"x86_64": "x86-64", "aarch64": "generic", "riscv32": "generic-rv32", "thumb": "generic"}
+_IN_ORDER = {"riscv32": "rocket-rv32"}  # Five stages and no bypass from a multiply, like most small cores.
+_CORTEX_M = r"thumbv(6m|7m|7em|8m\.base|8m\.main|8\.1m\.main)"
 
 
 def _architecture(triple: str) -> str:
     name = triple.partition("-")[0]
+    if re.fullmatch(_CORTEX_M, name):
+        return "thumb"
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
 
 
@@ -87,10 +109,18 @@ class Machine:
         triple = triple or host
         architecture = _architecture(triple)
         system = re.search("linux|darwin|macos|bsd|none|elf", triple)
-        if architecture not in _BASELINES or not system or not re.fullmatch(r"\w+(-[\w.]+){1,3}", triple):
-            raise TargetError(f"target cpu makes code for x86_64 and aarch64 on Unix, not for {triple!r}")
+        well_formed = re.fullmatch(r"[\w.]+(-[\w.]+){1,3}", triple) and not triple.startswith("thumb-")
+        if architecture not in _BASELINES or not system or not well_formed:
+            raise TargetError(
+                "target cpu makes code for x86_64 and aarch64 on Unix, and for microcontrollers such as "
+                f"riscv32-none-elf and thumbv7em-none-eabihf; not for {triple!r}"
+            )
+        # LLVM takes the second part for a vendor, and would then miss the calling convention in the third.
+        triple = re.sub(r"^([^-]+)-(none-[^-]+)$", r"\1-unknown-\2", triple)
         if cpu == "native" and architecture == _architecture(host):
             return cls(triple, next(filter(runs_here, INSTRUCTION_SETS.values())), llvm.get_host_cpu_name())
+        if cpu == "portable":
+            cpu = _MICROCONTROLLERS.get(architecture, cpu)
         isa = INSTRUCTION_SETS.get(PROCESSORS.get(cpu, cpu))
         if isa is None or isa.architecture not in ("", architecture):
             sets = [
@@ -98,7 +128,7 @@ class Machine:
             ]
             known = ", ".join([*sets, *(name for name, each in PROCESSORS.items() if each in sets)])
             raise TargetError(f"target cpu: for {architecture}, cpu must be one of {known}; not {cpu!r}")
-        return cls(triple, isa, cpu if cpu in PROCESSORS else "generic")
+        return cls(triple, isa, cpu if cpu in PROCESSORS else _IN_ORDER.get(architecture, "generic"))
 
     @property
     def architecture(self) -> str:
@@ -107,6 +137,8 @@ class Machine:
     @property
     def attributes(self) -> str:
         """For every function. Left to itself, LLVM halves 512-bit vectors on Intel's processors."""
+        if self.isa.is_scalar:
+            return f'nounwind optsize "tune-cpu"="{self.tune}"'
         bits = 8 * self.isa.vector_bytes
         widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         return f'nounwind "tune-cpu"="{self.tune}" {widths}'
@@ -140,6 +172,8 @@ def _initialize() -> None:
 def _target_machine(machine: Machine) -> Any:
     _initialize()
     features = (Machine.named() if machine.emulated else machine).isa.features
+    if machine.architecture == "thumb" and machine.triple.endswith("hf"):
+        features = (*features, "vfp4d16sp")  # The least that any Cortex-M's floating-point unit has.
     try:
         target = llvm.Target.from_triple(machine.triple)
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Convolutions, dense layers and matrix products: three methods on one set of dot-product steps."""
+"""Convolutions, dense layers and matrix products: three methods for vectors, and one without."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -6,6 +6,7 @@ from typing import Protocol
 from byoc.cpu.conv.depthwise import Depthwise
 from byoc.cpu.conv.direct import Direct
 from byoc.cpu.conv.problem import Convolution
+from byoc.cpu.conv.scalar import Scalar
 from byoc.cpu.conv.winograd import Winograd
 from byoc.cpu.emit.schedule import Schedule, describe, ranked
 
@@ -28,10 +29,16 @@ def _emit_best(conv: Convolution, kind: str, methods: list[_Method]) -> None:
 
 
 def convolve(conv: Convolution) -> None:
+    if conv.k.is_scalar:
+        Scalar(conv).emit()
+        return
     methods: list[_Method] = [method(conv, dot) for method in (Direct, Winograd) for dot in conv.dots]
     _emit_best(conv, f"conv/{conv.groups}", methods)
 
 
 def convolve_depthwise(conv: Convolution) -> None:
     """For constant weights and one channel in each group."""
+    if conv.k.is_scalar:
+        convolve(conv)
+        return
     _emit_best(conv, "depthwise", [Depthwise(conv, dot) for dot in conv.dots])

@@ -64,6 +64,8 @@ class Convolution:
 
     def offset(self, dot: Dot) -> int:
         """What is taken off the data to make it the step's: the whole zero point, where there is room."""
+        if dot.data == self.data.dtype:
+            return 0
         if dot.data.itemsize > 1:
             return self.data_zero_point
         return int(np.iinfo(self.data.dtype).min) - int(np.iinfo(dot.data).min)

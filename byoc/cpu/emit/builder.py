@@ -69,6 +69,8 @@ class KernelBuilder(Addressing):
         self, machine: Machine, checked: bool = False, schedules: Mapping[str, Schedule] | None = None
     ) -> None:
         self.machine, self.checked = machine, checked
+        self.is_scalar = machine.isa.is_scalar
+        self.address_dtype = np.dtype(np.int32) if self.is_scalar else INDEX
         self.schedules = schedules or {}
         self.workloads: dict[str, Tunable] = {}
         self.steps: list[GeneratedStep] = []
@@ -150,6 +152,11 @@ class KernelBuilder(Addressing):
             with self.loops(extents) as indices:
                 yield indices
             return
+        if self.is_scalar:
+            # One thread runs it all, so nested loops save the division that tells tasks apart.
+            with self.tasks(1), self.loops(extents) as indices:
+                yield indices
+            return
         with self.tasks(math.prod(extents)) as tasks, tasks as task:
             yield unravel(task, extents)
 
@@ -175,7 +182,13 @@ class KernelBuilder(Addressing):
         """Where a block starts, when the last one moves back to end with the extent."""
         if size == extent:
             return constant(block.code, 0, INDEX)
-        return minimum(block * size, extent - size) if extent % size else block * size
+        if extent % size == 0:
+            return block * size
+        code = block.code
+        start = Expr(code, code.as_address((block * size).value), code.address_dtype)
+        start = minimum(start, extent - size).cast(INDEX)
+        start.natural = block.natural and extent >= size
+        return start
 
     def compute(self, out: Tensor, element: Callable[..., Operand], lanes: int | None = None) -> None:
         """`out[i, j, ...] = element(i, j, ...)`, on vectors along the last axis that is longer than 1.
@@ -190,6 +203,7 @@ class KernelBuilder(Addressing):
         lanes = power_of_two_in(min(lanes or self.lanes(out.dtype), extent))
         # NumPy aligns arrays to 16 bytes only. Long rows move their stores back, to straddle no cache line.
         realigns = extent >= _LONG_ROW * lanes > _LONG_ROW and out.strides[axis] == 1 and out.size >= _LARGE
+        realigns &= not self.is_scalar
         extents[axis] = -(-extent // lanes) + realigns
         shared = 1
         while shared < len(extents) and math.prod(extents[:shared]) < _ENOUGH_TASKS:

@@ -40,6 +40,26 @@ class Code(ir.IRBuilder):
     """Remembers what it has just written. Compile time goes with the number of instructions."""
 
     _known_in: ir.Block | None = None
+    address_dtype: np.dtype = INDEX
+    """What the processor counts loops and addresses in. Indices are int64 whatever it is."""
+
+    def as_address(self, index: ir.Value) -> ir.Value:
+        """The low bits of an index, worked out from the low bits of its terms.
+
+        LLVM turns an index into a moving pointer only if all its arithmetic fits a register.
+        """
+        kind = llvm_type(self.address_dtype)
+        if index.type == kind:
+            return index
+        if isinstance(index, ir.Constant):
+            return kind(int(np.int64(index.constant).astype(self.address_dtype)))
+        operation = getattr(index, "opname", "")
+        if operation == "sext" and index.operands[0].type == kind:
+            return index.operands[0]
+        if operation not in ("add", "mul"):
+            return self.trunc(index, kind)
+        terms = [self.as_address(each) for each in index.operands]
+        return self.once((operation, id(index)), lambda _: getattr(self, operation)(*terms), index)
 
     def once(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
         """`make(*arguments)`, unless this block has done so under this key. A key may hold arguments' ids."""

@@ -32,10 +32,13 @@ class Variable:
 class Routine:
     """Writes one function."""
 
+    address_dtype: np.dtype = INDEX
+
     def open(self, function: ir.Function) -> None:
         self.function = function
         self.prologue = ir.IRBuilder(function.append_basic_block())
         self.code = Code(function.append_basic_block())
+        self.code.address_dtype = self.address_dtype
         self._repeated = 0
 
     def close(self, result: ir.Value) -> None:
@@ -79,19 +82,21 @@ class Routine:
                 yield first
                 return
         end, work_before = self.number(stop, INDEX).cast(INDEX), self.work
+        low, high = code.as_address(first.value), code.as_address(end.value)
         before, body, after = code.block, code.append_basic_block(), code.append_basic_block()
         if not never_empty:
             code.cbranch((first < end).value, body, after)
         else:
             code.branch(body)
         code.position_at_end(body)
-        counter = code.phi(llvm_type(INDEX))
-        counter.add_incoming(first.value, before)
-        index = Expr(code, counter, INDEX, natural=first.natural)
+        counter = code.phi(low.type)
+        counter.add_incoming(low, before)
+        index = Expr(code, counter, self.address_dtype).cast(INDEX)
+        index.natural = first.natural
         yield index
-        following = index + 1
-        counter.add_incoming(following.value, code.block)
-        code.cbranch((following != end).value, body, after)
+        following = code.add(counter, low.type(1))
+        counter.add_incoming(following, code.block)
+        code.cbranch(code.icmp_signed("!=", following, high), body, after)
         code.position_at_end(after)
         self._repeated += (self.work - work_before) * (usual - 1)
 

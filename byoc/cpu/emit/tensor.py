@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike
 from byoc.cpu.emit.expr import BOOL, INDEX, POINTER, ZERO, Expr, Index, Operand, call, llvm_type, mangled
 from byoc.cpu.emit.routine import Routine
 
-_BYTE_ALIGNED = ir.IntType(32)(1)  # Callers' arrays may start at any address.
 _WIDEST_SHUFFLE = 4  # Up to this stride, one wide load and a shuffle beat a gather.
 
 
@@ -31,6 +30,8 @@ class Addressing(Routine):
     """What a tensor needs of the function that reads and writes it."""
 
     checked: bool
+    is_scalar: bool
+    """As `InstructionSet.is_scalar`."""
 
     def pointer(self, buffer: Storage) -> ir.Value:
         raise NotImplementedError
@@ -181,13 +182,24 @@ class Tensor:
                 self.store(index, value)
             return
         lanes = position.lanes
-        stored = k.number(value, self.dtype).cast(self._stored).spread(lanes).value
+        stored, alignment = k.number(value, self.dtype).cast(self._stored).spread(lanes), self._alignment
         if mask is None and (lanes == 1 or position.step == 1):
-            k.code.store(stored, self._address(position.first, lanes), align=1)
+            k.code.store(stored.value, self._address(position.first, lanes), align=alignment.constant)
+            return
+        if mask is None and position.step and k.is_scalar:
+            for lane in range(lanes):
+                address = self._address(position.first + lane * position.step, 1)
+                k.code.store(stored.lane(lane).value, address, align=alignment.constant)
             return
         mask = k.number(True, BOOL).spread(lanes) if mask is None else mask
         name = f"llvm.masked.scatter.{mangled(self._stored, lanes)}.v{lanes}p0"
-        call(k.code, name, ir.VoidType(), stored, self._address(position, 1, mask), _BYTE_ALIGNED, mask.value)
+        addresses = self._address(position, 1, mask)
+        call(k.code, name, ir.VoidType(), stored.value, addresses, alignment, mask.value)
+
+    @property
+    def _alignment(self) -> ir.Constant:
+        """Where the processor does not mind, callers' arrays may start at any address."""
+        return ir.IntType(32)(min(self.dtype.itemsize, 4) if self.builder.is_scalar else 1)
 
     @property
     def _stored(self) -> np.dtype:
@@ -223,7 +235,9 @@ class Tensor:
         code, element = self.builder.code, llvm_type(self._stored)
 
         def moved(address: ir.Value, by: ir.Value) -> ir.Value:
-            return code.gep(address, [by], source_etype=element)
+            return code.gep(
+                address, [code.as_address(by) if position.lanes == 1 else by], source_etype=element
+            )
 
         address = self.anchor[0] if self.anchor else self.builder.pointer(self.buffer)
         if position.lanes > 1:
@@ -236,6 +250,12 @@ class Tensor:
 
     def _load(self, position: Expr) -> Expr:
         k, lanes, step = self.builder, position.lanes, position.step
+        if k.is_scalar and step not in (0, 1):
+            vector = self._load_vector(position.first, 1).spread(lanes)
+            for lane in range(1, lanes):
+                element = self._load_vector(position.first + lane * step, 1).value
+                vector = vector.like(k.code.insert_element(vector.value, element, ir.IntType(32)(lane)))
+            return vector.cast(self.dtype)
         if lanes > 1 and not 0 < abs(step) <= _WIDEST_SHUFFLE:
             return self._gather(position, k.number(True, BOOL).spread(lanes), 0)
         return self._pick(position.first, [lane * step for lane in range(lanes)])
@@ -253,7 +273,9 @@ class Tensor:
 
     def _load_vector(self, start: Expr, lanes: int) -> Expr:
         code = self.builder.code
-        loaded = code.load(self._address(start, lanes), typ=llvm_type(self._stored, lanes), align=1)
+        loaded = code.load(
+            self._address(start, lanes), typ=llvm_type(self._stored, lanes), align=self._alignment.constant
+        )
         if self.buffer.data is not None:
             loaded.set_metadata("invariant.load", code.module.add_metadata([]))
         return Expr(code, loaded, self._stored, lanes)
@@ -263,7 +285,7 @@ class Tensor:
         rest = k.number(otherwise, self._stored).spread(lanes).value
         name = f"llvm.masked.gather.{mangled(self._stored, lanes)}.v{lanes}p0"
         loaded = call(
-            k.code, name, rest.type, self._address(position, 1, mask), _BYTE_ALIGNED, mask.value, rest
+            k.code, name, rest.type, self._address(position, 1, mask), self._alignment, mask.value, rest
         )
         return Expr(k.code, loaded, self._stored, lanes).cast(self.dtype)
 

@@ -11,12 +11,18 @@ from byoc.cpu.planning.codegen import Generated, with_attributes
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
-def standalone_source(name: str, generated: Generated, arrays: int, machine: Machine) -> str:
-    """A module whose only symbol is `int name(arrays..., workspace)`. Statuses count through all messages."""
+def standalone_source(
+    name: str, generated: Generated, arrays: int, machine: Machine, after_step: str | None = None
+) -> str:
+    """A module whose only symbol is `int name(arrays..., workspace)`. Statuses count through all messages.
+
+    `after_step` names a function to call when each step has succeeded. The caller appends its definition.
+    """
     plan, module = generated.image, ir.Module()
     constants, arguments = (ir.GlobalVariable(module, _BYTE, each) for each in ("constants", "arguments"))
     steps = {each: ir.Function(module, STEP, each) for each in {call.function for call in plan.calls}}
     function = ir.Function(module, ir.FunctionType(_INT, [POINTER] * (arrays + 1)), name)
+    hooks = [ir.Function(module, ir.FunctionType(ir.VoidType(), []), after_step)] if after_step else []
     code = ir.IRBuilder(function.append_basic_block())
 
     def at(base: ir.Value, offset: int) -> ir.Value:
@@ -37,6 +43,8 @@ def standalone_source(name: str, generated: Generated, arrays: int, machine: Mac
         if call.messages:
             with code.if_then(code.icmp_signed("!=", status, _INT(0))):
                 code.ret(code.add(status, _INT(earlier_messages)))
+        for hook in hooks:
+            code.call(hook, [])
         words += call.arguments
         earlier_messages += len(call.messages)
     code.ret(_INT(0))

@@ -54,7 +54,7 @@ def average_pool(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> Non
         if dtype.kind == "f":
             return total / count
         rounded = total + where(total < 0, -(count >> 1), count >> 1)
-        if isinstance(extents[0], int) and isinstance(extents[1], int):
+        if k.is_scalar or (isinstance(extents[0], int) and isinstance(extents[1], int)):
             return divide_toward_zero(rounded, count)
         # No processor divides vectors of integers, and float64 does it exactly.
         return (rounded.cast(float64) / count.cast(float64)).cast(int32)

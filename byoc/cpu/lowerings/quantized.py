@@ -19,9 +19,22 @@ _ROUNDINGS = {
 }
 
 
-def saturate(value: Expr, dtype: np.dtype, low: int, high: int) -> Expr:
-    """Narrowing saturates for free, and the bounds that remain are cheaper on the narrow type."""
+def saturate(at: Site, value: Expr, dtype: np.dtype, low: int, high: int) -> Expr:
+    if at.k.machine.isa.architecture == "riscv32":
+        return _clamp_with_masks(value, dtype, low, high)
+    if at.k.is_scalar:
+        return bounded(value, low, high).cast(dtype)
+    # Narrowing saturates for free, and the bounds that remain are cheaper on the narrow type.
     return bounded(bounded(value, *limits(dtype)).cast(dtype), low, high)
+
+
+def _clamp_with_masks(value: Expr, dtype: np.dtype, low: int, high: int) -> Expr:
+    """For a processor with no conditional move, where each bound would be a mispredicted branch."""
+    above = (value - low) & -(value > low).cast(value.dtype)
+    too_high = -(value > high).cast(value.dtype)
+    if (low, high) == limits(dtype):
+        return ((above | too_high) + low).cast(dtype)
+    return ((above ^ ((above ^ (high - low)) & too_high)) + low).cast(dtype)
 
 
 def _even_and_odd(at: Site, per_channel: Array, lanes: int) -> list[Expr]:
@@ -35,10 +48,10 @@ def _even_and_odd(at: Site, per_channel: Array, lanes: int) -> list[Expr]:
     return [table.run([(each & 1) * len(evens) + (each >> 1)], lanes // 2) for each in (channel, channel + 1)]
 
 
-def _scale_in_pairs(at: Site, node: Node, data: Expr) -> Expr:
+def _scale_in_high_words(at: Site, node: Node, data: Expr) -> Expr:
     """Scale and add the zero point, as (data * multiplier + addend) >> bits.
 
-    The sum's high word is all that is shifted. Even and odd lanes are multiplied apart, in place.
+    The sum's high word is all that is shifted. On vectors, even and odd lanes are multiplied apart, in place.
     """
     attrs, shifts = node.attrs, _live_shifts(node).astype(int64)
     zero_point, twice = attrs["zero_point"], attrs["rounding"] == "twice"
@@ -47,27 +60,34 @@ def _scale_in_pairs(at: Site, node: Node, data: Expr) -> Expr:
     bits = 31 - np.minimum(shifts, 0)
     folded = 0 if large.any() or abs(zero_point) << int(bits.max()) >= 2**61 else zero_point
 
+    scalar = at.k.is_scalar
+
     def halves(name: str, values: Callable[[], Array]) -> list[Expr]:
-        return at.per_channel((node, data.lanes, name), lambda: _even_and_odd(at, values(), data.lanes))
+        def load() -> list[Expr]:
+            return [at.constant(values()).cast(int64)] if scalar else _even_and_odd(at, values(), data.lanes)
+
+        return at.per_channel((node, data.lanes, name), load)
 
     factors = halves("factors", lambda: node.inputs[1].array)
     addends = halves("addends", lambda: (1 << (bits - 1)) + 2**30 * (twice & ~large) + (folded << bits))
     if large.any():
         data <<= at.constant(np.maximum(shifts, 0).astype(int32))
-    pairs, high_words = data.bits_as(int64), []
-    for side, half in enumerate((pairs << 32 >> 32, pairs >> 32)):
+    wide, totals = data.cast(int64) if scalar else data.bits_as(int64), []
+    for side, half in enumerate([wide] if scalar else [wide << 32 >> 32, wide >> 32]):
         total = half * (factors[side] << 32 >> 32) + addends[side]
         # Negative ties round down, which matters only if the clamp lets negative results through.
         if attrs["minimum"] < zero_point and twice:
             total -= half & (halves("signs", lambda: 2**31 * ~large)[side] if large.any() else 2**31)
         elif attrs["minimum"] < zero_point:
             total -= (half.bits_as(np.uint64) >> 63).bits_as(int64)
-        high_words.append(
-            (total << halves("large", lambda: large)[side] if large.any() else total).bits_as(int32)
-        )
-    order = (lane + (data.lanes if lane % 2 else 1) for lane in range(data.lanes))
+        totals.append(total << halves("large", lambda: large)[side] if large.any() else total)
+    if scalar:
+        high_words = (totals[0] >> 32).cast(int32)
+    else:
+        order = (lane + (data.lanes if lane % 2 else 1) for lane in range(data.lanes))
+        high_words = totals[0].bits_as(int32).shuffle(order, totals[1].bits_as(int32))
     shift = at.per_channel((node, "shift"), lambda: at.constant((bits - 32 + large).astype(int32)))
-    scaled = high_words[0].shuffle(order, high_words[1]) >> shift
+    scaled = high_words >> shift
     if large.any():
         scaled = bounded(scaled, attrs["minimum"] - zero_point, attrs["maximum"] - zero_point)
     return scaled if folded == zero_point else scaled + zero_point
@@ -101,10 +121,11 @@ def requantize(at: Site, node: Node, data: Expr, multiplier: Expr, shift: Expr) 
         rescales_bytes = data.dtype.itemsize == 1 and attrs["rounding"] == "twice" and not shifts.shape
         if rescales_bytes and 0 <= shifts.array <= 21:
             scaled = _scale_byte(centred, int(multipliers.array), 31 - int(shifts.array))
-            return saturate(scaled + zero_point, *narrowing)
+            return saturate(at, scaled + zero_point, *narrowing)
         in_pairs = data.lanes % 2 == 0 and (multipliers.type.size == 1 or getattr(at.channel, "step", 0) == 1)
-        if in_pairs and (attrs["rounding"] == "twice" or _live_shifts(node).max() < 0):
-            return saturate(_scale_in_pairs(at, node, centred), *narrowing)
+        fits = attrs["rounding"] == "twice" or _live_shifts(node).max() < 0
+        if fits and (in_pairs or at.k.is_scalar):
+            return saturate(at, _scale_in_high_words(at, node, centred), *narrowing)
     scaled = _ROUNDINGS[attrs["rounding"]](centred.cast(int64), multiplier.cast(int64), shift.cast(int64))
     return clamp(scaled + zero_point, attrs["minimum"], attrs["maximum"]).cast(attrs["dtype"])
 
@@ -138,7 +159,7 @@ def quantize(at: Site, node: Node, data: Expr) -> Expr:
     steps = clamp(where(steps == steps, steps, 0.0), -(2.0**17), 2.0**17)
     # Adding the float just below 1/2 and cutting rounds ties away, and nothing else up.
     rounded = (steps + mathlib.copysign(np.nextafter(np.float32(0.5), np.float32(0)), steps)).cast(int32)
-    return saturate(rounded + zero_point, dtype, *limits(dtype))
+    return saturate(at, rounded + zero_point, dtype, *limits(dtype))
 
 
 @elementwise(ops.dequantize)

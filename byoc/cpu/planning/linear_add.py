@@ -30,7 +30,7 @@ _LINEAR_ADD = Operator("linear_add", lambda *_, **__: TensorType(int64, ()))
 def linear_add(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
     left_factor, right_factor, addend, bits = node.attrs["form"]
     total = left.cast(np.int32) * left_factor + right.cast(np.int32) * right_factor + addend
-    return saturate(total >> bits, node.output.dtype, node.attrs["minimum"], node.attrs["maximum"])
+    return saturate(at, total >> bits, node.output.dtype, node.attrs["minimum"], node.attrs["maximum"])
 
 
 def _find_form(match: Match) -> tuple[int, ...] | None:
