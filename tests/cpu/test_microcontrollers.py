@@ -28,7 +28,8 @@ static long system_call(long number, long file, void *data, long size) {
 #else
     register long a __asm__("r0") = file, c __asm__("r2") = size;
     register void *b __asm__("r1") = data;
-    __asm__ volatile("push {r7}; mov r7, %1; svc 0; pop {r7}" : "+r"(a) : "r"(number), "r"(b), "r"(c) : "memory");
+    __asm__ volatile("push {r7}; mov r7, %1; svc 0; pop {r7}"
+                     : "+r"(a) : "r"(number), "r"(b), "r"(c) : "memory");
 #endif
     return a;
 }
