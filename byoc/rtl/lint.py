@@ -1,5 +1,6 @@
 """Verilator's -Wall lint. `python -m byoc.rtl.lint [FOLDER...]` does each design in hw/ by default."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -21,7 +22,12 @@ def lint(design: Design) -> str:
 def design_in(folder: Path) -> Design:
     """The folder NAME holds the module NAME, in the files of NAME.f or else in all its .sv files."""
     listed = f"{folder.name}.f"
-    return Design(listed if (folder / listed).exists() else "*.sv", top=folder.name, root=folder)
+    if (folder / listed).exists():
+        return Design(listed, top=folder.name, root=folder)
+    # The module may have capitals that the folder lacks, as CFU Playground's `Cfu` does.
+    text = b"\n".join(file.read_bytes() for file in sorted(folder.glob("*.sv"))).decode(errors="replace")
+    names = re.findall(rf"^module ({re.escape(folder.name)})\b", text, re.MULTILINE | re.IGNORECASE)
+    return Design("*.sv", top=max(names, default=folder.name), root=folder)
 
 
 def main(arguments: list[str]) -> int:

@@ -1,4 +1,4 @@
-"""Start a user's target from the adder in hw/adder."""
+"""Start a user's target from one of the small designs in hw/."""
 
 import os
 from pathlib import Path
@@ -6,16 +6,14 @@ from pathlib import Path
 from byoc.errors import InputError
 from byoc.files import NOTHING, make_folder, replacing, shipped
 
-FILES = ("adder.sv", "target.py", "test_adder.py")
 
-
-def scaffold(folder: str | os.PathLike[str]) -> list[Path]:
-    """Write a working target into a folder, and nothing at all if that would replace a file."""
-    paths = [Path(folder).expanduser() / name for name in FILES]
+def scaffold(folder: str | os.PathLike[str], kind: str = "adder") -> list[Path]:
+    """Copy the Verilog, target and bench in hw/KIND to a folder, unless that would replace a file."""
+    paths = [Path(folder).expanduser() / name for name in (f"{kind}.sv", "target.py", f"test_{kind}.py")]
     if taken := [path for path in paths if os.path.lexists(path)]:
         raise InputError(f"{taken[0]} exists already; give another folder")
     make_folder(folder)
     for path in paths:
         with replacing(path, NOTHING) as file:
-            file.write(shipped("hw", "adder", path.name).read_bytes())
+            file.write(shipped("hw", kind, path.name).read_bytes())
     return paths

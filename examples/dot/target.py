@@ -3,46 +3,40 @@
 import numpy as np
 
 from byoc import ops, rtl
-from byoc.backend import Pattern, Reject, Window, constant, op, pack_weights, parameter, value
+from byoc.backend import Pattern, Reject, constant, op, parameter, value
 
 SETUP, VECTOR, WEIGHTS, SUM = 0x0, 0x4, 0x8, 0xC
 
 
-class Dot(rtl.RtlTarget):
+class Dot(rtl.MatmulTarget):
     words: int = parameter(512, "32-bit words in the vector's buffer", minimum=2, maximum=65536)
 
+    # A tile is one vector, in whole words, and any number of rows of weights.
+    rows, columns, column_step, depth_step, layout = 1, 4096, 1, 4, "rd,cd->rc"
+    depth = property(lambda self: 4 * self.words)
+    data_type = weight_type = ("int8", "uint8")
     peak_macs_per_cycle = 2
 
     @property
     def patterns(self):
-        return [Pattern("dot", op([ops.dense, ops.conv2d], value("data"), constant("weights")), self.fits)]
+        return [Pattern("dot", op([ops.dense, ops.conv2d], value("data"), constant("weights")), self.check)]
 
-    def fits(self, match):
-        data, weights = match["data"], match["weights"]
-        if data.dtype.itemsize != 1:
-            return Reject(f"it multiplies bytes, not {data.dtype}")
-        if match.root.op is ops.conv2d and (
-            data.shape[1:] != weights.shape[1:] or Window.of(match.root) != Window((1, 1))
-        ):
-            return Reject("it runs a convolution only if that is 1x1, on a single pixel")
-        if weights.shape[-1] > 4 * self.words:
-            return Reject(f"its buffer holds {4 * self.words} inputs, not {weights.shape[-1]}")
-        return None
+    def check(self, match):
+        if match.root.op is ops.conv2d and match["data"].shape[1:3] != (1, 1):
+            return Reject("it runs a convolution only on a single pixel")
+        return super().check(match)
 
     def design(self):
         return rtl.Design("dot.sv", parameters={"WORDS": self.words}, buses={"regs": rtl.Apb(prefix="")})
 
-    def drive(self, device, match, data, weights):
-        data_zero, weight_zero = match.root.attrs["data_zero_point"], match.root.attrs["weight_zero_point"]
-        signs = (weights.dtype == np.int8, 1), (data.dtype == np.int8, 1)
-        # A weight that equals the zero point adds nothing, so those fill the last word.
-        rows = pack_weights(weights, lanes=1, depth=4, fill=weight_zero)
-        sums = []
-        for vector in data.reshape(-1, data.shape[-1]):
-            device.regs.write(SETUP, rtl.concat((0, 14), *signs, (weight_zero, 8), (data_zero, 8)))
+    def multiply(self, device, data, weights, data_zero_point, weight_zero_point):
+        signs, sums = [(weights.dtype == np.int8, 1), (data.dtype == np.int8, 1)], []
+        setup = rtl.concat((0, 14), *signs, (weight_zero_point, 8), (data_zero_point, 8))
+        for vector, rows in zip(data, weights, strict=True):
+            device.regs.write(SETUP, setup)
             device.regs.write(VECTOR, vector, step=0)
             with device.repeat(len(rows)) as results:
                 device.regs.write(WEIGHTS, rows, step=0)
                 device.regs.read(SUM, dtype=np.int32)
             sums += results
-        return np.reshape(sums, match.output.shape)
+        return np.array(sums)

@@ -29,6 +29,7 @@ _SHAPES = {
     "dense": optional(ops.bias_add, op(ops.dense, *_OPERANDS), constant("bias")),
     "matmul": op(ops.quantized_matmul, *_OPERANDS),
 }
+_MULTIPLY = "multiply(self, device, data, weights)"
 _ZERO_POINTS = ("data_zero_point", "weight_zero_point")
 _depthwise = partial(parameter, help="whether it takes depthwise convolutions too")
 
@@ -73,7 +74,7 @@ class MatmulTarget(RtlTarget):
 
         If the hardware subtracts zero points, add the arguments `data_zero_point` and `weight_zero_point`.
         """
-        raise TargetError(f"target {self.name} must define multiply(self, device, data, weights)")
+        raise TargetError(f"target {self.name} must define {_MULTIPLY}")
 
     @property
     def patterns(self) -> Sequence[Pattern]:
@@ -102,6 +103,10 @@ class MatmulTarget(RtlTarget):
         """Call `multiply`, and make sure that it gave a sum for each row and column of each tile."""
         encodings = zip(_ZERO_POINTS, (tile.data, tile.weights), strict=True)
         wanted = {name: each.zero_point for name, each in encodings if each.in_hardware}
+        try:
+            inspect.signature(self.multiply).bind(device, data, weights, **wanted)
+        except TypeError as error:
+            raise TargetError(f"target {self.name} must define {_MULTIPLY}: {error}") from None
         returned = self.multiply(device, data, weights, **wanted)
         sizes = dict(zip(tile.axes[0] + tile.axes[1], data.shape[1:] + weights.shape[1:], strict=True))
         shape, sums = (len(data), *(sizes[axis] for axis in tile.axes[2])), np.asarray(returned)

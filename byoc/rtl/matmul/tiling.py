@@ -86,14 +86,18 @@ class Tiling:
     def _corrected(self, sums: Array, data: Array, weights: Array) -> Array:
         """Take off the zero points that the hardware left in. This wraps as the layer's sums do.
 
-        With x and w too large by a and b, the true sum of (x - a)(w - b) is that of xw - bx - a(w - b).
+        If the multipliers saw x and w too large by a and b, then (x - a)(w - b) is xw - bx - a(w - b).
         """
-        data_excess, weight_excess = self.tile.data.excess, self.tile.weights.excess
-        if weight_excess:
-            sums = sums - weight_excess * data.sum(axis=2, dtype=sums.dtype)[:, :, None]
-        if data_excess:
-            totals = weights.sum(axis=2, dtype=np.int64) - weight_excess * weights.shape[2]
-            sums = sums - (data_excess * totals).astype(sums.dtype)[:, None]
+        of_data, of_weights = self.tile.data, self.tile.weights
+
+        def totals(block: Array, less: int, times: int) -> Array:
+            lines = block.sum(axis=2, dtype=sums.dtype).astype(np.int64) - less * block.shape[2]
+            return (times * lines).astype(sums.dtype)
+
+        if of_weights.excess:
+            sums = sums - totals(data, of_data.zero_point - of_data.excess, of_weights.excess)[:, :, None]
+        if of_data.excess:
+            sums = sums - totals(weights, of_weights.zero_point, of_data.excess)[:, None]
         return sums
 
 
