@@ -35,9 +35,11 @@ BUGS = {
         "overflow",
     ),
     "dropped tail": (
-        "examples/dot/target.py",
-        "device.regs.write(WEIGHTS, rows, step=0)",
-        "device.regs.write(WEIGHTS, rows[:, : len(vector) // 4], step=0)",
+        "hw/adder/target.py",
+        "return device.result.receive(shape, np.int32)",
+        "sums = device.result.receive(shape, np.int32)\n"
+        "        sums.flat[sums.size - sums.size % self.lanes :] = 0\n"
+        "        return sums",
         "look at the tail",
     ),
     "padding of zeros": (
