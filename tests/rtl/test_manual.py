@@ -33,7 +33,9 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "debugging.md"])
+@pytest.mark.parametrize(
+    "page", ["tutorial.md", "debugging.md", pytest.param("matmul.md", marks=pytest.mark.system)]
+)
 def test_commands_print_what_the_page_shows(checkout, capsys, page):
     commands = 0
     for _, file, text in blocks(page):
