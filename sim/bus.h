@@ -11,7 +11,7 @@ namespace byoc {
 struct Step {
   enum Action : uint64_t { kIdle, kWrite, kRead, kWait, kFinish, kReset } action;
   uint64_t bus;
-  uint64_t address;    // of a register or a buffer; on a stream, which data port
+  uint64_t address;    // of a register or a buffer; on a stream, which data port; for kIdle, 1 for the bus's clock
   uint64_t increment;  // from one word's address to the next
   uint64_t mask;       // kWait ends when the masked bits equal `value`
   uint64_t value;      // for kIdle, the cycles

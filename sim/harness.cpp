@@ -99,6 +99,9 @@ FILE* __wrap_fopen(const char* path, const char* mode) {
   // Editors on Windows may begin a text with a byte-order mark.
   char mark[4] = {};
   if (file && !std::strcmp(mode, "r") && !(fread(mark, 1, 3, file) && !std::strcmp(mark, "\xEF\xBB\xBF"))) rewind(file);
+  if (!std::strncmp(mark, "\xFF\xFE", 2) || !std::strncmp(mark, "\xFE\xFF", 2)) {
+    fail(path, 0, path + std::string(" is UTF-16, which Verilator cannot read; save it as UTF-8 text"));
+  }
   return file;
 }
 

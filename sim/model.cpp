@@ -17,7 +17,7 @@
 #include "verilated_cov.h"
 #endif
 
-#define OWN_LOOP (VERILATOR_VERSION_INTEGER == 5052000)
+#define OWN_LOOP (VERILATOR_VERSION_INTEGER == 5052000 && !VM_TIMING)
 
 namespace byoc {
 
@@ -63,6 +63,8 @@ class VerilatedDesign final : public Model {
       *previous ^= 1;
     }
   }
+  bool keeps_delays() const override { return VM_TIMING; }
+  uint64_t next_delay() override { return top.eventsPending() ? top.nextTimeSlot() : ~0ull; }
 
 #if VM_TRACE
   void open_wave(const char* path) override {

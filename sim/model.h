@@ -1,6 +1,8 @@
 // What the harness knows of a Verilated design. model.cpp fills it in, once for each design.
 #pragma once
 
+#include <cstdint>
+
 class VerilatedContext;
 
 namespace byoc {
@@ -14,6 +16,9 @@ class Model {
   virtual void* port(int index) = 0;
   // At the next evaluation, each signal that a process waits on seems to have just taken its value.
   virtual void renew_edges() = 0;
+  // Whether the design has delays and was built with --timing, and then the time at which the next one ends.
+  virtual bool keeps_delays() const = 0;
+  virtual uint64_t next_delay() = 0;
 
   // These do nothing in a build without waveforms or coverage.
   virtual void open_wave(const char*) {}

@@ -1,10 +1,12 @@
-// A design from power-up on: its clock, its reset, its buses and the driver's steps.
+// A design from power-up on: its clocks, its reset, its buses and the driver's steps.
 #pragma once
 
 #include <chrono>
+#include <cmath>
 #include <sstream>
 
 #include "buses.h"
+#include "clocks.h"
 #include "model.h"
 #include "stuck.h"
 #include "verilated.h"
@@ -24,6 +26,7 @@ class Simulation {
   }
 
   void reset() {
+    clocks.start();
     for (auto& [port, active] : resets) port.set(!active);
     if (tracing_from == 0) open_wave();
     // Until reset has done its work, the design's assertions describe a state that it is not in.
@@ -39,7 +42,7 @@ class Simulation {
     // A real asynchronous reset acts on its level, but Verilog's waits for an edge. A reset that comes
     // from a synchronizer may power up active and so have none. In four states it would have one, from x.
     model->renew_edges();
-    for (uint64_t cycle = 0; cycle < reset_cycles; ++cycle) edge(0), edge(1);
+    for (uint64_t cycle = 0; cycle < reset_cycles; ++cycle) resting_cycle([](Bus*) {});
     require_quiet();
     for (auto& [port, active] : resets) port.set(!active);
     context.assertOn(true);
@@ -50,12 +53,11 @@ class Simulation {
   // the driver begins. Tells whether the design stayed at rest too. If not, `bench.now` is when it stirred.
   bool idle() {
     for (uint64_t cycle = 0; cycle < idle_cycles; ++cycle) {
-      edge(0);
-      for (Bus* bus : clocked) {
-        if (bus->stirs()) return bench.now = cycle, false;
-      }
-      edge(1);
+      bool stirred = false;
+      resting_cycle([&](Bus* bus) { stirred |= bus->stirs(); });
+      if (stirred) return bench.now = cycle, false;
     }
+    for (Clock& clock : clocks) clock.cycles = 0;
     return true;
   }
 
@@ -71,16 +73,7 @@ class Simulation {
   // Tells whether the steps are finished; if not, the time is up and it can be called again.
   bool resume(std::chrono::milliseconds time) {
     const auto deadline = std::chrono::steady_clock::now() + time;
-    for (; position < end; ++position, begun = false) {
-      if (!begun) begin();
-      while (waited_on ? !waited_on->done() : bench.now < idle_until) {
-        cycle();
-        if (bench.now % 128) continue;
-        watch();
-        if (std::chrono::steady_clock::now() >= deadline) return false;
-      }
-    }
-    return true;
+    return clocks.size() > 1 ? take_steps<true>(deadline) : take_steps<false>(deadline);
   }
 
   void close(const char* coverage_path) {
@@ -110,7 +103,7 @@ class Simulation {
       power_up();
     } else if (keyword == "idle") {
       words >> idle_cycles >> waking_cycles;
-      bench.awake = waking_cycles;
+      clocks.wake_after(bench, waking_cycles);
     } else if (keyword == "folder") {
       folders.push_back(rest());
     } else if (keyword == "wave") {
@@ -120,8 +113,12 @@ class Simulation {
       const uint64_t is_input = number(), bits = number(), count = number();
       ports.push_back(Port(rest(), model->port(ports.size()), bits, count));
       if ((ports.back().is_input = is_input)) ports.back().clear();
-    } else if (keyword == "clock") {
-      clocks.push_back(static_cast<uint8_t*>(model->port(number())));
+    } else if (keyword == "period") {  // in picoseconds
+      // A design whose time precision is coarser than a nanosecond gets slower clocks.
+      const double units = number() * std::pow(10, -12 - std::min(context.timeprecision(), -9));
+      clocks.emplace_back(std::max<uint64_t>(std::llround(units), 2));
+    } else if (keyword == "clock") {  // takes the period above it
+      clocks.back().ports.push_back(static_cast<uint8_t*>(model->port(number())));
     } else if (keyword == "reset") {
       const Port port = ports[number()];
       resets.push_back({port, number()});
@@ -138,9 +135,10 @@ class Simulation {
       words >> binding.settings[setting];
     } else if (keyword == "bus") {  // takes the roles and settings above it
       const std::string kind = word();
+      clock_of.push_back(&clocks[number()]);
       binding.name = rest();
       buses.push_back(kBusModels.at(kind)(bench, binding));
-      if (buses.back()->is_clocked()) clocked.push_back(buses.back().get());
+      if (buses.back()->is_clocked()) clock_of.back()->buses.push_back(buses.back().get());
       plans.push_back({kBusModels.at(kind), binding});
       binding = {};
     } else if (keyword == "share") {
@@ -154,8 +152,7 @@ class Simulation {
     context.randReset(random_state ? 2 : 0);
     context.randSeed(1 + bench.random() % 0x7FFFFFFE);  // 0 would ask for a seed from the system
     model.reset(make_model(context));
-    // Waveforms show a clock of 10 ns, or the fastest that the design's time precision allows.
-    for (int exponent = context.timeprecision(); exponent < -9; ++exponent) half_period *= 10;
+    timed = model->keeps_delays();
   }
 
   // The driver's reset. What the buses had under way is dropped, and pins and buffers stay as they are.
@@ -168,19 +165,42 @@ class Simulation {
       }
       std::unique_ptr<Bus> fresh = make(bench, bound);
       fresh->succeed(*buses[i]);
-      std::replace(clocked.begin(), clocked.end(), buses[i].get(), fresh.get());
+      std::replace(clock_of[i]->buses.begin(), clock_of[i]->buses.end(), buses[i].get(), fresh.get());
       buses[i] = std::move(fresh);
     }
     context.assertOn(false);
     hold_reset();
-    bench.now += reset_cycles;
-    bench.awake = bench.now + waking_cycles;
+    bench.now = clocks[0].cycles;
+    clocks.wake_after(bench, waking_cycles);
   }
 
   void require_quiet() {
     if (!bench.strict || resets.empty()) return;
     evaluate();
-    for (const Bus* bus : clocked) bus->require_quiet();
+    for (const auto& bus : buses) bus->require_quiet();
+  }
+
+  // It is compiled twice, so that a design with one clock pays nothing for designs with several.
+  template <bool kSeveralClocks>
+  bool take_steps(std::chrono::steady_clock::time_point deadline) {
+    for (; position < end; ++position, begun = false) {
+      if (!begun) begin();
+      while (!is_done<kSeveralClocks>()) {
+        cycle<kSeveralClocks>();
+        if (++rises % 128) continue;
+        watch();
+        if (std::chrono::steady_clock::now() >= deadline) return false;
+      }
+    }
+    return true;
+  }
+
+  template <bool kSeveralClocks>
+  bool is_done() {
+    if (!waited_on) return step_clock->cycles >= idle_until;
+    if (!kSeveralClocks) return waited_on->done();
+    const OnClock on(bench, *step_clock);
+    return waited_on->done();
   }
 
   void begin() {
@@ -193,7 +213,8 @@ class Simulation {
     bench.waiting = step.action != Step::kIdle;
     if (step.action == Step::kIdle) {
       waited_on = nullptr;
-      idle_until = bench.now + step.value;
+      step_clock = step.address ? clock_of[step.bus] : bench.ended ? &clocks.slowest() : &clocks[0];
+      idle_until = step_clock->cycles + step.value;
       return;
     }
     // An output may follow from an input that was set since the last edge.
@@ -204,32 +225,53 @@ class Simulation {
       settled = true;
     }
     waited_on = buses[step.bus].get();
+    step_clock = clock_of[step.bus];
+    const OnClock on(bench, *step_clock);
     waited_on->begin(step);
   }
 
+  template <bool kSeveralClocks>
   void cycle() {
     if (bench.now >= tracing_from) open_wave();
     if (bench.now >= tracing_to && tracing) model->close_wave(), tracing = false;
-    for (Bus* bus : clocked) bus->drive();
-    edge(0);
-    for (Bus* bus : clocked) bus->sample();
-    edge(1);
-    ++bench.now;
+    clocks.run_to_rise<kSeveralClocks>(bench, [](Bus* bus) { bus->drive(); }, [](Bus* bus) { bus->sample(); },
+                                       [this](uint64_t time) { edge(time); });
+    bench.now = clocks[0].cycles;
     settled = true;
+  }
+
+  // One cycle of the counted clock with every bus at rest. `look` takes the place of `Bus::sample`.
+  template <class Look>
+  void resting_cycle(Look look) {
+    const auto rest = [](Bus*) {};
+    const auto at = [this](uint64_t time) { edge(time); };
+    if (clocks.size() == 1) return clocks.run_to_rise<false>(bench, rest, look, at);
+    for (const uint64_t cycles = clocks[0].cycles; clocks[0].cycles == cycles;) {
+      clocks.run_to_rise<true>(bench, rest, look, at);
+    }
+  }
+
+  [[gnu::always_inline]] void edge(uint64_t time) {
+    context.time(time);
+    evaluate();
+    if (tracing) dump_wave();
+    if (!failure.empty()) throw Failure(failure);
   }
 
   void evaluate() {
     stuck.enter();
     model->eval();
+    if (timed) run_delays();
     stuck.leave();
   }
 
-  [[gnu::always_inline]] void edge(uint8_t level) {
-    for (uint8_t* clock : clocks) *clock = level;
-    context.timeInc(half_period);
-    evaluate();
-    if (tracing) dump_wave();
-    if (!failure.empty()) throw Failure(failure);
+  // Under --timing, runs each delay that ends before the next edge, so that buses see settled outputs.
+  [[gnu::noinline]] void run_delays() {
+    while (failure.empty() && model->next_delay() < clocks.next_edge) {
+      if (tracing) dump_wave();
+      context.time(model->next_delay());
+      model->eval();
+    }
   }
 
   void open_wave() {
@@ -238,7 +280,9 @@ class Simulation {
     tracing_from = ~0ull;
   }
   [[gnu::noinline]] void dump_wave() {
-    if (!model->wave_error) model->dump_wave();
+    // A waveform holds one state for each time.
+    if (!model->wave_error && context.time() != dumped_at) model->dump_wave();
+    dumped_at = context.time();
     if (model->wave_error) throw Failure("the waveform cannot be written");
   }
 
@@ -247,9 +291,12 @@ class Simulation {
     if (!bench.is_overdue(grace)) return;
     std::string message = bench.is_still(grace) ? "nothing has moved since cycle " + str(bench.moved)
                                                 : "nothing new has moved since cycle " + str(bench.advanced);
-    message += ": " + waited_on->waiting_state();
-    for (const Bus* bus : clocked) {
-      if (const std::string state = bus->state(); bus != waited_on && !state.empty()) message += "; " + state;
+    message += ": " + (OnClock(bench, *step_clock), waited_on->waiting_state());
+    for (const Clock& clock : clocks) {
+      const OnClock on(bench, clock);
+      for (const Bus* bus : clock.buses) {
+        if (const std::string state = bus->state(); bus != waited_on && !state.empty()) message += "; " + state;
+      }
     }
     hung = true;
     throw Failure(message);
@@ -257,22 +304,23 @@ class Simulation {
 
   std::unique_ptr<Model> model;
   std::vector<Port> ports;
-  std::vector<uint8_t*> clocks;
+  Clocks clocks;
+  std::vector<Clock*> clock_of;  // for each bus
   std::vector<std::pair<Port, bool>> resets;
-  std::vector<Bus*> clocked;
   Binding binding;
   std::vector<std::pair<BusMaker, Binding>> plans;  // of each bus
-  bool random_state = false;
-  uint64_t reset_cycles = 0, idle_cycles = 0, waking_cycles = 0, half_period = 5;
+  bool random_state = false, timed = false;
+  uint64_t reset_cycles = 0, idle_cycles = 0, waking_cycles = 0, rises = 0;
 
   const Step* steps = nullptr;
   size_t step_count = 0, position = 0, end = 0;
   Bus* waited_on = nullptr;
+  Clock* step_clock = nullptr;  // the clock that the step under way counts in
   uint64_t idle_until = 0;
   bool begun = false, settled = false;
 
   std::string wave_path;
-  uint64_t tracing_from = ~0ull, tracing_to = ~0ull;
+  uint64_t tracing_from = ~0ull, tracing_to = ~0ull, dumped_at = ~0ull;
   bool tracing = false;
 };
 

@@ -15,6 +15,7 @@ from byoc.rtl.building.ports import Port
 from byoc.rtl.building.toolchain import toolchain
 from byoc.rtl.building.verilog import Constant, Verilog, as_list
 from byoc.rtl.buses.binding import Bus
+from byoc.rtl.buses.clocks import Clocks
 from byoc.rtl.buses.streams import Stream
 from byoc.rtl.buses.wiring import Connections, Wiring
 from byoc.rtl.running import probes
@@ -32,7 +33,7 @@ class Design(Verilog):
         top: str | None = None,
         buses: Mapping[str, Bus] | None = None,
         parameters: Mapping[str, Constant] | None = None,
-        clock: str | Iterable[str] | None = None,
+        clock: str | Iterable[str] | Mapping[str, float] | None = None,
         reset: str | Iterable[str] | None = None,
         reset_active: Literal["high", "low"] | None = None,
         reset_cycles: int = 8,
@@ -62,8 +63,12 @@ class Design(Verilog):
         ):
             raise TargetError(f'buses are given by name, as in buses={{"a": rtl.Stream()}}, not {buses!r}')
         self.buses = dict(buses or {})
-        clocks, resets = (None if each is None else tuple(map(str, as_list(each))) for each in (clock, reset))
-        self.connections = Connections(self.top, self.buses, clocks, resets, reset_active, dict(tie or {}))
+        self.clocks = Clocks(clock)
+        self.clocks.require_one_for_each(self.buses)
+        resets = None if reset is None else tuple(map(str, as_list(reset)))
+        self.connections = Connections(
+            self.top, self.buses, self.clocks, resets, reset_active, dict(tie or {})
+        )
 
     def build(self) -> "Build":
         """Verilate and compile the design, unless the cache has it, and bind its buses."""
@@ -84,6 +89,8 @@ class Build:
         streams = any(isinstance(bus, Stream) for bus in self.design.buses.values())
         if streams and toolchain().verilator.is_at_least("5.052"):
             flags = (*flags, "-fno-ico-change-detect")
+        if self.design.clocks.nanoseconds:  # A coarser time precision could not tell their edges apart.
+            flags = (*flags, "--timescale-override", "/1ps")
         return cached_build(
             self.design,
             flags,
@@ -117,7 +124,7 @@ class Build:
             conditions.seed,
             conditions.stalls,
             int(conditions.strict),
-            design.reset_cycles,
+            design.clocks.counted(design.reset_cycles),
             design.watchdog,
         )
         lines = [f"power {' '.join(map(str, power))}", *(f"folder {each}" for each in design.search_folders)]
@@ -146,7 +153,7 @@ class Build:
     def _start(self, simulation: Simulation, description: str) -> None:
         buses = len(self.design.buses)
         host_leads = any(binding.driver._leads for binding in self.wiring.bindings.values())
-        idle = self.design.idle_cycles if host_leads else 0
+        idle = self.design.clocks.counted(self.design.idle_cycles) if host_leads else 0
         if not simulation.start(f"{description}idle {idle} 0", buses):
             # It works from reset on, as a processor does, so it needs its buffers and every cycle counts.
             awake = max(simulation.cycles, 1)

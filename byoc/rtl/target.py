@@ -62,12 +62,13 @@ class RtlTarget(Target):
 
     @property
     def assumptions(self) -> Mapping[str, float | str]:
-        assumed: dict[str, float | str] = {}
-        for name, bus in self.design().buses.items():
+        design = self.design()
+        assumed = design.clocks.assumptions
+        for name, bus in design.buses.items():
             if isinstance(bus, Stream) and not any(bus.assumptions.values()):
                 assumed["streams"] = "a beat a cycle, no latency"
             else:
-                assumed |= {f"{name}.{key}": value for key, value in bus.assumptions.items()}
+                assumed |= {f"{name}.{key}": value for key, value in design.clocks.assumed_by(bus).items()}
         return assumed
 
     def fingerprint(self) -> str:

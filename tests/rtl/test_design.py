@@ -241,7 +241,7 @@ def test_lists_from_windows(copy):
     (copy / "my.f").write_text("src\\theirs.sv \\\n.\\lib\\delay.v")
     assert [file.name for file in rtl.Design("my.f", root=copy).files] == ["theirs.sv", "delay.v"]
     (copy / "my.f").write_text("src/theirs.sv", "utf-16")
-    with pytest.raises(TargetError, match=r"my\.f is not UTF-8 text"):
+    with pytest.raises(TargetError, match=r"my\.f is UTF-16, .* save it as UTF-8"):
         rtl.Design("my.f", root=copy)
 
 

@@ -19,7 +19,7 @@ from byoc.rtl.building.verilator import PREFIX
 
 # Below this many bytes of C++, starting a second compiler costs more than it saves.
 _SMALL = 400_000
-_SWITCHES = ("VM_COVERAGE", "VM_TRACE", "VM_TRACE_FST", "VM_TRACE_VCD")
+_SWITCHES = ("VM_COVERAGE", "VM_TIMING", "VM_TRACE", "VM_TRACE_FST", "VM_TRACE_VCD")
 
 
 @once
@@ -77,6 +77,13 @@ class Compilation:
             *(f"-I{path}" for path in (self._include, self._include / "vltstd")),
         ]
         self._switches = [f"-D{name}={self._make[name][0]}" for name in _SWITCHES]
+        # Verilator turns delays and waits into coroutines, which came with C++20.
+        self._coroutines = []
+        if self._make["VM_TIMING"] == ["1"]:
+            self._coroutines = [
+                "-std=gnu++20",
+                *([] if "clang" in toolchain.compiler.path.name else ["-fcoroutines"]),
+            ]
         # FST needs compression libraries, which a conda prefix has beside Verilator.
         self._prefix = toolchain.root.parent.parent
         self._writes_fst = self._make["VM_TRACE_FST"] == ["1"]
@@ -136,17 +143,19 @@ class Compilation:
         unit = self._folder / f"unit{number}.cc"
         unit.write_text("".join(f"#include <{file.name}>\n" for file in files))
         flags = [f"-I{folder}" for folder in dict.fromkeys(file.parent for file in files)]
-        # With waveforms, verilated.h is not what was precompiled.
-        if level == "-O3" and self._make["VM_TRACE"] == ["0"]:
+        # With waveforms or delays, verilated.h is not what was precompiled.
+        if level == "-O3" and self._make["VM_TRACE"] == ["0"] and not self._coroutines:
             flags += ["-include", str(header)]
         flags += ["-fno-access-control"]  # for sim/model.cpp
-        flags += [*self._flags, *self._switches, *self._make["VM_USER_CFLAGS"]]
+        flags += [*self._flags, *self._coroutines, *self._switches, *self._make["VM_USER_CFLAGS"]]
         self._run(level, *flags, "-c", unit, "-o", unit.with_suffix(".o"))
         return unit.with_suffix(".o")
 
     def _shared(self, source: Path, flags: list[str]) -> Path:
         if "fst" in source.name:
             flags = [*flags, *self._switches]
+        if "timing" in source.name:
+            flags = [*flags, *self._coroutines]
         key = cache.digest(identity(self._toolchain), source.name, *flags)
         command = ["-O2", *self._flags, *flags, "-c", str(source)]
         return produce("objects", key, f"{source.stem}.o", lambda output: self._run(*command, "-o", output))

@@ -13,7 +13,7 @@ from byoc import cache
 from byoc.rtl.building.sources import read_source, scan, without_list_comments
 
 _LETTERS = re.compile(r"[^\W\d_]+")
-_VERILOG_SUFFIXES = (".v", ".sv", ".vh", ".svh", ".h", ".inc")
+VERILOG_SUFFIXES = (".v", ".sv", ".vh", ".svh", ".h", ".inc")
 
 
 class SearchPath:
@@ -89,7 +89,7 @@ class SearchPath:
             spelled = []
             if any(each.computes_file_name for each in scans):
                 spelled = self._spelled(strings, words if builds_names else (), files)
-                found += [file for file in spelled if file.suffix in _VERILOG_SUFFIXES]
+                found += [file for file in spelled if file.suffix in VERILOG_SUFFIXES]
             # Links and ".." give one file many paths, so the search ends when no path leads to a new file.
             known = set(map(os.path.realpath, files))
             files.update(dict.fromkeys(found))

@@ -1,4 +1,4 @@
-"""From what a user lists (files, globs and .f lists) to source files in an order that compiles."""
+"""From what a user lists (files, globs and file lists) to source files in an order that compiles."""
 
 import glob
 import os
@@ -17,12 +17,21 @@ _COMPUTED_FILE_NAME = re.compile(
     r'`include\s*`|\$(readmem[bh]|fopen(?=[^;]*"rb?"))\s*\((?!\s*"[^"]*"\s*[,)])'
 )
 
+VHDL_SUFFIXES = (".vhd", ".vhdl", ".vho")
+_SOURCE_SUFFIXES = (".v", ".sv", ".vh", ".svh", ".vlt", ".c", ".cc", ".cpp", ".h", ".o", ".a", *VHDL_SUFFIXES)
+_LIST_SUFFIXES = (".f", ".flist", ".vc")
+_VERILOG_LINE = re.compile(r"^\s*`\w|;\s*$|(?<!\S)end(module|package|interface)(?!\S)", re.MULTILINE)
+# A list that was written for Verilator says what to build and where, which is byoc's business here.
+_BUILD_SWITCHES = ("cc", "sc", "exe", "build", "binary", "main", "lint-only")
+_BUILD_OPTIONS = ("Mdir", "prefix", "o")
+
 
 class Scan(NamedTuple):
     """What a source file declares and names, outside its comments."""
 
     packages: list[str]
     interfaces: list[str]
+    modules: list[str]
     scopes: list[str]
     """The names before `::`."""
     strings: list[str]
@@ -40,6 +49,30 @@ def read_source(file: Path) -> bytes:
         raise TargetError(f"cannot read {file}: {error.strerror}") from error
 
 
+def read_text(file: Path) -> str:
+    source = read_source(file)
+    if source.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in source[:2]:
+        raise TargetError(f"{file} is UTF-16, which Verilator cannot read; save it as UTF-8 text")
+    return source.decode("utf-8-sig", "surrogateescape")
+
+
+def require_verilog(file: Path) -> None:
+    """Verilator takes a UTF-16 file for an empty one, and VHDL for a syntax error."""
+    if file.suffix.lower() in VHDL_SUFFIXES:
+        raise TargetError(
+            f"{file} is VHDL, and Verilator simulates only Verilog and SystemVerilog. Convert it and list "
+            f"the result: `ghdl --synth --std=08 --out=verilog {file.name} -e ENTITY > {file.stem}.v`"
+        )
+    read_text(file)
+
+
+def _is_list(file: Path) -> bool:
+    """Lists have no agreed suffix, so a file of an unknown kind is a list unless it reads like Verilog."""
+    if file.suffix.lower() in (*_LIST_SUFFIXES, *_SOURCE_SUFFIXES):
+        return file.suffix.lower() in _LIST_SUFFIXES
+    return not _VERILOG_LINE.search(re.sub(r"(?m)//.*|^\s*#.*|(?<!\S)/\*[\s\S]*?\*/", "", read_text(file)))
+
+
 def scan(file: Path) -> Scan:
     source = read_source(file)
     return _scan(b"" if b"\0" in source else source)  # A binary file names nothing.
@@ -55,6 +88,7 @@ def _scan(source: bytes) -> Scan:
     return Scan(
         packages=each(r"\bpackage\s+(?:automatic\s+)?(\w+)\s*;"),
         interfaces=each(r"\binterface\s+(?:automatic\s+)?(\w+)"),
+        modules=each(r"\bmodule\s+(?:automatic\s+)?(\w+)"),
         scopes=each(r"\b(\w+)\s*::"),
         strings=each(r'"((?:\\.|[^"\\\n])*)"'),
         words=each(r"\b[A-Za-z_][\w$]*"),
@@ -70,23 +104,22 @@ class Sources:
     includes: list[Path] = field(default_factory=list)
     libraries: list[Path] = field(default_factory=list)
     defines: dict[str, str | None] = field(default_factory=dict)
+    literals: dict[str, str] = field(default_factory=dict)
+    """The parameters that lists set with `-G`, as Verilog writes them."""
+    top: str | None = None
     flags: list[str] = field(default_factory=list)
     _open_lists: list[Path] = field(default_factory=list)
 
     def add(self, name: str | os.PathLike[str], *folders: Path) -> None:
-        """Add a file, a glob or a .f list, from the first of the folders that has it."""
-        name = os.path.expanduser(name)  # noqa: PTH111
-        for folder in folders:
-            path = folder / name
-            matches = [path] if path.is_file() else sorted(glob.glob(name, root_dir=folder, recursive=True))  # noqa: PTH207
-            if files := [file for each in matches if (file := (folder / each).resolve()).is_file()]:
-                break
-        else:
+        """Add a file, a glob or a file list, from the first of the folders that has it."""
+        files = _matches(name, folders)
+        if not files:
             raise TargetError(f"there is no source file {folders[0] / name}")
         for file in files:
-            if file.suffix in (".f", ".flist", ".vc"):
+            if _is_list(file):
                 self._add_list(file, folders)
             elif file not in self.files:
+                require_verilog(file)
                 self.files.append(file)
 
     def _add_list(self, file: Path, outer: tuple[Path, ...]) -> None:
@@ -97,13 +130,19 @@ class Sources:
         self.lists.append(file)
         folders = (file.parent, *outer)
         words = _words(file, folders)
+        follows_flag = False
         for word in words:
+            option, equals, attached = word.lstrip("-").partition("=") if word.startswith("-") else ("",) * 3
+            may_be_value, follows_flag = follows_flag, False
             if word.startswith("+incdir+"):
                 self.includes += [_folder(name, folders) for name in word.split("+")[2:] if name]
-            elif word.startswith("-I"):
-                self.includes.append(_folder(word[2:], folders))
+            elif word.startswith("-I") or word == "-incdir":
+                name = word[2:] if word.startswith("-I") else ""
+                self.includes.append(_folder(name or next(words, ""), folders))
             elif word.startswith(("+define+", "-D")):
-                for define in filter(None, word.split("+")[2:] if word[0] == "+" else [word[2:]]):
+                for define in filter(
+                    None, word.split("+")[2:] if word[0] == "+" else [word[2:] or next(words, "")]
+                ):
                     name, equals, text = define.partition("=")
                     self.defines[name] = text if equals else None
             elif word == "-y":
@@ -115,9 +154,20 @@ class Sources:
                 )
             elif word == "-v":
                 self.add(next(words, ""), *folders)
-            elif word in ("--top-module", "--top", "-top"):
-                next(words, "")
+            elif word.startswith("-G") and equals:
+                self.literals[option[1:]] = attached
+            elif option in ("top-module", "top"):
+                self.top = attached or next(words, "")
+            elif option in _BUILD_OPTIONS:
+                _ = attached or next(words, "")
+            elif option in _BUILD_SWITCHES:
+                pass
+            elif option == "timescale":  # Other simulators write -timescale=1ns/1ps.
+                self.flags += ["--timescale", attached or next(words, "")]
             elif word.startswith(("-", "+")):
+                self.flags.append(word)
+                follows_flag = bool(option)
+            elif may_be_value and not _names_source(word, folders):
                 self.flags.append(word)
             else:
                 self.add(word, *folders)
@@ -142,6 +192,22 @@ class Sources:
         return tuple(ordered)
 
 
+def _matches(name: str | os.PathLike[str], folders: tuple[Path, ...]) -> list[Path]:
+    """The files that a path or a glob names, in the first of the folders that has any."""
+    name = os.path.expanduser(name)  # noqa: PTH111
+    for folder in folders:
+        path = folder / name
+        matches = [path] if os.path.isfile(path) else sorted(glob.glob(name, root_dir=folder, recursive=True))  # noqa: PTH113, PTH207
+        if files := [file for each in matches if (file := (folder / each).resolve()).is_file()]:
+            return files
+    return []
+
+
+def _names_source(word: str, folders: tuple[Path, ...]) -> bool:
+    """Verilator has hundreds of options, so the word after one is its value unless it names a source."""
+    return word.lower().endswith((*_SOURCE_SUFFIXES, *_LIST_SUFFIXES)) or bool(_matches(word, folders))
+
+
 def _folder(name: str, folders: tuple[Path, ...]) -> Path:
     return next(
         (folder / name for folder in folders if (folder / name).is_dir()), folders[0] / name
@@ -149,18 +215,14 @@ def _folder(name: str, folders: tuple[Path, ...]) -> Path:
 
 
 def without_list_comments(text: str) -> str:
-    """In a .f list, a comment starts a word: rtl/*.sv and a//b are paths."""
+    """In a file list, a comment starts a word: rtl/*.sv and a//b are paths."""
     return re.sub(r"(?<!\S)(/\*.*?\*/|(//|#)[^\n]*)", " ", text, flags=re.DOTALL)
 
 
 def _words(file: Path, folders: tuple[Path, ...]) -> Iterator[str]:
-    try:
-        text = file.read_text("utf-8-sig", errors="surrogateescape")
-    except OSError as error:
-        raise TargetError(f"cannot read {file}: {error.strerror}") from error
-
+    text = "\n".join(read_text(file).splitlines())
     if "\0" in text:
-        raise TargetError(f"{file} is not UTF-8 text; save it as that")
+        raise TargetError(f"{file} is neither Verilog nor a list of files")
     text = re.sub(r"\\(?=[\w.])", "/", re.sub(r"\\$", "", text, flags=re.MULTILINE))  # paths from Windows
 
     def expand(found: re.Match[str]) -> str:

@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from byoc.errors import TargetError, ToolError
+from byoc.rtl.building.advice import advice
 from byoc.rtl.building.ports import Port
 from byoc.rtl.building.programs import Argument, Tool
+from byoc.rtl.building.sources import require_verilog
 from byoc.rtl.building.tree import Syntax, SyntaxTree, constant
 from byoc.rtl.building.verilog import Verilog
 
@@ -86,7 +88,8 @@ def _run(verilator: Tool, design: Verilog, flags: Sequence[str], *jobs: Sequence
     if output := errors():
         cures = [word for sign, cure in _CURES.items() if re.search(sign, output) for word in cure.split()]
         if not cures or errors(*cures):
-            raise ToolError(f"Verilator rejects {design.top}:\n{diagnostics(output, design.root, 'Error')}")
+            lines = [diagnostics(output, design.root, "Error"), *advice(design, output)]
+            raise ToolError("\n".join([f"Verilator rejects {design.top}:", *lines]))
 
 
 def verilate(verilator: Tool, design: Verilog, flags: Sequence[str], folder: Path) -> Verilated:
@@ -111,11 +114,16 @@ def verilate(verilator: Tool, design: Verilog, flags: Sequence[str], folder: Pat
     ]
     # The list also has Verilator's own program, and whatever a `line directive names.
     files = [file for file in read if not file.name.startswith("verilator_bin") and os.path.isfile(file)]  # noqa: PTH113
+    for file in files:
+        require_verilog(file)
     return Verilated(tuple(port for port, _ in found), tuple(files))
 
 
 def diagnostics(output: str, root: Path, *kinds: str) -> str:
     """The first few messages of these kinds, with their source lines and whole paths."""
+    output = re.sub(
+        r" *\.\.\. Looked in:\n(?: +[^ \n].*\n)*", "", output
+    )  # dozens of paths that are not there
     messages = [
         re.sub(r"^(%[\w-]+: )(.+?)(?=:\d+:)", lambda found: f"{found[1]}{root / found[2]}", message.rstrip())
         for message in re.split(r"^(?=%)", output, flags=re.MULTILINE)

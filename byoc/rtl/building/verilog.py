@@ -11,7 +11,7 @@ from byoc import cache
 from byoc.errors import TargetError
 from byoc.files import PathName
 from byoc.rtl.building.lookup import SearchPath
-from byoc.rtl.building.sources import Sources
+from byoc.rtl.building.sources import Sources, scan
 
 Constant = int | float | str
 
@@ -38,9 +38,13 @@ class Verilog:
         """The sources, packages first."""
         if not self.files:
             raise TargetError("the design lists no source files")
+        stem = Path(listed[0]).stem
+        # The top that a list names may be a test bench, so a module with the list's own name comes first.
+        if top is None and found.top and not any(stem in scan(file).modules for file in self.files):
+            top = found.top
         if top is None and (len(listed) > 1 or "*" in str(listed[0])):
             raise TargetError('a design of several files needs top="...", the name of its top module')
-        self.top = _identifier(top or Path(listed[0]).stem, "the top module")
+        self.top = _identifier(top or stem, "the top module")
         self.module = self.top
         """The outermost module, which is the top module unless byoc has wrapped that."""
 
@@ -54,7 +58,7 @@ class Verilog:
             for name, text in {**found.defines, **(defines or {})}.items()
         }
         self.parameters = dict(parameters or {})
-        self.literals: dict[str, str] = {}
+        self.literals = {_identifier(name, "a parameter"): text for name, text in found.literals.items()}
         """The top module's parameters as Verilog writes them."""
         self.interface_literals: dict[str, dict[str, str]] = {}
         """Those of each interface port, which the user gives as "PORT.NAME"."""

@@ -66,11 +66,11 @@ def with_plain_ports(design: Verilog) -> Verilog:
             f"put {design.top} in a module that names the interface, and make that module the top"
         )
 
-    tree = elaborate(toolchain().verilator, _wrapped(design, header, [], with_top=False))
+    tree = elaborate(toolchain().verilator, _wrapped(design, header, [], None))
     signals = [signal for port in ports for signal in _signals(design, port, tree)]
     if any(signal.is_input is None for signal in signals):
-        signals = _with_directions(design, header, signals)
-    return _wrapped(design, header, signals)
+        signals = _with_directions(design, header, signals, tree)
+    return _wrapped(design, header, signals, tree)
 
 
 def _header(design: Verilog) -> ModuleHeader | None:
@@ -82,8 +82,9 @@ def _header(design: Verilog) -> ModuleHeader | None:
 
 
 def _wrapped(
-    design: Verilog, header: ModuleHeader, signals: Sequence[_Signal], with_top: bool = True
+    design: Verilog, header: ModuleHeader, signals: Sequence[_Signal], probe: SyntaxTree | None
 ) -> Verilog:
+    """Without a `probe`, it is the probe itself that is written: the interfaces, and no top module."""
     module = f"{design.top}_byoc_wrapper"
     ports = [*header.plain_ports, *(signal.declaration for signal in signals if not signal.source)]
     body = []
@@ -94,8 +95,9 @@ def _wrapped(
             f"{port.type} {values and f'#({values}) '}{port.name}{port.dimensions} ({_by_name(wires)});"
         )
     body += [signal.assignment for signal in signals if not signal.is_connected]
-    if with_top:
-        values = _by_name({name: name for name in design.literals})
+    if probe:
+        names = (each["name"] for each in probe.children(probe.top, "VAR") if each.get("isGParam"))
+        values = _by_name({name: name for name in names})
         body.append(f"{design.top} {values and f'#({values}) '}i_{design.top} (.*);")
     lines = [
         f"// Written by byoc, to give {design.top} a port for each signal of its interfaces.",
@@ -177,10 +179,12 @@ def _require_parameters(design: Verilog, port: InterfacePort, interface: Syntax,
             )
 
 
-def _with_directions(design: Verilog, header: ModuleHeader, signals: Sequence[_Signal]) -> list[_Signal]:
+def _with_directions(
+    design: Verilog, header: ModuleHeader, signals: Sequence[_Signal], probe: SyntaxTree
+) -> list[_Signal]:
     """Where no modport says, a signal is an output if the design drives it, and otherwise an input."""
     # For now they are all outputs, so that Verilator drops nothing that drives them.
-    tree = elaborate(toolchain().verilator, _wrapped(design, header, signals), "--flatten")
+    tree = elaborate(toolchain().verilator, _wrapped(design, header, signals, probe), "--flatten")
     driven = {re.sub(r"\[[^]]*\]", "", name).split(".", 1)[-1] for name in tree.driven_variables()}
     return [
         replace(each, is_input=f"{each.port.name}.{each.name}" not in driven)

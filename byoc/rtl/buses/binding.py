@@ -16,17 +16,31 @@ from byoc.rtl.running.script import Script
 class Bus:
     """`prefix` is what its ports' names begin with, by default the name that the design gives it.
 
-    `ports` maps a signal, such as "valid", to a port, and overrides the prefix.
+    `ports` maps a signal, such as "valid", to a port, and overrides the prefix. `clock` names the
+    clock that the bus follows, in a design whose clocks have different periods.
     """
 
     prefix: str | None = None
     _: KW_ONLY
     ports: Mapping[str, str] = field(default_factory=dict)
+    clock: str | None = None
 
     least: ClassVar[Mapping[str, float]] = {}
     """The lower bound of each numeric setting."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.prefix, str | None):
+            raise TargetError(
+                f"{type(self).__name__}'s first argument is the prefix of its ports, not {self.prefix!r}; "
+                'to name ports one by one, give ports={"signal": "port"}'
+            )
+        if not isinstance(self.ports, Mapping) or not all(
+            isinstance(name, str) and name for pair in self.ports.items() for name in pair
+        ):
+            raise TargetError(
+                f"{type(self).__name__}'s ports= maps the name of a signal to the name of a port, as in "
+                f'ports={{"valid": "go"}}, not {self.ports!r}'
+            )
         for name, least in self.least.items():
             given = getattr(self, name)
             kind = numbers.Integral if isinstance(least, int) else numbers.Real

@@ -60,9 +60,9 @@ class InputPin(PinDriver):
         self._script.write(DriverStep(Action.WRITE, self._index), values, self._word)
 
     def pulse(self, cycles: int = 1) -> None:
-        """Drive 1 for some cycles, then 0."""
+        """Drive 1 for some cycles of its clock, then 0."""
         self.set(1)
-        self._script.take(DriverStep(Action.IDLE, value=cycles))
+        self._script.take(DriverStep(Action.IDLE, self._index, address=1, value=cycles))
         self.set(0)
 
 

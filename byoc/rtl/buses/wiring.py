@@ -1,29 +1,33 @@
 """Give every input of a design its driver, and describe the result to the harness."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from byoc.errors import TargetError
 from byoc.rtl.building.ports import Port, Ports, names
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
+from byoc.rtl.buses.clocks import Clocks
 from byoc.rtl.buses.memories import Memory
 from byoc.rtl.buses.pins import Counter, Pin
 from byoc.rtl.running.packing import word_of
 from byoc.rtl.running.script import Script
 
-_CLOCK = re.compile(r"(^|_)[aph]?(clk|clock)$")
 _RESET = re.compile(r"(^|_)n?[aphs]?(rst|reset)(_?[nbl]i?)?$")
 _ACTIVE_LOW = re.compile(r"(^|_)n_?[aphs]?(rst|reset)|(rst|reset)[nb]i?$|_[nbl]i?$")
 
 
+def _looks_like_reset(port: Port) -> bool:
+    return port.bits == 1 and any(map(_RESET.search, port.spellings))
+
+
 @dataclass(frozen=True)
 class Connections:
-    """What a `Design` says of its ports. A clock or a reset of None is found by its name."""
+    """What a `Design` says of its ports. A reset of None is found by its name."""
 
     top: str
     buses: Mapping[str, Bus]
-    clock: tuple[str, ...] | None
+    clocks: Clocks
     reset: tuple[str, ...] | None
     reset_active: str | None
     tie: Mapping[str, int]
@@ -33,7 +37,7 @@ class Wiring:
     def __init__(self, design: Connections, ports: Sequence[Port]) -> None:
         self._design, self._ports = design, Ports(design.top, ports)
         self._ties = {self._input(name, "a tie"): value for name, value in design.tie.items()}
-        self._clocks = [self._input(name, "the clock") for name in design.clock or ()]
+        self._clocks = [self._input(name, "the clock") for name in design.clocks.names or ()]
         self._resets = [self._input(name, "the reset") for name in design.reset or ()]
         self.bindings = {name: Binding(name, bus, self._ports) for name, bus in design.buses.items()}
 
@@ -49,10 +53,10 @@ class Wiring:
                 raise TargetError(
                     f"{binding.name} maps {next(iter(binding.unused))}, which is no signal of {kind}"
                 )
-        if design.clock is None:
-            self._clocks = self._guess(_CLOCK, "clock")
+        if design.clocks.names is None:
+            self._clocks = self._guess(lambda port: port.looks_like_clock, "clock")
         if design.reset is None:
-            self._resets = self._guess(_RESET, "reset")
+            self._resets = self._guess(_looks_like_reset, "reset")
         self.has_reset = bool(self._resets)
         for binding in ordered:
             binding.bus.bind_rest(binding)
@@ -77,13 +81,13 @@ class Wiring:
     def _input(self, name: str, owner: str) -> Port:
         return self._ports.claim(self._ports.named(name, owner), owner, is_input=True)
 
-    def _guess(self, pattern: re.Pattern[str], what: str) -> list[Port]:
-        inputs = self._ports.free(is_input=True)
-        found = [port for port in inputs if port.bits == 1 and any(map(pattern.search, port.spellings))]
+    def _guess(self, fits: Callable[[Port], bool], what: str) -> list[Port]:
+        found = list(filter(fits, self._ports.free(is_input=True)))
         if len(found) > 1:
+            periods = f", or their periods, as in clock={dict.fromkeys(names(found), 10)}" * (what == "clock")
             raise TargetError(
                 f"the {what} of {self._design.top} could be {' or '.join(names(found))}; "
-                f"give {what}= one of them, or a list to drive several together"
+                f"give {what}= one of them, or a list to drive several together{periods}"
             )
         return [self._ports.claim(port, f"the {what}") for port in found]
 
@@ -96,7 +100,11 @@ class Wiring:
         index = {port: number for number, port in enumerate(self._ports.all)}
         for port in index:
             yield f"port {port.is_input:d} {port.element_bits} {port.elements} {port.name}"
-        yield from (f"clock {index[port]}" for port in self._clocks)
+        clocks = self._design.clocks
+        for number, period in enumerate(clocks.periods):
+            yield f"period {period}"
+            named = zip(self._clocks, clocks.names or [None], strict=False)
+            yield from (f"clock {index[port]}" for port, name in named if clocks.number(name) == number)
         yield from (f"reset {index[port]} {self._is_active_high(port):d}" for port in self._resets)
         for port, value in self._ties.items():
             yield f"tie {index[port]} {' '.join(map(str, word_of(value, port.bits, port.name)))}"
@@ -105,7 +113,7 @@ class Wiring:
                 raise TargetError(f"a bus's name must be a Python name, not {name!r}")
             yield from (f"role {role} {index[port]}" for role, port in binding.roles.items())
             yield from (f"set {key} {float(value)!r}" for key, value in binding.settings.items())
-            yield f"bus {binding.model} {name}"
+            yield f"bus {binding.model} {clocks.number(binding.bus.clock)} {name}"
         order = list(self.bindings)
         for name in order:
             if (owner := self.owner(name)) != name:
