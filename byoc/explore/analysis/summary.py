@@ -31,7 +31,7 @@ def label(results: Measurements, point: Point) -> str:
 
 @dataclass(frozen=True)
 class Scaling:
-    """The points that differ from the fastest in one parameter alone, the one that matters most."""
+    """The points that differ from the fastest in one parameter alone."""
 
     parameter: str
     line: Sequence[Point]
@@ -85,17 +85,22 @@ def fastest_point(results: Measurements, model: str) -> Point | None:
     return min(timed, key=lambda point: point.counters["cycles"], default=None)
 
 
-def scaling(results: Measurements, model: str) -> Scaling | None:
+def scalings(results: Measurements, model: str) -> list[Scaling]:
+    """One for each parameter that varies. The one that matters most is first."""
     comparison, fastest = results.comparison, fastest_point(results, model)
     if fastest is None:
-        return None
+        return []
     found = [
         Scaling.along(name, line)
         for name in comparison.varying
         for line in comparison.lines_along(name, comparison.placement_of[fastest].timed)
         if fastest in line and len(line) > 1
     ]
-    return max(found, key=lambda each: each.spread, default=None)
+    return sorted(found, key=lambda each: -each.spread)
+
+
+def scaling(results: Measurements, model: str) -> Scaling | None:
+    return next(iter(scalings(results, model)), None)
 
 
 def no_cycles(layers: Sequence[LayerProfile]) -> str:
@@ -114,7 +119,7 @@ def findings(results: Measurements, model: str) -> list[str]:
     meanings, where = results.counter_meanings, label(results, fastest)
     sentence = bottleneck(fastest.cost, meanings)
     sentences = [f"At {where} {sentence}" if where else capitalized(sentence)]
-    if trend := scaling(results, model):
+    for trend in scalings(results, model):
         sentences += _gains(trend, results.comparison.varying, meanings)
     return [*sentences, *_against_baseline(results, fastest), *division(fastest.profile)]
 

@@ -4,6 +4,7 @@ import io
 import itertools
 import math
 import re
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -82,13 +83,16 @@ class Chart:
     def __post_init__(self) -> None:
         width, height = self.size
         self.figure = Figure(self.size)
-        title = self.figure.text(0, 0, shortened(self.title, round(width * 12)), size=11.5, weight="bold")
-        subtitle = self.figure.text(0, 0, shortened(self.subtitle, round(width * 17)), size=8.5, color=MUTED)
-        self._headings = {title: 0.2, subtitle: 0.39}
+        title = self.figure.text(0, 0, shortened(self.title, round(width * 10)), size=11.5, weight="bold")
+        lines = textwrap.wrap(printable(self.subtitle), round(width * 15), max_lines=4)
+        self._headings = {title: 0.2} | {
+            self.figure.text(0, 0, line, size=8.5, color=MUTED): 0.39 + 0.16 * at
+            for at, line in enumerate(lines)
+        }
         self._place_headings(height)
 
     def _place_headings(self, height: float) -> None:
-        headroom = 0.5 if self.subtitle else 0.32
+        headroom = max(self._headings.values()) + 0.12
         self.figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - headroom / height))
         for text, inches_down in self._headings.items():
             text.set_position((0.05 / self.size[0], 1 - inches_down / height))

@@ -1,6 +1,5 @@
 """The charts of one model in a sweep. A line joins only points of one placement."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,8 +25,9 @@ _MOST_TICKS = 12
 _LOG_SPAN = 4
 _IDEAL: dict[str, Any] = {"color": MUTED, "ls": (0, (4, 3))}
 _FRONT = SERIES[1]
-_LOOKS = [*itertools.product(("-", (0, (5, 1.5)), (0, (4, 1, 1, 1))), SERIES)]
-"""The dashes and the colour that tell one line from the others."""
+_DASHES = ("-", (0, (5, 2.5)), (0, (3, 1.5, 1, 1.5)))
+_LOOKS = [*zip(_DASHES * len(SERIES), SERIES * len(_DASHES), strict=True)]
+"""The dashes and the colour that tell one line from the others, even where two coincide."""
 
 
 def model_charts(results: Measurements, model: str) -> Iterator[Chart]:
