@@ -1,8 +1,10 @@
 """Print what a run gave and what it cost."""
 
+import json
+import math
+import sys
 import textwrap
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from byoc.tables import pick
 from byoc.text import duration, percent, plural, printable, settings, short_names
 
 _MOST_VALUES_SHOWN = 12
+_VALUES_AT_ONCE = 1 << 14
 _COSTLIEST = 10
 _MOST_REASONS = 5
 
@@ -48,7 +51,33 @@ def print_outputs(graph: Graph, outputs: Sequence[Array], labels: Sequence[Label
 
 def as_lists(array: Array) -> Any:
     """JSON has no infinity or NaN, so those are null."""
-    return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
+    finite = np.isfinite(array)
+    return (array if finite.all() else np.where(finite, array.astype(object), np.array(None))).tolist()
+
+
+def print_json(outputs: Sequence[Array], rest: Mapping[str, object]) -> None:
+    """One object. The outputs are written a piece at a time, since lists of their values take much memory."""
+    sys.stdout.write('{"outputs": ')
+    sys.stdout.writelines(_json_list(map(_json_pieces, outputs)))
+    print(",", json.dumps(rest).removeprefix("{"))
+
+
+def _json_pieces(array: Array) -> Iterable[str]:
+    if array.size <= _VALUES_AT_ONCE:
+        return [json.dumps(as_lists(array))]
+    if (rows := _VALUES_AT_ONCE // array[0].size) == 0:
+        return _json_list(map(_json_pieces, array))
+    return _json_list(
+        [json.dumps(as_lists(array[at : at + rows]))[1:-1]] for at in range(0, len(array), rows)
+    )
+
+
+def _json_list(items: Iterable[Iterable[str]]) -> Iterator[str]:
+    yield "["
+    for at, pieces in enumerate(items):
+        yield ", " if at else ""
+        yield from pieces
+    yield "]"
 
 
 def top_as_data(
@@ -57,7 +86,7 @@ def top_as_data(
     """For each output and each row of its batch, the best classes."""
     return [
         [
-            [{**asdict(each), "score": as_lists(np.array(each.score))} for each in row]
+            [{**vars(each), "score": each.score if math.isfinite(each.score) else None} for each in row]
             for row in top_classes(array, value.type, names, top)
         ]
         for value, array, names in zip(graph.outputs, outputs, labels, strict=True)

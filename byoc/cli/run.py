@@ -1,6 +1,5 @@
 """`byoc run`"""
 
-import json
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -104,7 +103,6 @@ def run(
     _write_pages(program, Path(model).name, report, trace, clock, verify)
     if as_json:
         document = {
-            "outputs": [results.as_lists(array) for array in stacked],
             "output_names": graph.output_names,
             "signature": graph.signature and vars(graph.signature),
             "samples": described,
@@ -112,7 +110,7 @@ def run(
             "deviations": [vars(each) for each in deviations or ()],
             "profile": program.profile.to_dict(),
         }
-        print(json.dumps(document))
+        results.print_json(stacked, document)
     else:
         results.print_cost(program.profile, deviations, len(samples), all_layers=all_layers, clock_mhz=clock)
 

@@ -8,6 +8,7 @@ import tflite
 from PIL import Image
 
 import byoc
+from byoc.cli import results
 from byoc.tflite import serialize_model, write_model
 from tests.support import Network, assert_same, random_inputs
 from tests.support.cli import run_cli
@@ -232,3 +233,10 @@ def test_a_long_model_is_summarized_unless_all_layers_are_asked_for(capfd):
     assert f"in 14 regions, with 14 layers left on the CPU, and {crossing:,} bytes crossing" in brief
     assert f"or {profile['cycles'] / 2000:.3g} ms at 2 MHz" in full
     assert "layer13" not in run_cli(capfd, "explain", *arguments).out
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (40_000,), (3, 20_000), (1, 130, 130, 2)])
+def test_json_outputs_of_any_size_are_plain_nested_lists(capsys, shape):
+    array = np.random.default_rng(0).random(shape, np.float32)
+    results.print_json([array, np.float32([1, np.nan])], {"verified": True})
+    assert json.loads(capsys.readouterr().out) == {"outputs": [array.tolist(), [1, None]], "verified": True}
