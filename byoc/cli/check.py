@@ -13,7 +13,10 @@ from byoc.cli.replay import Cycles, Vectors, Wave
 def check(
     target: Annotated[str, typer.Argument(metavar="T", help="A target's name or Python file.")],
     parameter: options.Parameters = None,
-    cases: Annotated[int, typer.Option(min=1, help="How many graphs to try for each pattern.")] = 100,
+    cases: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many graphs to try for each pattern. By default, as many as it needs."),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other cases.")] = 0,
     model: Annotated[
         list[str] | None, typer.Option("--model", metavar="MODEL", help="Also try this model's layers.")

@@ -19,6 +19,7 @@ from byoc.passes import remove_dead_code
 from byoc.rtl.running.probes import WAVE_CYCLES
 from byoc.runtime import MismatchError, Program
 from byoc.runtime.verification import RegionCheck
+from byoc.text import short_names
 
 CycleWindow = tuple[int, int]
 
@@ -131,14 +132,17 @@ def parse_window(cycles: CycleWindow | str | None) -> CycleWindow | None:
 
 
 def find_layer(program: Program, wanted: str) -> str:
-    """The offloaded layer with this name, or the only one whose name begins with or holds it."""
+    """The offloaded layer with this name or short name, or the only one whose name holds these letters."""
+    every_layer = dict.fromkeys(node.layer for node in program.graph.nodes)
+    if wanted not in every_layer:
+        wanted = {short: whole for whole, short in short_names(every_layer).items()}.get(wanted, wanted)
     nodes = [
         node for stage in program.stages if stage.target is not program.host for node in stage.region.nodes
     ]
     names = list(dict.fromkeys(node.layer for node in nodes))
     if wanted in names:
         return wanted
-    if any(node.layer == wanted for node in program.graph.nodes):
+    if wanted in every_layer:
         raise InputError(f"layer {quoted(wanted)} runs on the CPU; `byoc explain` says why")
     part = wanted.removesuffix("...").removeprefix("...")
     found = [name for name in names if name.startswith(part)] or [name for name in names if part in name]

@@ -63,7 +63,7 @@ BUGS = {
     ),
     "ignored valid": (REQUANTIZER, "<= s_axis_tvalid_i;", "<= 1;", "m_axis_tvalid_o gave .* more beats"),
     "missing reset": (REQUANTIZER, "scaled_valid_q  <= 1'b0;", "", "one lacks a reset"),
-    "stale state": (DOT, "          filled_q <= '0;\n", "", "left over"),
+    "stale state": (DOT, "          filled_q <= '0;\n", "", r"(?s)in 1 of 2 elements.*pattern=0,\w+=2,seed"),
     "hang": (
         CONV,
         "fetched_q <= running_q;",
@@ -71,7 +71,7 @@ BUGS = {
         r'conv hangs in layer "conv" at cycle \d+: .* sums waits for sums_valid_o, with 4 of 5 beats '
         r"received",
     ),
-    "one lane": (ADDER, "= a + b;", "= lane == 5 ? a : a + b;", "every 8th element is wrong, from element 5"),
+    "one lane": (ADDER, "= a + b;", "= lane == 5 ? a : a + b;", "Only element 5 of every 8 is wrong"),
     "driver": (
         "hw/adder/target.py",
         "np.broadcast_to(b, shape)",
@@ -101,7 +101,7 @@ def test_a_failure_is_shrunk_and_its_command_replays_it(capsys, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     done = run_cli(capsys, "check", plant(tmp_path, "one lane"), "-p", "lanes=8")
     assert re.search(
-        r"in 1 of [67] elements; the first is \[[\d, ]+\]: adder gave \d+, expected \d+", done.err
+        r"in 1 of [6-8] elements; the first is \[[\d, ]+\]: adder gave \d+, expected \d+", done.err
     )
     command = shlex.split(done.err.partition("To replay it: byoc ")[2])
     again = run_cli(capsys, *command, "--vectors", "vectors")
