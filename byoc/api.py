@@ -105,12 +105,14 @@ def load_program(
     """
     from byoc.runtime.archive import read_program
 
-    graph, saved = read_program(path, operators)
+    graph, state, saved = read_program(path, operators)
     offered, host = _resolve(targets)
     restored = [_restore(each, offered) for each in saved]
     if offered:
         raise TargetError(f"{path} was not compiled for target {offered[0].name}")
-    return compile(graph, [*restored, *([host] if host else [])], threads, passes=())
+    program = compile(graph, [*restored, *([host] if host else [])], threads, passes=())
+    program.state = state
+    return program
 
 
 def _restore(saved: "SavedTarget", offered: list[Target]) -> Target:

@@ -16,6 +16,8 @@ def explain(
     parameter: options.Parameters = None,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
+    shape: options.ShapeOption = None,
+    output: options.OutputOption = None,
     graph: Annotated[
         bool, typer.Option("--graph", help="Print the graph that the targets are offered.")
     ] = False,
@@ -29,7 +31,7 @@ def explain(
     from byoc.runtime.digest import FEW_LAYERS, by_operator
 
     targets = options.make_targets(target, parameter)
-    loaded = byoc.load(model, batch=batch, signature=signature)
+    loaded = byoc.load(model, **options.reading(batch, signature, shape, output))
     offered, profile = planned(loaded, targets)
     if as_json:
         described = profile.to_dict()

@@ -23,6 +23,10 @@ def replay(
     layer: Annotated[
         str | None, typer.Option(metavar="NAME", help="A layer's name, or enough of it.")
     ] = None,
+    step: Annotated[
+        int | None,
+        typer.Option(min=1, help="Which input. By default the first, or the last if the model keeps state."),
+    ] = None,
     wave: Wave = None,
     cycles: Cycles = None,
     vectors: Vectors = None,
@@ -34,7 +38,7 @@ def replay(
 ) -> None:
     """Run one layer alone, for a waveform or for test vectors."""
     import byoc
-    from byoc.errors import InputError
+    from byoc.errors import HardwareError, InputError
     from byoc.explore.check.replay import record
     from byoc.files import require_writable
     from byoc.inputs import read_samples
@@ -43,10 +47,20 @@ def replay(
         raise InputError("--cycles chooses what --wave records; give --wave FILE too")
     targets = options.make_targets(target, parameter, writes=True)
     graph = byoc.load(model, **options.reading(batch, signature, shape, output))
-    sample = read_samples(graph, inputs or (), pixels)[0]
+    samples = read_samples(graph, inputs or (), pixels)
+    step = step or (len(samples) if graph.state else 1)
+    if step > len(samples):
+        raise InputError(f"there is no step {step}, since there are {len(samples)} input(s)")
+    sample = samples[step - 1]
     require_writable([wave])
     note(sample.title)
     program = byoc.compile(graph, targets)
+    for earlier in range(step - 1 if graph.state else 0):
+        try:
+            program.run(*samples[earlier].arrays)
+        except HardwareError as error:
+            error.add_note(f"That was in an earlier step; to replay it, add --step {earlier + 1}")
+            raise
     replayed = record(program, program.bind(sample.arrays), wave, layer=layer, cycles=cycles, vectors=vectors)
     if replayed.summary:
         say(replayed.summary)

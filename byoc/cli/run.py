@@ -32,6 +32,8 @@ def run(
     pixels: options.PixelsOption = None,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
+    shape: options.ShapeOption = None,
+    output: options.OutputOption = None,
     threads: options.Threads = None,
     verify: options.Verify = True,
     times: Annotated[bool, typer.Option("--times", help="Time each layer on the CPU.")] = False,
@@ -61,7 +63,7 @@ def run(
     check_clock(clock)
     with stdout_kept_clean() if as_json else nullcontext():
         targets = options.make_targets(target, parameter, writes=any((save, report, trace, wave)))
-        graph = byoc.load(model, batch=batch, signature=signature)
+        graph = byoc.load(model, **options.reading(batch, signature, shape, output))
         samples, names = read_samples(graph, inputs or (), pixels), output_labels(graph, labels)
         spare([labels])
         require_writable([save, report, trace, wave])
@@ -70,6 +72,8 @@ def run(
         first = samples[0]
         for remark in (*samples.notes, *(remark for each in names if each for remark in each.notes)):
             note(remark)
+        if graph.state and len(samples) > 1:
+            note(f"the model keeps state, so the {len(samples)} inputs are steps in order")
         program = byoc.compile(graph, targets, threads)
 
         kept: list[tuple[Array, ...]] = []
@@ -77,10 +81,12 @@ def run(
         for index in range(len(samples)):
             sample = samples[index] if index else first
             (note if as_json else say)("; ".join((sample.title, *sample.notes) if inputs else sample.notes))
-            files = inputs or () if len(samples) == 1 else _files_in_order(samples, index)
+            is_step = bool(graph.state) and len(samples) > 1
+            files = inputs or () if is_step or len(samples) == 1 else _files_in_order(samples, index)
             replayed = [
                 *files,
-                *_flags(target=target, parameter=parameter, pixels=pixels, batch=batch, signature=signature),
+                *options.flags(target=target, parameter=parameter, pixels=pixels, step=is_step and index + 1),
+                *options.flags(batch=batch, signature=signature, shape=shape, output=output),
             ]
             with _offering_replay(model, replayed):
                 if wave and not index:
@@ -123,7 +129,8 @@ def _execute(
     with progress() as show:
         bound, meter = program.bind(arrays), Meter([LayerTimes()] if times else [], show)
         if times and not program.targets:
-            program.run(*bound)  # A first run would mostly time page faults.
+            with program.keeping_state():
+                program.run(*bound)  # A first run would mostly time page faults.
         if not verify:
             return program.execute(bound, meter), None
         verified = program.execute_verified(bound, meter)
@@ -135,17 +142,12 @@ def _files_in_order(samples: "Samples", index: int) -> list[str]:
     return list(dict.fromkeys(str(files[value]) for value in samples.graph.inputs))
 
 
-def _flags(**given: Any) -> list[str]:
-    listed = {name: each if isinstance(each, list) else [each] for name, each in given.items() if each}
-    return [f"--{name}={value}" for name, values in listed.items() for value in values]
-
-
 @contextmanager
 def _offering_replay(model: str, arguments: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except HardwareError as error:
-        command = ["byoc", "replay", model, *arguments, *_flags(layer=getattr(error, "layer", None))]
+        command = ["byoc", "replay", model, *arguments, *options.flags(layer=getattr(error, "layer", None))]
         error.add_note(f"To see it in a waveform: {shlex.join(command)} --wave layer.fst")
         raise
 

@@ -14,7 +14,7 @@ import numpy as np
 from byoc import ops
 from byoc.errors import GraphError
 from byoc.frontend import limits
-from byoc.ir import Graph, Node, Operator, Shape, TensorType, Value, quoted, verify
+from byoc.ir import Graph, Node, Operator, Shape, State, TensorType, Value, quoted, verify
 from byoc.ops import Builder, Tensor, layers
 from byoc.ops.layers.movement import reshaped
 from byoc.ops.rules import positive_axis, require
@@ -52,6 +52,8 @@ class _Batcher:
 
     def graph(self, graph: Graph) -> Graph:
         inputs = tuple(self._declare(value) if value.shape else value for value in graph.inputs)
+        for each in graph.state:
+            self._declare(each.value)
         for node in graph.nodes:
             try:
                 with self._builder.layer(node.layer):
@@ -60,7 +62,10 @@ class _Batcher:
                 problem = f"layer {quoted(node.layer)} cannot take a batch of {self._batch}: {error}"
                 raise GraphError(problem) from error
         outputs = tuple(map(self._output, graph.outputs))
-        batched = replace(graph, inputs=inputs, nodes=tuple(self._builder.nodes), outputs=outputs)
+        state = tuple(map(self._state, graph.state))
+        batched = replace(
+            graph, inputs=inputs, nodes=tuple(self._builder.nodes), outputs=outputs, state=state
+        )
         verify(batched)
         return batched
 
@@ -87,6 +92,12 @@ class _Batcher:
         with self._builder.layer(value.name):
             sample = value.shape[1:] if value.shape[:1] == (1,) else value.shape
             return reshaped(self._for_all(value), self._batch, *sample).value
+
+    def _state(self, state: State) -> State:
+        """Each sample has a state of its own."""
+        value = self._stacked[state.value]
+        initial = np.broadcast_to(state.initial, (self._batch, *state.initial.shape)).reshape(value.shape)
+        return State(value, Value.constant(initial).array, self._for_all(state.update).value)
 
     def _add(self, node: Node) -> None:
         varies = [value in self._stacked for value in node.inputs]
@@ -177,6 +188,11 @@ def _at_once(node: Node, varies: Sequence[bool], shape: Shape) -> Mapping[str, A
     if op in (layers.gather, layers.embedding) and not varies[0]:
         is_by_rows = not are_all_later(attrs.get("axis", 0)) and not attrs.get("batch_dims")
         return unchanged(is_by_rows and node.inputs[1].shape)
+    if op.updates:
+        takes_rows = all(
+            varies[at] and node.inputs[at].shape[:1] == data.shape[:1] for at in (0, *op.updates)
+        )
+        return unchanged(takes_rows and sum(varies) == 1 + len(op.updates) and not attrs.get("time_major"))
     if any(varies[1:]) or not data.shape:
         return None
     if op in _BY_ROWS:

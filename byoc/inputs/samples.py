@@ -1,6 +1,7 @@
 """Turn the files that a user names into samples: one set of arrays for each run."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -92,9 +93,9 @@ def read_samples(
         if (value,) in columns:
             raise InputError(f"the input in {argument} was given twice")
         if value is None:
-            unnamed.append(_listed(path, notes))
+            unnamed.append(_listed(path, notes, bool(graph.state)))
         else:
-            columns[(value,)] = _listed(path, notes)
+            columns[(value,)] = _listed(path, notes, bool(graph.state))
     if not columns and not unnamed:
         return Samples(graph, [{}], seed=seed)
 
@@ -153,7 +154,15 @@ def _split_name(argument: str, graph: Graph) -> tuple[Value | None, Path]:
     return named[0][0], Path(named[0][1]).expanduser()
 
 
-def _listed(path: Path, notes: list[str]) -> list[Path]:
+def _by_numbers(path: Path) -> list[list[str | int]]:
+    """A key by which step2 sorts before step10."""
+    return [
+        [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", part))]
+        for part in path.parts
+    ]
+
+
+def _listed(path: Path, notes: list[str], are_steps: bool) -> list[Path]:
     """The file itself, or the photos and arrays under a folder, by name."""
     try:
         path.stat()
@@ -170,4 +179,4 @@ def _listed(path: Path, notes: list[str]) -> list[Path]:
         raise InputError(f"there are no photos, .npy or .npz files in {path}")
     if others:
         notes.append(f"left out {len(others)} file(s) that are no photos or arrays, such as {others[0]}")
-    return found
+    return sorted(found, key=_by_numbers) if are_steps else found

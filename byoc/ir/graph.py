@@ -5,7 +5,7 @@ nodes of the graph that it came from.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,18 @@ class Signature:
     """Each name with its position among the graph's inputs or outputs."""
 
 
+@dataclass(frozen=True, eq=False)
+class State:
+    """A tensor that lasts from one run to the next. To the nodes it is an input and an output like others."""
+
+    value: Value
+    """What a run finds."""
+    initial: Array
+    """What the first run finds."""
+    update: Value
+    """What a run leaves for the next."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """Nodes in an order that they can run in."""
@@ -38,6 +50,7 @@ class Graph:
     """Kept apart from the values, which passes may merge. By default the values' names."""
     parameters: Mapping[Value, Array] = field(default_factory=dict)
     """Replaceable parameters with their first contents. Passes and targets treat them as inputs."""
+    state: tuple[State, ...] = field(default=(), kw_only=True)
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """What the model's file says beside its operators, such as labels. Plain JSON data."""
     operator_names: Mapping[str, str] = field(default_factory=dict)
@@ -46,6 +59,25 @@ class Graph:
     def __post_init__(self) -> None:
         if not self.output_names:
             object.__setattr__(self, "output_names", tuple(value.name for value in self.outputs))
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        """All that a run must compute: the outputs, and then the updates of the state."""
+        return *self.outputs, *(each.update for each in self.state)
+
+    def with_nodes(self, nodes: Iterable[Node], results: Sequence[Value]) -> "Graph":
+        """The graph with other nodes, and with the values that now stand for its `results`."""
+        outputs, updates = results[: len(self.outputs)], results[len(self.outputs) :]
+        state = tuple(replace(each, update=value) for each, value in zip(self.state, updates, strict=True))
+        return replace(self, nodes=tuple(nodes), outputs=tuple(outputs), state=state)
+
+    def stateless(self) -> "Graph":
+        """The graph with its state as further inputs, and the updates of the state as further outputs."""
+        values = [each.value for each in self.state]
+        names = *self.output_names, *(value.name for value in values)
+        return replace(
+            self, inputs=(*self.inputs, *values), outputs=self.results, output_names=names, state=()
+        )
 
     @cached_property
     def signature(self) -> Signature | None:
@@ -90,7 +122,7 @@ class Graph:
 
     @cached_property
     def _outputs(self) -> frozenset[Value]:
-        return frozenset(self.outputs)
+        return frozenset(self.results)
 
     @cached_property
     def position(self) -> Mapping[Node, int]:
@@ -106,6 +138,7 @@ class Graph:
         return self._users.get(value, ())
 
     def is_output(self, value: Value) -> bool:
+        """Whether a value is needed after the run, as an output or as state."""
         return value in self._outputs
 
     def boundary(self, nodes: Iterable[Node]) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
@@ -127,7 +160,7 @@ class Graph:
 
     @property
     def constants(self) -> tuple[Value, ...]:
-        read = [*(value for node in self.nodes for value in node.inputs), *self.outputs]
+        read = [*(value for node in self.nodes for value in node.inputs), *self.results]
         return tuple(dict.fromkeys(value for value in read if value.is_constant))
 
     def text(self, notes: Mapping[Node, str] | None = None, names: Names | None = None) -> str:
@@ -135,6 +168,7 @@ class Graph:
         names = Names() if names is None else names
         lines = [f"graph({', '.join(map(names.declare, self.inputs))}):"]
         lines += [f"  {names.declare(value)} = parameter" for value in self.parameters]
+        lines += [f"  {names.declare(each.value)} = state" for each in self.state]
         for value in self.constants:
             shown = f" {value.array.tolist()}" if value.type.size <= _LONGEST_CONSTANT_SHOWN else ""
             lines.append(f"  {names.declare(value)} = constant{shown}")
@@ -142,6 +176,7 @@ class Graph:
             lines.append(f"  {format_node(node, names)}")
             if notes and node in notes:
                 lines.append(f"  ^ {notes[node]}")
+        lines += [f"  next {names[each.value]} = {names[each.update]}" for each in self.state]
         lines.append(f"  return {', '.join(names[value] for value in self.outputs)}")
         return "\n".join(lines)
 

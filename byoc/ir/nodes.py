@@ -30,6 +30,8 @@ class Operator:
     """Which operand is that data."""
     keeps_scale: bool = False
     """Whether its results are its operands' stored values, so that all of them need one scale."""
+    updates: tuple[int, ...] = ()
+    """Which operands are its state. It gives one result, and then the new value of each of those."""
 
     def result_types(self, types: Sequence[TensorType], attrs: Mapping[str, Any]) -> tuple[TensorType, ...]:
         results = self.infer(*types, **attrs)

@@ -10,10 +10,9 @@ _CONTEXT_NODES = 3
 
 def verify(graph: Graph) -> None:
     """Raise unless each value is defined once, before its use, with the type that its operator gives."""
-    defined = {*graph.inputs, *graph.parameters}
-    if len(defined) != len(graph.inputs) + len(graph.parameters) or any(
-        value.is_constant for value in defined
-    ):
+    given = [*graph.inputs, *graph.parameters, *(each.value for each in graph.state)]
+    defined = set(given)
+    if len(defined) != len(given) or any(value.is_constant for value in defined):
         raise GraphError("the inputs of a graph must be distinct, and none a constant")
     for index, node in enumerate(graph.nodes):
         try:
@@ -24,9 +23,14 @@ def verify(graph: Graph) -> None:
             text = excerpt.text({node: str(error)})
             raise GraphError(f"layer {quoted(node.layer)}: {node.op.name} {error}\n{text}") from error
         defined.update(node.outputs)
-    for value in graph.outputs:
+    for value in graph.results:
         if value not in defined and not value.is_constant:
             raise GraphError(f"nothing computes the output {quoted(value.name)}")
+    for each in graph.state:
+        for other in (each.initial, each.update.type):
+            if not each.value.type.stores_like(other):
+                stated = f"the state {quoted(each.value.name)} is {each.value.type}"
+                raise GraphError(f"{stated}, so it cannot hold {other.dtype} {list(other.shape)}")
     if len(graph.output_names) != len(graph.outputs):
         raise GraphError(f"{len(graph.outputs)} outputs have {len(graph.output_names)} names")
 

@@ -16,6 +16,7 @@ from byoc.ir import (
     Operator,
     Quantization,
     Shape,
+    State,
     TensorType,
     Value,
     float32,
@@ -118,6 +119,7 @@ class Builder:
         self.nodes: list[Node] = []
         self._inputs: list[Value] = []
         self._parameters: dict[Value, Array] = {}
+        self._state: dict[Value, State] = {}
         self._layer: str | None = None
 
     def input(
@@ -143,6 +145,19 @@ class Builder:
         value = replace(first, data=None)
         self._parameters[value] = first.array
         return Tensor(self, value)
+
+    def state(self, name: str, initial: ArrayLike, quant: Quantization | None = None) -> Tensor:
+        """Declare a tensor that lasts from run to run. The first run finds a copy of `initial` in it."""
+        first = Value.constant(initial, name, quant)
+        value = replace(first, data=None)
+        self._state[value] = State(value, first.array, value)
+        return Tensor(self, value)
+
+    def update(self, state: Tensor, tensor: Tensor) -> None:
+        """Say what a run leaves in a state for the next run."""
+        if state.value not in self._state or not isinstance(tensor, Tensor) or tensor.builder is not self:
+            raise GraphError("update takes a tensor from this builder's `state`, and another of its tensors")
+        self._state[state.value] = replace(self._state[state.value], update=tensor.value)
 
     @contextmanager
     def layer(self, name: str) -> Iterator[None]:
@@ -192,6 +207,7 @@ class Builder:
             raise GraphError("build takes one or more tensors of this builder")
         names = (*(tensor.value.name for tensor in outputs), *named_outputs)
         values = tuple(tensor.value for tensor in tensors)
-        graph = Graph(tuple(self._inputs), tuple(self.nodes), values, names, dict(self._parameters))
+        inputs, state = tuple(self._inputs), tuple(self._state.values())
+        graph = Graph(inputs, tuple(self.nodes), values, names, dict(self._parameters), state=state)
         verify(graph)
         return graph

@@ -135,7 +135,11 @@ def composite(*, name: str | None = None, **facts: Any) -> Definition:
 
     def decorate(expansion: Callable[..., Any]) -> Op:
         def infer(*types: TensorType, **attrs: Any) -> tuple[TensorType, ...]:
-            return _dry_run(expansion, *types, **attrs)[0]
+            results = _dry_run(expansion, *types, **attrs)[0]
+            if updates := facts.get("updates"):
+                first = TensorType(results[0].dtype, results[0].shape, attrs.get("output"))
+                return first, *(types[at] for at in updates)
+            return results
 
         return _documented(Op(name or expansion.__name__, infer, expansion=expansion, **facts), expansion)
 

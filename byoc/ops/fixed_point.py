@@ -1,6 +1,7 @@
 """TFLite's integer arithmetic, on int64 arrays that hold int32 values."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,9 @@ def wrap(value: Any) -> Array:
     return np.asarray(value).astype(int32).astype(int64)
 
 
-def high_multiply(left: Any, right: Any) -> Array:
-    """left * right / 2**31, ties up."""
-    return np.minimum((np.asarray(left, int64) * right + 2**30) >> 31, INT32_MAX)
+def high_multiply(left: Any, right: Any, bits: int = 31) -> Array:
+    """left * right / 2**bits, ties up. Here and below, `bits` is a register's width without its sign."""
+    return np.minimum((np.asarray(left, int64) * right + 2 ** (bits - 1)) >> bits, 2**bits - 1)
 
 
 def rounding_shift(value: Array, bits: Any) -> Array:
@@ -50,9 +51,9 @@ def rounding_shift(value: Array, bits: Any) -> Array:
     return np.sign(value) * ((abs(value) + ((1 << bits) >> 1)) >> bits)
 
 
-def saturating_shift(value: Array, bits: int) -> Array:
-    """value * 2**bits, held within int32."""
-    return np.clip(value << bits, -INT32_MAX - 1, INT32_MAX)
+def saturating_shift(value: Array, places: int, bits: int = 31) -> Array:
+    """value * 2**places, held within the register."""
+    return np.clip(value << places, -(2**bits), 2**bits - 1)
 
 
 def scale_twice(value: Array, multiplier: Any, shift: Any) -> Array:
@@ -75,38 +76,44 @@ def scale_coarsely(value: Array, multiplier: Any, shift: Any) -> Array:
     return (value * short + ((1 << bits) >> 1)) >> bits
 
 
-def _q31(real: float) -> int:
-    return round(real * 2**31)
-
-
-def exp_of_negative(value: Array, integer_bits: int) -> Array:
-    """exp of values <= 0 that have `integer_bits` before the point, with 31 bits after it.
+def exp_of_negative(value: Array, integer_bits: int, bits: int = 31) -> Array:
+    """exp of values <= 0 that have `integer_bits` before the point, with all the bits after it.
 
     A Taylor series covers the last quarter, and each higher bit multiplies in a constant.
     """
-    fraction_bits = 31 - integer_bits
+
+    def fixed(real: float) -> int:
+        return round(real * 2**bits)
+
+    times, fraction_bits = partial(high_multiply, bits=bits), bits - integer_bits
     quarter = 1 << (fraction_bits - 2)
     last_quarter = (value & (quarter - 1)) - quarter
-    x = saturating_shift(last_quarter, integer_bits) + _q31(1 / 8)
-    square = high_multiply(x, x)
-    cube, fourth = high_multiply(square, x), high_multiply(square, square)
-    higher_terms = rounding_shift(high_multiply(rounding_shift(fourth, 2) + cube, _q31(1 / 3)) + square, 1)
-    centre = _q31(math.exp(-1 / 8))
-    result = centre + high_multiply(centre, x + higher_terms)
+    x = saturating_shift(last_quarter, integer_bits, bits) + fixed(1 / 8)
+    square = times(x, x)
+    cube, fourth = times(square, x), times(square, square)
+    higher_terms = rounding_shift(times(rounding_shift(fourth, 2) + cube, fixed(1 / 3)) + square, 1)
+    centre = fixed(math.exp(-1 / 8))
+    result = np.minimum(centre + times(centre, x + higher_terms), 2**bits - 1)
     rest = last_quarter - value
     for exponent in range(-2, min(integer_bits, 5)):
-        scaled = high_multiply(result, _q31(math.exp(-(2.0**exponent))))
+        scaled = times(result, fixed(math.exp(-(2.0**exponent))))
         result = np.where(rest >> (fraction_bits + exponent) & 1, scaled, result)
     if integer_bits > 5:
         result = np.where(value < -(32 << fraction_bits), 0, result)
-    return np.where(value == 0, INT32_MAX, result)
+    return np.where(value == 0, 2**bits - 1, result)
+
+
+def halved_reciprocal(value: Array, bits: int = 31) -> Array:
+    """1 / ((1 + value) / 2) for values in [0, 1), by three Newton steps. It has 2 bits before the point."""
+    times, one = partial(high_multiply, bits=bits), 2 ** (bits - 2)
+    half_denominator = (value + 2**bits) >> 1
+    estimate = round(48 / 17 * one) + times(half_denominator, round(-32 / 17 * one))
+    for _ in range(3):
+        error = one - times(half_denominator, estimate)
+        estimate = estimate + saturating_shift(times(estimate, error), 2, bits)
+    return estimate
 
 
 def reciprocal_of_one_plus(value: Array) -> Array:
-    """1 / (1 + value) for values in [0, 1), all with 31 bits after the point, by three Newton steps."""
-    half_denominator = (value + 2**31) >> 1
-    estimate = round(48 / 17 * 2**29) + high_multiply(half_denominator, round(-32 / 17 * 2**29))
-    for _ in range(3):
-        error = 2**29 - high_multiply(half_denominator, estimate)
-        estimate = estimate + saturating_shift(high_multiply(estimate, error), 2)
-    return saturating_shift(estimate, 1)
+    """1 / (1 + value) for values in [0, 1), all with 31 bits after the point."""
+    return saturating_shift(halved_reciprocal(value), 1)

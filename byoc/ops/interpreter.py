@@ -44,7 +44,7 @@ def _gather(values: Iterable[Value], known: dict[Value, Array]) -> list[Array]:
 
 
 def trace(graph: Graph, *inputs: Array) -> Iterator[tuple[Value, Array]]:
-    """Every input, parameter and computed tensor, in order. Each is dropped after its last use."""
+    """Every input, parameter, state and computed tensor, in order. Each is dropped after its last use."""
     if len(inputs) != len(graph.inputs):
         raise InputError(f"the graph takes {len(graph.inputs)} inputs, got {len(inputs)}")
     known = dict(zip(graph.inputs, map(np.asarray, inputs), strict=True))
@@ -54,6 +54,7 @@ def trace(graph: Graph, *inputs: Array) -> Iterator[tuple[Value, Array]]:
                 f"input {quoted(value.name)} takes {value.type}, got {array.dtype} {list(array.shape)}"
             )
     known.update(graph.parameters)
+    known.update({each.value: each.initial for each in graph.state})
     yield from known.items()
     for node in graph.nodes:
         for value, array in zip(node.outputs, evaluate(node, _gather(node.inputs, known)), strict=True):
@@ -65,6 +66,6 @@ def trace(graph: Graph, *inputs: Array) -> Iterator[tuple[Value, Array]]:
 
 
 def interpret(graph: Graph, *inputs: Array) -> tuple[Array, ...]:
-    """The graph's outputs for these inputs."""
+    """The graph's outputs for these inputs. A graph with state starts from its initial state."""
     known = {value: array for value, array in trace(graph, *inputs) if graph.is_output(value)}
     return tuple(np.array(array, order="C") for array in _gather(graph.outputs, known))

@@ -39,7 +39,7 @@ def run_passes(graph: Graph, passes: Iterable[Pass] = DEFAULT_PASSES) -> Iterato
                 raise GraphError(f"it must return a graph, not {result!r}")
             if (
                 result.nodes != graph.nodes
-                or result.outputs != graph.outputs
+                or result.results != graph.results
                 or result.inputs != graph.inputs
             ):
                 verify(result)

@@ -69,18 +69,13 @@ def transform(graph: Graph, visit: Callable[[Rewriter, Node], Replacement]) -> G
                     )
         except GraphError as error:
             raise GraphError(f"layer {quoted(node.layer)}, rewriting {node.op.name}: {error}") from error
-    outputs = tuple(rewriter[value].value for value in graph.outputs)
-    nodes = tuple(rewriter.nodes)
-    return (
-        graph
-        if (nodes, outputs) == (graph.nodes, graph.outputs)
-        else replace(graph, nodes=nodes, outputs=outputs)
-    )
+    nodes, ends = tuple(rewriter.nodes), tuple(rewriter[value].value for value in graph.results)
+    return graph if (nodes, ends) == (graph.nodes, graph.results) else graph.with_nodes(nodes, ends)
 
 
 def remove_dead_code(graph: Graph) -> Graph:
-    """Drop the nodes that no output depends on."""
-    needed = set(graph.outputs)
+    """Drop the nodes that neither an output nor the state depends on."""
+    needed = set(graph.results)
     live = []
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs):

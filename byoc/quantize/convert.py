@@ -58,6 +58,8 @@ def quantize(
     graph = remove_dead_code(fold_constants(graph))
     if any(value.type.quant for node in graph.nodes for value in node.outputs):
         raise ModelError("the model is quantized already; give its float32 form")
+    if graph.state:
+        raise ModelError("byoc cannot quantize a model that keeps state; let its converter quantize it")
     if not any(map(_is_convertible, graph.nodes)):
         raise ModelError("the model has no float32 layer to quantize")
     return _Converter(graph, calibrate(graph, samples, runner)).convert(np.dtype(io))

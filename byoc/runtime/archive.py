@@ -19,11 +19,12 @@ from byoc import plugins
 from byoc.backend import Target
 from byoc.errors import GraphError, ModelError
 from byoc.files import read_file, replacing
-from byoc.ir import Array, Graph, Node, Quantization, TensorType, Value, quoted, verify
+from byoc.ir import Array, Graph, Node, Quantization, State, TensorType, Value, quoted, verify
 from byoc.ir.types import DTYPES
 from byoc.ops import OPERATORS, Op, is_builtin
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds state. A program with none is written as format 1, which older releases open too."""
 _DESCRIPTION = "program.json"
 _DTYPES = {str(dtype): dtype for dtype in DTYPES}
 
@@ -37,11 +38,16 @@ class SavedTarget:
 
 
 def write_program(
-    path: str | os.PathLike[str], graph: Graph, parameters: Sequence[Array], targets: Sequence[Target]
+    path: str | os.PathLike[str],
+    graph: Graph,
+    parameters: Sequence[Array],
+    state: Sequence[Array],
+    targets: Sequence[Target],
 ) -> None:
     contents = {value: value.array for value in graph.constants} | dict(
         zip(graph.parameters, parameters, strict=True)
     )
+    contents |= {each.value: each.initial for each in graph.state}
     values = [*graph.inputs, *contents, *(value for node in graph.nodes for value in node.outputs)]
     index = {value: at for at, value in enumerate(values)}
 
@@ -49,7 +55,7 @@ def write_program(
         return [index[value] for value in listed]
 
     description = {
-        "format": FORMAT,
+        "format": FORMAT if graph.state else 1,
         "targets": [
             {**each.to_dict(), "installed_as": plugins.installed_name(type(each))} for each in targets
         ],
@@ -76,6 +82,7 @@ def write_program(
         ],
         "inputs": indices(graph.inputs),
         "parameters": indices(graph.parameters),
+        "state": [{"value": index[each.value], "update": index[each.update]} for each in graph.state],
         "outputs": indices(graph.outputs),
         "output_names": graph.output_names,
         "metadata": dict(graph.metadata),
@@ -91,12 +98,14 @@ def write_program(
         archive.writestr(zipfile.ZipInfo(_DESCRIPTION), text)
         for value, array in contents.items():
             archive.writestr(zipfile.ZipInfo(f"values/{index[value]}"), array.tobytes())
+        for at, array in enumerate(state):
+            archive.writestr(zipfile.ZipInfo(f"state/{at}"), array.tobytes())
 
 
 def read_program(
     path: str | os.PathLike[str], operators: Iterable[Op] = ()
-) -> tuple[Graph, list[SavedTarget]]:
-    """The graph and targets in a file. `operators` are the user's own, which it can only name."""
+) -> tuple[Graph, list[Array], list[SavedTarget]]:
+    """A file's graph, latest state and targets. `operators` are the user's own, which it can only name."""
     file = io.BytesIO(read_file(path, "the program", ModelError))
     try:
         with zipfile.ZipFile(file) as archive:
@@ -105,7 +114,7 @@ def read_program(
                 raise ModelError(
                     f"{path} has format {description['format']}, newer than {FORMAT}; upgrade byoc"
                 )
-            if description["format"] != FORMAT:
+            if description["format"] not in (1, FORMAT):
                 raise ValueError(f"there is no format {description['format']}")
             targets = [
                 SavedTarget(
@@ -115,7 +124,9 @@ def read_program(
                 )
                 for each in description["targets"]
             ]
-            return _graph(archive, description, {op.name: op for op in operators}), targets
+            graph = _graph(archive, description, {op.name: op for op in operators})
+            state = [_array(archive, f"state/{at}", each.value.type) for at, each in enumerate(graph.state)]
+            return graph, state, targets
     except ModelError:
         raise
     except (
@@ -139,6 +150,10 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
     return archive.read(name)
 
 
+def _array(archive: zipfile.ZipFile, name: str, kind: TensorType) -> Array:
+    return Value.constant(np.frombuffer(_member(archive, name), kind.dtype).reshape(kind.shape)).array
+
+
 def _text(item: object) -> str:
     if not isinstance(item, str):
         raise TypeError(f"a name is text, not {item!r}")
@@ -147,9 +162,7 @@ def _text(item: object) -> str:
 
 def _graph(archive: zipfile.ZipFile, description: Mapping[str, Any], own: Mapping[str, Op]) -> Graph:
     def content(index: int, kind: TensorType) -> Array:
-        return Value.constant(
-            np.frombuffer(_member(archive, f"values/{index}"), kind.dtype).reshape(kind.shape)
-        ).array
+        return _array(archive, f"values/{index}", kind)
 
     values = {}
     for index, each in enumerate(description["values"]):
@@ -169,6 +182,10 @@ def _graph(archive: zipfile.ZipFile, description: Mapping[str, Any], own: Mappin
         attrs = op.complete(list(inputs), {key: _decode(item) for key, item in each["attrs"].items()})
         return Node(op, inputs, listed(each["outputs"]), attrs, _text(each["layer"]))
 
+    def state(each: Mapping[str, int]) -> State:
+        value = values[each["value"]]
+        return State(value, content(each["value"], value.type), values[each["update"]])
+
     graph = Graph(
         listed(description["inputs"]),
         tuple(map(node, description["nodes"])),
@@ -176,6 +193,7 @@ def _graph(archive: zipfile.ZipFile, description: Mapping[str, Any], own: Mappin
         tuple(map(_text, description["output_names"])),
         {values[index]: content(index, values[index].type) for index in description["parameters"]},
         dict(description["metadata"]),
+        state=tuple(map(state, description.get("state", ()))),
         operator_names={layer: _text(name) for layer, name in description.get("operator_names", {}).items()},
     )
     verify(graph)

@@ -37,7 +37,8 @@ def as_array(graph: Graph, value: Value, given: Any) -> Array:
         from byoc.inputs import read_input
 
         given = read_input(given, value, graph)
-    role = f"{'parameter' if value in graph.parameters else 'input'} {quoted(value.name)} takes {value.type}"
+    kind = "input" if value in graph.inputs else "parameter" if value in graph.parameters else "state"
+    role = f"{kind} {quoted(value.name)} takes {value.type}"
     try:
         is_foreign = hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray)
         array = np.from_dlpack(given) if is_foreign else np.asarray(given)

@@ -27,7 +27,7 @@ def debug_run(
     host: Target,
     on_host: Callable[[Graph], Kernel],
 ) -> tuple[Array, ...]:
-    """Write graph.txt, tensors/*.npy and nodes.json. What ran before a failure is kept."""
+    """Give `graph.results`, and write graph.txt, tensors/*.npy and nodes.json, even after a failure."""
     record = _Record(Path(folder).expanduser(), graph)
     try:
         for value, array in known.items():
@@ -49,7 +49,7 @@ def debug_run(
                 record.step(part.nodes, target, seconds, meter)
     finally:
         record.close()
-    return tuple(np.array(value.array if value.is_constant else known[value]) for value in graph.outputs)
+    return tuple(np.array(value.array if value.is_constant else known[value]) for value in graph.results)
 
 
 def _record_hidden_values(

@@ -1,7 +1,9 @@
 """A compiled graph: its kernels, and the order and storage in which they run."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -50,9 +52,11 @@ class Program:
         """What runs where and why, as rows with no counters."""
         self._last_run: Meter | None = None
         self._expected = [(value.dtype, value.shape) for value in graph.inputs]
-        constants = [value for value in graph.outputs if value.is_constant]
+        constants = [value for value in graph.results if value.is_constant]
         self._held = [*graph.parameters.values(), *(value.array for value in constants)]
-        self._plan([*graph.inputs, *graph.parameters, *constants])
+        self._turn = threading.RLock()
+        self.reset()
+        self._plan([*graph.inputs, *(each.value for each in graph.state), *graph.parameters, *constants])
 
     def _plan(self, first_values: list[Value]) -> None:
         """A run keeps its arrays in a list, to which each stage appends its outputs."""
@@ -78,12 +82,15 @@ class Program:
             value for stage in self.stages if stage.target is self.host for value in stage.region.outputs
         }
         self._results = []
-        for value in self.graph.outputs:
+        for value in self.graph.results:
             self._results.append((slot[value], value in fresh))
             fresh.discard(value)
 
     def run(self, /, *inputs: Any, **named: Any) -> tuple[Array, ...]:
-        """The outputs for arrays, or paths of photos, given in the model's order or by name."""
+        """The outputs for arrays, or paths of photos, given in the model's order or by name.
+
+        If the model has state, each run is one step, and goes on from the last.
+        """
         return self.execute(self.bind(inputs, named), Meter())
 
     def bind(self, inputs: Sequence[Any], named: Mapping[str, Any] | None = None) -> list[Array]:
@@ -102,7 +109,18 @@ class Program:
         self, arrays: Sequence[Array], meter: Meter, observe: Observer | None = None
     ) -> tuple[Array, ...]:
         """Run on arrays from `bind`, with a meter that may ask for progress or a waveform."""
-        slots: list[Any] = [*arrays, *self._held]
+        if not self._state:
+            return self._run_stages([*arrays, *self._held], meter, observe)
+        with self._turn:
+            return self._advance(self._run_stages([*arrays, *self._state, *self._held], meter, observe))
+
+    def _advance(self, results: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Keep the state that a run has left, and give its outputs. A run that fails never gets here."""
+        count = len(self.graph.outputs)
+        self._state = results[count:]
+        return results[:count]
+
+    def _run_stages(self, slots: list[Any], meter: Meter, observe: Observer | None) -> tuple[Array, ...]:
         try:
             for stage, meter.target, kernel, sources, released in self._schedule:
                 operands = [slots[index] for index in sources]
@@ -117,6 +135,32 @@ class Program:
             raise
         self._last_run = meter
         return tuple([slots[index] if fresh else slots[index].copy() for index, fresh in self._results])
+
+    def reset(self) -> None:
+        """Put the model's state back to what it was before any run."""
+        self.state = [each.initial for each in self.graph.state]
+
+    @property
+    def state(self) -> Sequence[Array]:
+        """What the next run will find in each of `graph.state`. Assign it back later to go on from there."""
+        return tuple(map(read_only, self._state))
+
+    @state.setter
+    def state(self, arrays: Sequence[Array]) -> None:
+        if len(arrays) != len(self.graph.state):
+            raise InputError(f"the model's state is {len(self.graph.state)} arrays, not {len(arrays)}")
+        given = zip(self.graph.state, arrays, strict=True)
+        with self._turn:
+            self._state = tuple(as_array(self.graph, each.value, array).copy() for each, array in given)
+
+    @contextmanager
+    def keeping_state(self) -> Iterator[None]:
+        """Runs inside this block leave no trace in the model's state."""
+        before = self._state
+        try:
+            yield
+        finally:
+            self._state = before
 
     @property
     def profile(self) -> Profile:
@@ -154,9 +198,13 @@ class Program:
     def benchmark(
         self, /, *inputs: Any, number: int = 1, repeat: int = 3, min_repeat_ms: float = 0, **named: Any
     ) -> Timing:
-        """Warm up once, then time `repeat` batches of at least `number` runs and `min_repeat_ms` each."""
+        """Warm up once, then time `repeat` batches of at least `number` runs and `min_repeat_ms` each.
+
+        The model's state is left as it was.
+        """
         arrays = self.bind(inputs, named)
-        return time_calls(lambda: self.run(*arrays), number, repeat, min_repeat_ms)
+        with self.keeping_state():
+            return time_calls(lambda: self.run(*arrays), number, repeat, min_repeat_ms)
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -181,18 +229,17 @@ class Program:
         """Write one file that `byoc.load_program` opens on any machine, whole or not at all."""
         from byoc.runtime.archive import write_program
 
-        write_program(path, self.graph, list(self.parameters.values()), self.targets)
+        write_program(path, self.graph, list(self.parameters.values()), self.state, self.targets)
 
     def debug(self, folder: str | os.PathLike[str], /, *inputs: Any, **named: Any) -> tuple[Array, ...]:
         """Run node by node, and write the graph, every tensor and each node's time to a folder."""
         from byoc.runtime.debugging import debug_run
 
-        known = zip(
-            [*self.graph.inputs, *self.graph.parameters], self.bind(inputs, named) + self._held, strict=False
-        )
+        graph, arrays = self.graph, [*self.bind(inputs, named), *self._state, *self._held]
+        known = zip([*graph.stateless().inputs, *graph.parameters], arrays, strict=False)
         stages = [(stage.target, stage.region) for stage in self.stages]
-        return debug_run(
-            folder, self.graph, stages, dict(known), self.host, lambda part: self._on_host(part).execute
+        return self._advance(
+            debug_run(folder, graph, stages, dict(known), self.host, lambda part: self._on_host(part).execute)
         )
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """Decode the flatbuffer of a .tflite file, checking every index and size on the way."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from byoc.errors import GraphError
 from byoc.frontend import limits
 from byoc.ir import DEFAULT_SIGNATURE, Array, Quantization, Signature, TensorType, Value, int32, quoted
 from byoc.ops.rules import require
-from byoc.tflite import metadata
+from byoc.tflite import metadata, unpacking
 from byoc.tflite.operators import CUSTOM_DEFAULTS, FileForm
 from byoc.tflite.schema import DTYPES_BY_NAME, enum_names
 
@@ -22,6 +23,8 @@ _VANISHING_SCALE = 1e-30
 """Stands for the scale 0, which converters give a channel or a state that is all zeros."""
 _ELEMENT_BYTES = 64
 """What an operand counts as toward the limit on reuse."""
+_SPARSE_DISCOUNT = 8
+"""A sparse tensor is rightly much larger than its bytes in the file, so it counts this many times less."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +68,18 @@ class Container:
         require(self._model.Version() == 3, f"its schema is version {self._model.Version()}, not 3")
         require(self._model.SubgraphsLength(), "it holds no graph")
         self._signature = self._find_signature(signature)
-        self._place = 0 if self._signature is None else self._signature.SubgraphIndex()
-        require(self._place < self._model.SubgraphsLength(), f"there is no subgraph {self._place}")
-        self._subgraph = self._model.Subgraphs(self._place)
+        self._open(0 if self._signature is None else self._signature.SubgraphIndex())
+
+    def subgraph(self, place: int) -> "Container":
+        """Another subgraph of the file, which this one calls."""
+        other = copy.copy(self)
+        other._signature = None
+        other._open(place)
+        return other
+
+    def _open(self, place: int) -> None:
+        require(0 <= place < self._model.SubgraphsLength(), f"there is no subgraph {place}")
+        self._place, self._subgraph = place, self._model.Subgraphs(place)
         self._tensor_count, self._buffer_count = self._subgraph.TensorsLength(), self._model.BuffersLength()
         self._tensors: dict[int, Any] = {}
         self._type_names: dict[int, str] = {}
@@ -143,11 +155,13 @@ class Container:
         return self._tensors[index]
 
     def type_name(self, index: int) -> str:
-        """A tensor's element type, which may be one that byoc lacks."""
+        """A tensor's element type, which may be one that byoc lacks. 4-bit constants are read as int8."""
         if index not in self._type_names:
             tensor = self._tensor(index)
             name = enum_names(tflite.TensorType).get(code := tensor.Type(), f"type {code}").lower()
-            self._type_names[index] = name if tensor.Sparsity() is None else f"sparse {name}"
+            self._type_names[index] = (
+                "int8" if name == "int4" and self._buffer(tensor.Buffer()).size else name
+            )
         return self._type_names[index]
 
     def tensor_name(self, index: int) -> str:
@@ -176,7 +190,7 @@ class Container:
             ]
             kind = TensorType(dtype, shape, self._quantization(tensor, dtype, len(shape)))
             limits.check_tensor(kind)
-            return Value(kind, name, self._data(tensor.Buffer(), kind))
+            return Value(kind, name, self._data(tensor, kind))
         except GraphError as error:
             raise GraphError(f"tensor {quoted(name)}: {error}") from error
 
@@ -208,14 +222,29 @@ class Container:
         require(offset + buffer.Size() <= len(self._content), f"buffer {index} lies past the end of the file")
         return np.frombuffer(self._content, np.uint8, buffer.Size(), offset)
 
-    def _data(self, index: int, kind: TensorType) -> Array | None:
-        raw = self._buffer(index)
-        if not raw.size:
+    def _data(self, tensor: Any, kind: TensorType) -> Array | None:
+        raw, sparsity = self._buffer(tensor.Buffer()), tensor.Sparsity()
+        if not raw.size and sparsity is None:
             return None
-        require(raw.size == kind.nbytes, f"{kind} is {kind.nbytes} bytes, but its buffer has {raw.size}")
-        self.spend(raw.size)
-        array = (raw != 0 if kind.dtype.kind == "b" else raw.view(kind.dtype)).reshape(kind.shape)
+        self.spend(raw.size if sparsity is None else kind.nbytes // _SPARSE_DISCOUNT)
+        places = None if sparsity is None else unpacking.sparse_places(sparsity, kind.shape)
+        count, is_packed = (
+            kind.size if places is None else len(places),
+            tensor.Type() == tflite.TensorType.INT4,
+        )
+        size = (count + 1) // 2 if is_packed else count * kind.dtype.itemsize
+        require(raw.size == size, f"{kind} is {size} bytes, but its buffer has {raw.size}")
+        if is_packed:
+            raw = unpacking.from_nibbles(raw, count)
+        array = raw != 0 if kind.dtype.kind == "b" else raw.view(kind.dtype)
+        if places is not None:
+            stored, array = array, np.zeros(kind.size, kind.dtype)
+            array[places] = stored
+        array = array.reshape(kind.shape)
         return array if array.flags.aligned and not array.flags.writeable else Value.constant(array).array
+
+    def intermediates(self, entry: OperatorEntry) -> list[Value]:
+        return list(map(self.value, self._indices(entry.table, "Intermediates")))
 
     def options(self, entry: OperatorEntry, row: FileForm) -> dict[str, Any]:
         """The options that a row's fields read."""
@@ -224,11 +253,13 @@ class Container:
             return _custom_options(
                 _vector(entry.table, "CustomOptions", 1 << 16).tobytes(), names, entry.code
             )
-        if row.options is None:
-            return {}
-        options, table = getattr(tflite, row.options)(), entry.table.BuiltinOptions()
+        return self.builtin_options(entry, row.options, names) if row.options else {}
+
+    def builtin_options(self, entry: OperatorEntry, expected: str, names: Iterable[str]) -> dict[str, Any]:
+        """Some members of an operator's options, whose table must be of the kind `expected`."""
+        options, table = getattr(tflite, expected)(), entry.table.BuiltinOptions()
         kind = enum_names(tflite.BuiltinOptions).get(entry.table.BuiltinOptionsType(), "unknown")
-        require(kind in (row.options, "NONE"), f"its options are {kind}, not {row.options}")
+        require(kind in (expected, "NONE"), f"its options are {kind}, not {expected}")
         is_absent = table is None or kind == "NONE"
         options.Init(*(_EMPTY_TABLE if is_absent else (table.Bytes, table.Pos)))
         require(
@@ -239,6 +270,8 @@ class Container:
             if hasattr(options, f"{name}AsNumpy"):
                 return _vector(options, name, limits.GREATEST_RANK)
             member = getattr(options, name)()
+            if member is None or isinstance(member, bytes):
+                return self._name(member)
             # With no table at all, LiteRT takes each option as zero, whatever its default in the schema.
             return type(member)() if is_absent else member
 

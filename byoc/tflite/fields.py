@@ -1,6 +1,6 @@
 """Where a file keeps each attribute of an operator. A field both reads and writes it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ import numpy as np
 import tflite
 
 from byoc.frontend.limits import MOST_OPERANDS
-from byoc.ir import Node, Value, int32
+from byoc.ir import Node, TensorType, Value, float32, int8, int16, int32
 from byoc.ops import Window
 from byoc.ops.rules import require
 from byoc.ops.window import NO_PADDING
@@ -182,6 +182,33 @@ class NewShape(ResultShape):
     def read(self, source: FileOperator) -> Any:
         operand, listed = source.inputs.get(self.index), source.options["NewShape"].tolist()
         return listed if any(listed) and not (operand and operand.type.rank == 1) else super().read(source)
+
+
+class Roles(Field):
+    """Which of its optional operands an operator has, by their names."""
+
+    def __init__(self, names: Sequence[str], places: Sequence[int]) -> None:
+        self.places = dict(zip(names, places, strict=True))
+
+    def read(self, source: FileOperator) -> list[str]:
+        return [name for name, at in self.places.items() if at in source.inputs]
+
+    def write(self, attribute: Any, node: Node, sink: FileOperator) -> None:
+        for at in self.places.values():
+            sink.inputs.pop(at, None)
+        given = zip(attribute, node.inputs[-len(attribute) :], strict=True)
+        sink.inputs.update({self.places[name]: value for name, value in given})
+
+
+class InnerScales(Field):
+    """The scales of an LSTM's four gates, which are int16, and of its hidden state, which is int8."""
+
+    def read(self, source: FileOperator) -> list[Any]:
+        return [value.type.quant for value in source.intermediates]
+
+    def write(self, attribute: Any, node: Node, sink: FileOperator) -> None:
+        for quant, dtype in zip(attribute, [int16] * 4 + [int8], strict=False):
+            sink.intermediates.append(Value(TensorType(dtype if quant else float32, (0,), quant)))
 
 
 Derivation = Callable[[Node], int]

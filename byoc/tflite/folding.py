@@ -30,8 +30,15 @@ def _broadcast_shape(source: FileOperator) -> Array:
     return np.array(np.broadcast_shapes(*shapes))
 
 
+def _dense_weights(source: FileOperator) -> Array:
+    """A sparse tensor is made dense as it is read."""
+    require(0 in source.inputs and source.inputs[0].is_constant, "its operand must be a constant")
+    return source.inputs[0].array
+
+
 FOLDED: dict[str, Callable[[FileOperator], Array]] = {
     "BROADCAST_ARGS": _broadcast_shape,
+    "DENSIFY": _dense_weights,
     "RANGE": _range,
     "RANK": lambda source: np.array(len(_shape(source))),
     "SHAPE": lambda source: np.array(_shape(source)),

@@ -1,13 +1,24 @@
 """The names of a file's layers and tensors, and the cuts that a user asks for by those names."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from byoc.frontend import cutting
+from byoc.tflite import variables
 from byoc.tflite.container import Container, OperatorEntry
 from byoc.tflite.schema import DTYPES_BY_NAME
+
+
+@dataclass(frozen=True, eq=False)
+class _Flow:
+    """All that an operator reads and writes, variables included."""
+
+    entry: OperatorEntry
+    inputs: Sequence[Hashable]
+    outputs: Sequence[Hashable]
 
 
 class TensorNames:
@@ -34,6 +45,19 @@ class TensorNames:
         signed = {name: [self._file.outputs[at]] for name, at in places.items()}
         return list(cutting.find_tensors(names, self._called | signed).values())
 
+    @cached_property
+    def _flows(self) -> dict[OperatorEntry, _Flow]:
+        held = variables.Variables(self._file, self._entries)
+        return {
+            entry: _Flow(entry, [*entry.inputs, *held.read_by(entry)], [*entry.outputs, *held.written(entry)])
+            for entry in self._entries
+        }
+
+    def needed(self, ends: Sequence[int]) -> list[OperatorEntry]:
+        """The operators that some tensors depend on, in this run or by way of the state."""
+        kept = {flow.entry for flow in cutting.needed(list(self._flows.values()), ends)}
+        return [entry for entry in self._entries if entry in kept or entry.code == variables.CALL_ONCE]
+
     def cut_metadata(self, metadata: Mapping[str, Any], ends: Sequence[int]) -> dict[str, Any]:
         """The metadata of the model that ends in other tensors."""
         places = {index: at for at, index in enumerate(self._file.outputs)}
@@ -48,7 +72,8 @@ class TensorNames:
             for name, (index, *others) in self._called.items()
             if not others and self._file.type_name(index) in DTYPES_BY_NAME
         }
-        return cutting.way_round(entries, refused, self._file.inputs, ends, unique.get)
+        steps, lacking = ([self._flows[entry] for entry in each] for each in (entries, refused))
+        return cutting.way_round(steps, lacking, self._file.inputs, ends, unique.get)
 
 
 def _layer_names(outputs: Sequence[str]) -> list[str]:

@@ -10,11 +10,13 @@ from byoc import ops
 from byoc.frontend.limits import MOST_OPERANDS
 from byoc.ir import Operator
 from byoc.ops import Op, layers
+from byoc.ops.layers.recurrent import LSTM_ROLES
 from byoc.tflite.fields import (
     ChangedType,
     Derivation,
     EnumOption,
     Field,
+    InnerScales,
     InOperand,
     InResult,
     Int32Sums,
@@ -23,6 +25,7 @@ from byoc.tflite.fields import (
     PaddingOption,
     ResultCount,
     ResultShape,
+    Roles,
     StoredValue,
     Vector,
     result_type_code,
@@ -44,6 +47,8 @@ class FileForm:
     _: KW_ONLY
     derived: Mapping[str, Derivation] = field(default_factory=dict)
     """Options that repeat what the types say: written, never read."""
+    least_operands: int = 0
+    """The length to which a written list of operands is filled with those that are marked as absent."""
 
 
 _TWO, _THREE, _ALL = range(2), range(3), range(MOST_OPERANDS)
@@ -64,6 +69,7 @@ _RESIZED = {
 }
 _WIDTHS: dict[str, Any] = {"widths": InOperand(1, "pairs")}
 _ASYMMETRIC: dict[str, Field] = {"asymmetric": Option("AsymmetricQuantizeInputs")}
+_LSTM_TENSORS = (*range(1, 18), *range(20, 24))
 
 
 def _form(op: Op, options: str | None = None, operands: Sequence[int] = (0,), **fields: Field) -> FileForm:
@@ -96,6 +102,7 @@ ROWS: dict[str, FileForm] = {
         "FullyConnectedOptions",
         {"keep_dims": Option("KeepNumDims"), **_ASYMMETRIC, **_ACTIVATED},
         _THREE,
+        least_operands=3,
     ),
     "TRANSPOSE_CONV": FileForm(
         layers.transposed_convolution,
@@ -107,6 +114,28 @@ ROWS: dict[str, FileForm] = {
             "int32_sums": Int32Sums(),
         },
         (2, 1, 3),
+    ),
+    # State
+    "SVDF": FileForm(
+        layers.svdf,
+        "SVDFOptions",
+        {"rank": Option("Rank"), **_ASYMMETRIC, **_ACTIVATED},
+        (0, 4, 1, 2, 3),
+    ),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": FileForm(
+        layers.lstm,
+        "UnidirectionalSequenceLSTMOptions",
+        {
+            "roles": Roles(LSTM_ROLES, _LSTM_TENSORS),
+            "cell_clip": Option("CellClip"),
+            "projection_clip": Option("ProjClip"),
+            "time_major": Option("TimeMajor"),
+            "inner": InnerScales(),
+            **_ASYMMETRIC,
+            **_ACTIVATED,
+        },
+        (0, 18, 19, *_LSTM_TENSORS),
+        least_operands=24,
     ),
     # Two elements
     "ADD": FileForm(layers.add, "AddOptions", _SUMMED, _TWO),

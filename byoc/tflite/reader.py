@@ -2,8 +2,7 @@
 
 import os
 import struct
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,26 +10,22 @@ from pathlib import Path
 import numpy as np
 
 from byoc.errors import ByocError, GraphError, ModelError
-from byoc.frontend import cutting, limits
+from byoc.frontend import limits
 from byoc.frontend.batching import read_batched
 from byoc.frontend.shapes import Shapes, fits, input_shapes
 from byoc.ir import Array, Graph, Node, TensorType, Value, quoted
-from byoc.ops import Window, evaluate
+from byoc.ops import Window, evaluate, interpret, layers, reshape
+from byoc.ops.layers.recurrent import MOST_STEPS
 from byoc.ops.rules import require
-from byoc.tflite import foreign
+from byoc.tflite import foreign, unsupported, variables
 from byoc.tflite.container import Container, OperatorEntry
-from byoc.tflite.fields import ResultShape
+from byoc.tflite.fields import InnerScales, ResultShape, Roles
 from byoc.tflite.folding import FOLDED
 from byoc.tflite.naming import TensorNames
-from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS
-from byoc.tflite.schema import DTYPES_BY_NAME, FileOperator
+from byoc.tflite.operators import ROWS, FileForm
+from byoc.tflite.schema import FileOperator
 
 _MOST_FOLDED_ELEMENTS = 1024
-_WAYS_FORWARD = {
-    '"ethos-u"': "it was compiled by Vela, so give the model from before that step",
-    '"edgetpu-custom-op"': "it was compiled for the Edge TPU, so give the model from before that step",
-    '"Flex': "Flex operators need TensorFlow itself, so convert without SELECT_TF_OPS",
-}
 
 
 def read_model(
@@ -76,7 +71,7 @@ def parse_model(
     _check_size(len(content), name)
     try:
         return read_batched(
-            lambda size: _Reader(Container(bytes(content), signature)).graph(size, shapes or {}, outputs),
+            lambda size: _Reader(Container(bytes(content), signature), outputs).graph(size, shapes or {}),
             batch,
         )
     except ByocError as error:
@@ -87,58 +82,79 @@ def parse_model(
 
 
 class _Reader:
-    def __init__(self, container: Container) -> None:
-        self._file, self._metadata = container, container.metadata()
+    """Reads one subgraph, or with `outputs` the part of it that those tensors need."""
+
+    def __init__(self, container: Container, outputs: Sequence[str] | None = None) -> None:
+        self._file, self._entries, self._ends = container, container.entries(), container.outputs
+        self._names, self._metadata = TensorNames(container, self._entries), container.metadata()
+        if outputs is not None:
+            self._ends = self._names.find(outputs, self._metadata)
+            self._entries = self._names.needed(self._ends)
+            self._metadata = self._names.cut_metadata(self._metadata, self._ends)
+        # This comes first, since operators that byoc lacks need not keep the rules of those that it has.
+        if lacks := {each: lack for each in self._entries if (lack := unsupported.lack(container, each))}:
+            raise GraphError(unsupported.refusal(lacks.values()) + self._way_round(lacks))
+        self._variables = variables.Variables(container, self._entries)
+        self._computed = {index for entry in self._entries for index in entry.outputs}
         self._values: dict[int, Value] = {}
         self._nodes: list[Node] = []
-        self._computed: set[int] = set()
-        self._is_resized = False
+        self._is_resized = self._has_called = False
+        self._steps = 0
 
-    def graph(self, batch: int | None, shapes: Shapes, outputs: Sequence[str] | None) -> Graph:
-        entries = self._file.entries()
-        names, ends, metadata = TensorNames(self._file, entries), self._file.outputs, self._metadata
-        if outputs is not None:
-            ends = names.find(outputs, metadata)
-            entries, metadata = cutting.needed(entries, ends), names.cut_metadata(metadata, ends)
-        # This comes first, since operators that byoc lacks need not keep the rules of those that it has.
-        if lacks := {entry: lack for entry in entries if (lack := self._lack(entry))}:
-            raise GraphError(_refusal(lacks.values()) + names.way_round(entries, lacks, ends))
-        require(ends, "it has no outputs, and such a graph is not supported")
-        require(all(entry.outputs for entry in entries), "an operator has no outputs")
-        self._computed = {index for entry in entries for index in entry.outputs}
+    def graph(self, batch: int | None, shapes: Shapes) -> Graph:
+        require(self._ends, "it has no outputs, and such a graph is not supported")
         inputs = self._inputs(batch, shapes)
-        for entry in entries:
-            declared, layer = list(map(self._file.value, entry.outputs)), names.layers[entry]
-            try:
-                self._add(entry, declared, layer)
-            except ByocError as error:
-                way = (
-                    names.way_round(entries, [entry], ends)
-                    if isinstance(error, _UnsupportedFormError)
-                    else ""
-                )
-                raise GraphError(f"layer {quoted(layer)} ({entry.code}): {error}{way}") from error
-        results, codes = tuple(map(self._known, ends)), {names.layers[each]: each.code for each in entries}
-        return Graph(inputs, tuple(self._nodes), results, metadata=metadata, operator_names=codes)
+        self._add_all()
+        return Graph(
+            inputs,
+            tuple(self._nodes),
+            tuple(map(self._known, self._ends)),
+            tuple(map(self._file.tensor_name, self._ends)),
+            state=self._variables.state(),
+            metadata=self._metadata,
+            operator_names={self._names.layers[entry]: entry.code for entry in self._entries},
+        )
 
-    def _lack(self, entry: OperatorEntry) -> str | None:
-        if entry.is_custom and entry.code not in CUSTOM_DEFAULTS:
-            return f"custom operator {quoted(entry.code)}"
-        if entry.code not in ROWS:
-            return None if entry.code in FOLDED else entry.code
-        names = {
-            index: self._file.type_name(index) for index in (*entry.inputs, *entry.outputs) if index != -1
-        }
-        row, strange = ROWS[entry.code], sorted(set(names.values()) - DTYPES_BY_NAME.keys())
-        data = names.get(dict(enumerate(entry.inputs)).get(row.operands[row.op.data_operand], -1))
-        if data and not strange and DTYPES_BY_NAME[data] not in row.op.types:
-            strange = [data]
-        if strange:
-            return f"{entry.code} on {' and '.join(strange)}"
-        result = names.get(entry.outputs[0]) if entry.outputs else None
-        if data and result and data != result and "output" in row.fields and "dtype" not in row.fields:
-            return f"{entry.code} from {data} to {result}"
-        return None
+    def _way_round(self, refused: Iterable[OperatorEntry]) -> str:
+        return self._names.way_round(self._entries, refused, self._ends)
+
+    def _add_all(self) -> None:
+        for entry in self._entries:
+            layer = self._names.layers[entry]
+            try:
+                (self._use_variable if entry.code in variables.ARITIES else self._add)(entry, layer)
+            except ByocError as error:
+                way = self._way_round([entry]) if isinstance(error, _UnsupportedFormError) else ""
+                raise GraphError(f"layer {quoted(layer)} ({entry.code}): {error}{way}") from error
+
+    def _use_variable(self, entry: OperatorEntry, layer: str) -> None:
+        arity = variables.ARITIES[entry.code]
+        require((len(entry.inputs), len(entry.outputs)) == arity, "it has the wrong number of tensors")
+        if entry.code == variables.CALL_ONCE:
+            require(not self._has_called, f"more than one {entry.code} is not supported")
+            options = self._file.builtin_options(entry, variables.OPTIONS[entry.code], ["InitSubgraphIndex"])
+            self._variables.initialize(_Reader(self._file.subgraph(*options.values()))._assignments())
+            self._has_called = True
+        elif entry.code == variables.ASSIGN:
+            self._variables.held[self._variables.resource(entry)] = self._known(entry.inputs[1])
+        elif entry.code == variables.READ:
+            declared = self._file.value(entry.outputs[0])
+            held = self._variables.read(self._variables.resource(entry), declared)
+            (value,) = self._define(entry, [declared], [held.type], [held.array] if held.is_constant else ())
+            if value.type == held.type:
+                self._values[entry.outputs[0]] = held
+            elif not held.is_constant:
+                # The stored values stay as they are, under the scale that this operator declares.
+                self._nodes.append(Node(reshape, (held,), (value,), {"shape": held.shape}, layer))
+
+    def _assignments(self) -> dict[Hashable, Array]:
+        """What a subgraph that is called once leaves in the variables."""
+        self._has_called = True
+        self._add_all()
+        self._file.spend(sum(value.type.nbytes for node in self._nodes for value in node.outputs))
+        held = self._variables.held
+        graph = Graph((), tuple(self._nodes), tuple(held.values()), state=self._variables.state())
+        return dict(zip(held, interpret(graph), strict=True))
 
     def _inputs(self, batch: int | None, shapes: Shapes) -> tuple[Value, ...]:
         indices = self._file.inputs
@@ -152,7 +168,9 @@ class _Reader:
         return tuple(self._values[index] for index in indices)
 
     def _known(self, index: int) -> Value:
-        """An input, a constant, or the result of an earlier operator."""
+        """An input, a constant, a variable tensor, or the result of an earlier operator."""
+        if index in self._variables.held:
+            return self._variables.held[index]
         if index not in self._values:
             value = self._file.value(index)
             problem = f"tensor {quoted(value.name)} is read"
@@ -160,12 +178,10 @@ class _Reader:
                 index not in self._computed,
                 f"{problem} before it is computed: there is a cycle or a wrong order",
             )
-            # A variable starts as real zeros, and no operator that byoc runs can change it.
-            if not value.type.size or (self._file.is_variable(index) and not value.is_constant):
-                quant = value.type.quant
-                self._file.spend(value.type.nbytes)
-                zeros = np.full(value.shape, quant.zero_point if quant else 0, value.dtype)
-                value = Value.constant(zeros, value.name, quant)
+            if self._file.is_variable(index):
+                return self._variables.read(index, value)
+            if not value.type.size:
+                value = Value.constant(variables.real_zeros(value.type), value.name, value.type.quant)
             require(
                 value.is_constant,
                 f"{problem}, but is no input, has no data in this file and is never computed",
@@ -173,7 +189,8 @@ class _Reader:
             self._values[index] = value
         return self._values[index]
 
-    def _add(self, entry: OperatorEntry, declared: list[Value], layer: str) -> None:
+    def _add(self, entry: OperatorEntry, layer: str) -> None:
+        require(declared := list(map(self._file.value, entry.outputs)), "it has no outputs")
         operands = {at: self._known(index) for at, index in enumerate(entry.inputs) if index != -1}
         source = FileOperator(entry.code, operands, declared)
         if entry.code in FOLDED:
@@ -183,8 +200,9 @@ class _Reader:
             return
         row = ROWS[entry.code]
         source.options = self._file.options(entry, row)
-        inputs = [operands[at] for at in row.operands[: len(entry.inputs)] if at in operands]
-        require(inputs and all(at in operands for at in row.operands[: len(inputs)]), "it lacks an operand")
+        if any(isinstance(field, InnerScales) for field in row.fields.values()):
+            source.intermediates = self._file.intermediates(entry)
+        inputs = _inputs_of(row, operands, len(entry.inputs))
         # Without this, the placeholder of a shape that depends on the data could stand in for it.
         sets_shape = (field.index for field in row.fields.values() if isinstance(field, ResultShape))
         is_dynamic = any(at in operands and not operands[at].is_constant for at in sets_shape)
@@ -197,15 +215,28 @@ class _Reader:
         node = Node(row.op, tuple(inputs), (), attrs, layer)
         if isinstance(attrs.get("padding"), tuple):
             limits.check_window(Window.of(node), inputs[0].type)
+        if row.op is layers.lstm and inputs[0].type.rank == 3:
+            self._steps += inputs[0].shape[not attrs["time_major"]]
+            require(self._steps <= MOST_STEPS, f"the LSTMs are past the limit of {MOST_STEPS:,} steps in all")
         with _as_unsupported():
             types = row.op.result_types([value.type for value in inputs], attrs)
-        if _is_shape_arithmetic(inputs, declared, types):
+        if row.op.updates:
+            outputs = *self._define(entry, declared, types[:1]), *self._update(entry, types[1:])
+            self._nodes.append(replace(node, outputs=outputs))
+        elif _is_shape_arithmetic(inputs, declared, types):
             arrays = evaluate(
                 replace(node, outputs=tuple(map(Value, types))), [value.array for value in inputs]
             )
             self._define(entry, declared, types, arrays)
         else:
             self._nodes.append(replace(node, outputs=self._define(entry, declared, types)))
+
+    def _update(self, entry: OperatorEntry, types: Sequence[TensorType]) -> Iterator[Value]:
+        """The new contents of the variable tensors that an operator changes."""
+        for index, kind in zip(self._variables.written(entry), types, strict=True):
+            require(index in self._variables.held, "its state must be a variable tensor")
+            self._variables.held[index] = Value(kind, self._variables.held[index].name)
+            yield self._variables.held[index]
 
     def _define(
         self,
@@ -248,12 +279,15 @@ def _as_unsupported() -> Iterator[None]:
         raise _UnsupportedFormError(f"{error}; this form of the operator is unsupported") from error
 
 
-def _refusal(lacks: Iterable[str]) -> str:
-    counts = Counter(lacks)
-    listed = ", ".join(each + f" ({counts[each]} times)" * (counts[each] > 1) for each in sorted(counts))
-    ways = [way for mark, way in _WAYS_FORWARD.items() if mark in listed]
-    way = "; ".join(ways) or "the manual's operators page lists what byoc runs"
-    return f"unsupported operators: {listed}; {way}"
+def _inputs_of(row: FileForm, operands: Mapping[int, Value], count: int) -> list[Value]:
+    """Only the last operands may be absent, and those whose roles the node lists."""
+    places = [at for at in row.operands[:count] if at in operands]
+    optional = {
+        at for field in row.fields.values() if isinstance(field, Roles) for at in field.places.values()
+    }
+    needed = [at for at in row.operands[: len(places)] if at not in optional]
+    require(places and all(at in operands for at in needed), "it lacks an operand")
+    return [operands[at] for at in places]
 
 
 def _is_shape_arithmetic(

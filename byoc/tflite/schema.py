@@ -32,6 +32,8 @@ class FileOperator:
     outputs: list[ir.Value]
     options: dict[str, Any] = field(default_factory=dict)
     """By the names in the `tflite` package, such as "StrideH". Vectors are arrays."""
+    intermediates: list[ir.Value] = field(default_factory=list)
+    """Tensors with no data, which only carry the scales of values inside the operator."""
 
 
 @cache

@@ -14,7 +14,7 @@ Feature = np.dtype | Callable[[Node], object]
 
 
 def _is_dynamic(node: Node) -> bool:
-    return node.inputs[0].dtype == float32 and node.inputs[1].dtype == int8
+    return node.inputs[0].dtype == float32 and node.inputs[1 + len(node.op.updates)].dtype == int8
 
 
 def _is_per_channel(node: Node, operand: int) -> bool:
@@ -136,6 +136,7 @@ _SHARED_RULES: dict[str, _Rules] = {
         (int8, 2),
     ],
     "SUB": [(_is_scaled_int16, 5), (int64, 4), (_broadcasts_past_rank_4, 3), (int8, 2)],
+    "SVDF": [(int8, 3), (_is_dynamic_asymmetric, 4), (_is_dynamic, 2)],
     "TILE": [(int8, 3)],
     "TRANSPOSE": [
         (_rank_past(6), 8),
@@ -151,6 +152,7 @@ _SHARED_RULES: dict[str, _Rules] = {
         (lambda node: len(node.inputs) == 3, 3),
         (lambda node: node.inputs[1].dtype == int8, 2),
     ],
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": [(_is_dynamic_asymmetric, 3), (_is_dynamic, 2)],
     "UNPACK": [(int16, 4), (bool_, 3), (int8, 2), (uint8, 2)],
 }
 RULES = {code: rules for codes, rules in _SHARED_RULES.items() for code in codes.split()}

@@ -1,7 +1,7 @@
 """Write a graph of whole operators as a .tflite file that LiteRT runs."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import flatbuffers
@@ -15,7 +15,7 @@ from byoc.ir import Graph, Node, Quantization, Value, quoted
 from byoc.ops import layers
 from byoc.ops.convolution import sum_dtype
 from byoc.ops.rules import require
-from byoc.tflite import metadata
+from byoc.tflite import metadata, variables
 from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS, code_of
 from byoc.tflite.schema import TYPE_CODES, FileOperator
 from byoc.tflite.versions import version_of
@@ -36,21 +36,25 @@ def serialize_model(graph: Graph) -> bytes:
     """The bytes of a .tflite file."""
     if graph.parameters:
         raise GraphError("a .tflite file has no replaceable parameters; make them inputs or constants")
-    operators = []
+    operators, versions = [], dict[str, int]()
     for node in graph.nodes:
         try:
             operators.append(_file_operator(node))
         except GraphError as error:
             raise GraphError(f"layer {quoted(node.layer)}: {error}") from error
-    return metadata.with_labels(_Writer().model(graph, operators), graph.metadata)
+        # A file lists each operator once, so it takes the newest version that any of its uses needs.
+        code = operators[-1].code
+        versions[code] = max(versions.get(code, 1), version_of(code, node))
+    return metadata.with_labels(_Writer(versions).model(graph, operators), graph.metadata)
 
 
 def _file_operator(node: Node) -> FileOperator:
     if (code := code_of(node.op)) is None:
         raise GraphError(f"TFLite has no operator like {node.op.name}; build the graph from byoc.ops.layers")
     row = ROWS[code]
-    inputs = _with_bias(node) if "bias" in row.op.signature.parameters else node.inputs
-    sink = FileOperator(code, dict(zip(row.operands, inputs, strict=False)), list(node.outputs))
+    inputs = _with_bias(node) if list(row.op.signature.parameters)[2:3] == ["bias"] else node.inputs
+    results = node.outputs[: len(node.outputs) - len(node.op.updates)]
+    sink = FileOperator(code, dict(zip(row.operands, inputs, strict=False)), list(results))
     for name, each in row.fields.items():
         each.write(node.attrs[name], node, sink)
     sink.options.update({name: derive(node) for name, derive in row.derived.items()})
@@ -70,57 +74,15 @@ def _with_bias(node: Node) -> Sequence[Value]:
 
 
 class _Writer:
-    def __init__(self) -> None:
-        self._builder = flatbuffers.Builder()
+    def __init__(self, versions: Mapping[str, int]) -> None:
+        self._builder, self._versions = flatbuffers.Builder(), dict(versions)
+        self._buffers: list[np.ndarray | None] = [None]  # Buffer 0 is empty by convention.
 
     def model(self, graph: Graph, operators: list[FileOperator]) -> bytes:
-        used = [
-            *graph.inputs,
-            *(value for each in operators for value in (*each.inputs.values(), *each.outputs)),
-        ]
-        values = list(dict.fromkeys([*used, *graph.outputs]))
-        index = {value: at for at, value in enumerate(values)}
-        output_names = dict(zip(graph.outputs, graph.output_names, strict=True))
-        # A file lists each operator once, so it takes the newest version that any of its uses needs.
-        versions: dict[str, int] = {}
-        for node, each in zip(graph.nodes, operators, strict=True):
-            versions[each.code] = max(versions.get(each.code, 1), version_of(each.code, node))
-        codes = list(versions)
-
-        def indices(listed: Sequence[Value]) -> int:
-            return self._numbers([index[value] for value in listed], np.int32)
-
-        def operands(operator: FileOperator) -> int:
-            listed = [index[operator.inputs[at]] for at in sorted(operator.inputs)]
-            # Older runtimes want a fully connected layer's bias marked as absent, not left off.
-            lacks_bias = operator.code == "FULLY_CONNECTED" and len(listed) == 2
-            return self._numbers(listed + [-1] * lacks_bias, np.int32)
-
-        subgraph = self._table(
-            "SubGraph",
-            Tensors=self._tables(
-                [
-                    self._tensor(value, output_names.get(value, value.name), index[value] + 1)
-                    for value in values
-                ]
-            ),
-            Inputs=indices(graph.inputs),
-            Outputs=indices(graph.outputs),
-            Operators=self._tables(
-                [
-                    self._table(
-                        "Operator",
-                        OpcodeIndex=codes.index(each.code),
-                        Inputs=operands(each),
-                        Outputs=indices(each.outputs),
-                        **self._options(each),
-                    )
-                    for each in operators
-                ]
-            ),
-        )
-        # Buffer 0 is empty by convention.
-        buffers, entries = [None, *(value.data for value in values)], []
+        state = variables.StateInFile.of(graph)
+        main, index = self._subgraph(graph, [*state.before, *operators, *state.after], state.tensors)
+        once = [self._subgraph(Graph((), (), ()), state.once, {})[0]] if state.once else []
+        buffers, entries = self._buffers, []
         if described := metadata.metadata_buffer(graph.metadata, len(graph.inputs), len(graph.outputs)):
             entries.append(
                 self._table("Metadata", Name=self._builder.CreateString(metadata.NAME), Buffer=len(buffers))
@@ -129,14 +91,59 @@ class _Writer:
         model = self._table(
             "Model",
             Version=_SCHEMA_VERSION,
-            OperatorCodes=self._tables([self._code(code, versions[code]) for code in codes]),
-            Subgraphs=self._tables([subgraph]),
+            OperatorCodes=self._tables([self._code(*each) for each in self._versions.items()]),
+            Subgraphs=self._tables([main, *once]),
             Buffers=self._tables([self._buffer(data) for data in buffers]),
             Metadata=self._tables(entries),
             SignatureDefs=self._tables(self._signatures(graph, index)),
         )
         self._builder.Finish(model, b"TFL3")
         return bytes(self._builder.Output())
+
+    def _subgraph(
+        self, graph: Graph, operators: Sequence[FileOperator], in_variables: Mapping[Value, Value]
+    ) -> tuple[int, dict[Value, int]]:
+        """The table, and the index of each value. Values in one variable tensor share that of the first."""
+        used = [
+            *graph.inputs,
+            *(
+                value
+                for each in operators
+                for value in (*each.inputs.values(), *each.outputs, *each.intermediates)
+            ),
+        ]
+        values = list(dict.fromkeys(in_variables.get(value, value) for value in (*used, *graph.outputs)))
+        index = {value: at for at, value in enumerate(values)}
+        index |= {value: index[first] for value, first in in_variables.items()}
+        names = dict(zip(graph.outputs, graph.output_names, strict=True))
+
+        def indices(listed: Iterable[Value | None]) -> int:
+            return self._numbers([-1 if value is None else index[value] for value in listed], np.int32)
+
+        def table(operator: FileOperator) -> int:
+            self._versions.setdefault(operator.code, 1)
+            least = ROWS[operator.code].least_operands if operator.code in ROWS else 0
+            count = max([least, *(at + 1 for at in operator.inputs)])
+            return self._table(
+                "Operator",
+                OpcodeIndex=list(self._versions).index(operator.code),
+                Inputs=indices(map(operator.inputs.get, range(count))),
+                Outputs=indices(operator.outputs),
+                **({"Intermediates": indices(operator.intermediates)} if operator.intermediates else {}),
+                **self._options(operator),
+            )
+
+        tensors = [
+            self._tensor(value, names.get(value, value.name), value in in_variables) for value in values
+        ]
+        subgraph = self._table(
+            "SubGraph",
+            Tensors=self._tables(tensors),
+            Inputs=indices(graph.inputs),
+            Outputs=indices(graph.outputs),
+            Operators=self._tables(list(map(table, operators))),
+        )
+        return subgraph, index
 
     def _table(self, name: str, **members: Any) -> int:
         getattr(tflite, f"{name}Start")(self._builder)
@@ -188,13 +195,17 @@ class _Writer:
     def _options(self, operator: FileOperator) -> dict[str, int]:
         if operator.code in CUSTOM_DEFAULTS:
             return {"CustomOptions": self._builder.CreateByteVector(flexbuffers.Dumps(operator.options))}
-        if (name := ROWS[operator.code].options) is None:
+        row = ROWS.get(operator.code)
+        if (name := row.options if row else variables.OPTIONS.get(operator.code)) is None:
             return {}
+
+        def member(item: Any) -> Any:
+            if isinstance(item, str):
+                return self._builder.CreateString(item)
+            return self._numbers(item, np.int32) if isinstance(item, np.ndarray) else item
+
         kind = getattr(tflite.BuiltinOptions, name)
-        members = {
-            key: self._numbers(each, np.int32) if isinstance(each, np.ndarray) else each
-            for key, each in operator.options.items()
-        }
+        members = {key: member(item) for key, item in operator.options.items()}
         return {"BuiltinOptionsType": kind, "BuiltinOptions": self._table(name, **members)}
 
     def _buffer(self, data: np.ndarray | None) -> int:
@@ -203,14 +214,18 @@ class _Writer:
         self._builder.Prep(_BUFFER_ALIGNMENT, data.nbytes)
         return self._table("Buffer", Data=self._builder.CreateByteVector(data.tobytes()))
 
-    def _tensor(self, value: Value, name: str, buffer: int) -> int:
+    def _tensor(self, value: Value, name: str, is_variable: bool) -> int:
         require(value.dtype in TYPE_CODES, f"byoc writes no {value.dtype} tensor, such as {quoted(name)}")
         members = {
             "Shape": self._numbers(value.shape, np.int32),
-            "Type": TYPE_CODES[value.dtype],
-            "Buffer": buffer,
+            "Type": tflite.TensorType.RESOURCE
+            if isinstance(value, variables.Handle)
+            else TYPE_CODES[value.dtype],
+            "Buffer": len(self._buffers),
+            "IsVariable": is_variable,
             "Name": self._builder.CreateString(name),
         }
+        self._buffers.append(value.data)
         if quant := value.type.quant:
             members["Quantization"] = self._table(
                 "QuantizationParameters",

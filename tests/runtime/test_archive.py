@@ -109,7 +109,7 @@ def test_a_file_cannot_name_code_to_run(saved, tmp_path, installed_as):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(format=2), "has format 2, newer than 1; upgrade byoc"),
+        (lambda d: d.update(format=3), "has format 3, newer than 2; upgrade byoc"),
         (lambda d: d.pop("nodes"), "is damaged"),
         (lambda d: d["nodes"].reverse(), "before anything defines it"),
         (lambda d: d["nodes"][0].update(op="teleport"), 'no operator "teleport"'),

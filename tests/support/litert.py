@@ -30,6 +30,19 @@ def litert_outputs(content, inputs, kernels=OpResolverType.BUILTIN_REF):
     return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
 
 
+def litert_steps(content, steps):
+    """The outputs of each step of a model with state. `steps` has the inputs of each."""
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter.allocate_tensors()
+    results = []
+    for inputs in steps:
+        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
+        results.append([interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()])
+    return results
+
+
 def litert_tensors(content, inputs):
     """Every operator's outputs, as (name, array) in the file's order."""
     interpreter = _invoke(content, inputs)

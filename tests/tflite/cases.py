@@ -467,6 +467,94 @@ def embedding(net, op):
     return op(net.constant(random_array(net.rng, "int8", (9, 4)), quant), indices, dtype="float32")
 
 
+def symmetric(net, dtype, reach, *shape):
+    """Weights of about this size. Integers have one scale."""
+    if np.dtype(dtype).kind == "f":
+        return net.constant(net.rng.uniform(-reach, reach, shape).astype(dtype))
+    greatest = np.iinfo(dtype).max
+    values = net.rng.integers(-greatest, greatest, shape, dtype, endpoint=True)
+    return net.constant(values, Quantization(net.scale(reach / greatest)))
+
+
+def bias_of(net, count):
+    if net.dtype == np.float32:
+        return symmetric(net, net.dtype, 1, count)
+    return net.constant(net.rng.integers(-3000, 3000, count, np.int32))
+
+
+def zero_state(net, name, dtype, quant, *shape):
+    if net.dtype == np.float32:
+        return net.state(name, np.zeros(shape, np.float32))
+    return net.state(name, np.full(shape, quant.zero_point, dtype), quant)
+
+
+def with_state(net, op, data, states, *tensors, **attrs):
+    result, *updates = op(data, *states, *tensors, **attrs)
+    for state, update in zip(states, updates, strict=True):
+        net.update(state, update)
+    return result
+
+
+@case("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm(net, op, weight_type=None):
+    is_float, weight_type = net.dtype == np.float32, weight_type or net.dtype
+    batch, steps, features, cells = net.number(1, 3), net.number(1, 3), net.number(3, 20), net.number(5, 20)
+    coupled, peepholes, projects, normalizes, time_major = (net.flag() for _ in range(5))
+    width = net.number(3, 9) if projects and (is_float or not peepholes) else cells
+    tensors = {}
+    for gate in ("input", "forget", "cell", "output")[coupled:]:
+        tensors[f"input_to_{gate}"] = symmetric(net, weight_type, 0.3, cells, features)
+        tensors[f"hidden_to_{gate}"] = symmetric(net, weight_type, 0.5, cells, width)
+        tensors[f"{gate}_bias"] = bias_of(net, cells)
+        if peepholes and gate != "cell":
+            tensors[f"cell_to_{gate}"] = symmetric(net, weight_type if is_float else "int16", 0.5, cells)
+        if normalizes:
+            tensors[f"{gate}_norm"] = symmetric(net, "float32" if is_float else "int16", 2, cells)
+    if projects:
+        tensors["projection"] = symmetric(net, weight_type, 0.5, width, cells)
+        if net.flag():
+            tensors["projection_bias"] = bias_of(net, width)
+    hidden, cell = net.quant(0.01), Quantization(2.0 ** net.number(-15, -9))
+    gates = [Quantization(net.scale(net.pick(1e-4, 1e-3))) if normalizes else None for _ in range(4)]
+    return with_state(
+        net,
+        op,
+        net.data(*((steps, batch) if time_major else (batch, steps)), features),
+        [
+            zero_state(net, "hidden", "int8", hidden, batch, width),
+            zero_state(net, "cell", "int16", cell, batch, cells),
+        ],
+        *tensors.values(),
+        roles=tuple(tensors),
+        activation=net.pick("tanh", "tanh", "relu6") if is_float else "tanh",
+        cell_clip=net.pick(0.0, 0.7, 10.0),
+        projection_clip=net.pick(0.0, 0.5),
+        time_major=time_major,
+        asymmetric=net.flag(),
+        inner=() if is_float else (*gates, net.quant(0.01) if projects else hidden),
+        output=hidden,
+    )
+
+
+@case("SVDF")
+def svdf(net, op, weight_type=None):
+    is_float, weight_type = net.dtype == np.float32, weight_type or net.dtype
+    batch, rank, units, features, memory = net.numbers(2, 1, 3) + net.numbers(3, 1, 9)
+    return with_state(
+        net,
+        op,
+        net.data(batch, features),
+        [zero_state(net, "memory", "int16", Quantization(net.scale(0.01)), batch, rank * units * memory)],
+        symmetric(net, weight_type, 0.5, rank * units, features),
+        symmetric(net, weight_type if is_float else "int16", 0.5, rank * units, memory),
+        bias_of(net, units) if net.flag() else None,
+        rank=rank,
+        activation=net.activation() if is_float else "relu",
+        asymmetric=net.flag(),
+        output=net.quant(0.03),
+    )
+
+
 @case(DETECTION)
 def detection(net, op):
     classes, per_class = net.number(1, 4), net.flag()

@@ -202,10 +202,10 @@ def test_dynamic_range_after_floats_is_no_further_from_the_reference_than_litert
 def test_operators_without_results_are_called_unsupported():
     def assign(model):
         code = model.operatorCodes[0]
-        code.builtinCode, code.deprecatedBuiltinCode = schema.BuiltinOperator.ASSIGN_VARIABLE, 127
+        code.builtinCode, code.deprecatedBuiltinCode = schema.BuiltinOperator.HASHTABLE_IMPORT, 127
         operator(model).outputs = model.subgraphs[0].outputs = []
 
-    with pytest.raises(ModelError, match="unsupported operators: ASSIGN_VARIABLE;"):
+    with pytest.raises(ModelError, match="unsupported operators: HASHTABLE_IMPORT;"):
         parse_model(edited(serialize_model(build("ADD", "float32", 0)[0]), assign))
 
 

@@ -213,17 +213,16 @@ def test_shape_operators_become_constants(number, operands, expected):
 
 def test_all_that_is_unsupported_is_listed_at_once():
     def spoil(model):
-        code(model, 0).builtinCode = code(model, 0).deprecatedBuiltinCode = Code.SVDF
+        code(model, 0).builtinCode = code(model, 0).deprecatedBuiltinCode = Code.RNN
         code(model, 4).builtinCode, code(model, 4).customCode = Code.CUSTOM, "FlexErf"
         code(model, 5).builtinCode = 999
-        model.subgraphs[0].tensors[operator(model, 6).inputs[1]].type = schema.TensorType.INT4
-        model.subgraphs[0].tensors[operator(model, 2).inputs[1]].sparsity = schema.SparsityParametersT()
+        model.subgraphs[0].tensors[operator(model, 6).inputs[1]].type = schema.TensorType.COMPLEX64
 
     with pytest.raises(ModelError) as refusal:
         parse_model(edited(CONTENT, spoil))
     assert str(refusal.value) == (
-        "the model: unsupported operators: DEPTHWISE_CONV_2D on sparse int8, FULLY_CONNECTED on int4, "
-        'SVDF (3 times), custom operator "FlexErf", operator number 999; '
+        "the model: unsupported operators: FULLY_CONNECTED on complex64, "
+        'RNN (3 times), custom operator "FlexErf", operator number 999; '
         "Flex operators need TensorFlow itself, so convert without SELECT_TF_OPS"
     )
 
@@ -240,7 +239,7 @@ def cycle(model):
         (setting(operator, inputs=[-7, 1, 2]), "there is no tensor -7"),
         (setting(operator, inputs=[0, -1, 2]), "it lacks an operand"),
         (setting(operator, outputs=[0]), '"image" is defined twice'),
-        (setting(operator, outputs=[]), "an operator has no outputs"),
+        (setting(operator, outputs=[]), r"\(CONV_2D\): it has no outputs"),
         (setting(operator, builtinOptionsType=11), "its options are AddOptions, not Conv2DOptions"),
         (cycle, '"project" is read before it is computed: there is a cycle'),
         (setting(weights, buffer=999), "there is no buffer 999"),

@@ -12,7 +12,7 @@ from byoc.inputs import read_input, seeded_inputs
 from byoc.inputs.photos import photo_layout
 from byoc.passes import apply_passes
 from tests.support import assert_same
-from tests.support.litert import edited, litert_outputs, litert_tensors
+from tests.support.litert import edited, litert_outputs, litert_steps, litert_tensors
 from tests.support.tvm import tvm_adder
 
 SMALL = [
@@ -42,11 +42,10 @@ LARGE = [
     "yolov8n_192_int8",
 ]
 LARGE_FLOAT = ["deit_tiny_float", "mobilenet_v3_small_float"]
+STREAMING = ["okay_nabu", "trained_lstm_int8"]
 REFUSED = {
-    "okay_nabu": "unsupported operators: ASSIGN_VARIABLE .*CALL_ONCE, READ_VARIABLE .*VAR_HANDLE",
     "person_detect_vela": 'custom operator "ethos-u"; it was compiled by Vela, so give the model from before',
     "posenet_mobilenet_v1_075_353_481_16_quant_decoder": "custom operator",
-    "trained_lstm_int8": "unsupported operators: UNIDIRECTIONAL_SEQUENCE_LSTM",
 }
 MODELS = [
     *SMALL,
@@ -106,6 +105,27 @@ def test_outputs_equal_litert_with_each_target(shared_data, name, target):
         assert_same(got, right)
 
 
+@pytest.mark.parametrize("target", ["cpu", pytest.param("npu", marks=pytest.mark.system)])
+@pytest.mark.parametrize("name", STREAMING)
+def test_a_hundred_steps_equal_litert(shared_data, name, target):
+    """The final scores hardly move on random data, so every layer's result is an output here."""
+    path = shared_data / "models" / f"{name}.tflite"
+    names = [node.outputs[0].name for node in byoc.load(path).nodes]
+
+    def expose(model):
+        places = {tensor.name.decode(): at for at, tensor in enumerate(model.subgraphs[0].tensors)}
+        model.subgraphs[0].outputs, model.signatureDefs = [places[each] for each in names], None
+
+    graphs = byoc.load(path), byoc.load(path, outputs=names)
+    steps = [seeded_inputs(graphs[0], seed) for seed in range(100)]
+    for graph, content in zip(graphs, (path.read_bytes(), edited(path.read_bytes(), expose)), strict=True):
+        program = byoc.compile(graph, [target])
+        assert target == "cpu" or any(row.offloaded and row.macs for row in program.placement)
+        for inputs, expected in zip(steps, litert_steps(content, steps), strict=True):
+            for got, right in zip(program.verify(*inputs).outputs, expected, strict=True):
+                assert_same(got, right)
+
+
 @pytest.mark.parametrize(
     "name", ["ad01_int8", "efficientnet_b0_int8", "mobilenet_v3_small_int8", "deit_tiny_int8"]
 )
@@ -122,7 +142,7 @@ def test_the_rest_are_refused(shared_data, name, message):
 
 def test_no_model_is_left_out(shared_data):
     names = {path.stem for path in (shared_data / "models").glob("*.tflite")}
-    assert names == {*SMALL, *MOBILENETS, *LARGE, *LARGE_FLOAT, *REFUSED}
+    assert names == {*SMALL, *MOBILENETS, *LARGE, *LARGE_FLOAT, *STREAMING, *REFUSED}
 
 
 @pytest.mark.parametrize(

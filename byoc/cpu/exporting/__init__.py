@@ -8,8 +8,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from byoc.cpu import image
 from byoc.cpu.exporting.header import MARK, c_header
+from byoc.cpu.exporting.state import StateLayout
 from byoc.cpu.machine import Machine
 from byoc.cpu.target import Cpu
 from byoc.errors import InputError, TargetError, ToolError
@@ -30,7 +30,7 @@ def _frozen(program: Program) -> Graph:
         return tuple(fixed.get(value, value) for value in values)
 
     nodes = tuple(replace(node, inputs=swap(node.inputs)) for node in graph.nodes)
-    return Graph(graph.inputs, nodes, swap(graph.outputs), graph.output_names)
+    return replace(graph.with_nodes(nodes, swap(graph.results)), parameters={})
 
 
 def _link(code: bytes, library: Path, linker: str) -> bytes:
@@ -61,9 +61,10 @@ def export(
 ) -> Path:
     """Write a .o, .so or .dylib file that defines `NAME_run`, and its header, whose path is returned.
 
+    A model with state also gets `NAME_reset`.
     `name` is by default the file's. `cpu` is by default the program's, or "portable" with a `triple`.
     """
-    from byoc.cpu.exporting.entry import standalone_source
+    from byoc.cpu.exporting.entry import reset_source, standalone_source
 
     path, host = Path(path), program.host
     assert isinstance(host, Cpu)
@@ -85,16 +86,20 @@ def export(
             raise TargetError(f"only CPU code can be exported, but layer {quoted(node.layer)} runs {where}")
 
     machine, graph = Machine.named(cpu or ("portable" if triple else host.cpu), triple), _frozen(program)
-    generated = host.generate(graph, machine, host.schedules(machine))
-    source = standalone_source(f"{name}_run", generated, len(graph.inputs) + len(graph.outputs), machine)
+    generated = host.generate(graph.stateless(), machine, host.schedules(machine))
+    layout, arrays = StateLayout.of(graph, generated.image), len(graph.inputs) + len(graph.outputs)
+    source = standalone_source(
+        f"{name}_run", generated, arrays, machine, state=layout if graph.state else None
+    )
+    if graph.state:
+        source += reset_source(f"{name}_reset", layout, machine)
     code, plan = machine.object_code(source), generated.image
     errors = [
         f"layer {quoted(call.layer)}: {message.replace('{}', 'N')}"
         for call in plan.calls
         for message in call.messages
     ]
-    workspace_bytes = image.ALIGNMENT + plan.shared_bytes + plan.scratch_bytes
     with replacing(header, MARK) as text, replacing(path) as binary:
         binary.write(code if path.suffix == ".o" else _link(code, path, linker))
-        text.write(c_header(name, graph, machine, workspace_bytes, errors).encode())
+        text.write(c_header(name, graph, machine, layout.workspace_bytes, layout.size, errors).encode())
     return header

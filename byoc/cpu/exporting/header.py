@@ -7,6 +7,12 @@ from byoc.ir import Graph, Value
 
 MARK = rb"/\* Made by `byoc export`"
 _C_TYPES = {"bool": "uint8_t", "float16": "uint16_t", "float32": "float", "float64": "double"}
+_RESET = """\
+/* The model has state, which is {prefix}_STATE_BYTES bytes that need no alignment and may be copied.
+ * Call this before the first run, and to start again. Each run that succeeds advances the state. */
+void {name}_reset(void *state);
+
+"""
 
 
 def _string(text: str) -> str:
@@ -25,7 +31,9 @@ def _describe(macro: str, name: str, value: Value) -> Iterator[str]:
         yield f"#define {macro}_ZERO_POINT ({quant.zero_point})"
 
 
-def c_header(name: str, graph: Graph, machine: Machine, workspace_bytes: int, errors: Sequence[str]) -> str:
+def c_header(
+    name: str, graph: Graph, machine: Machine, workspace_bytes: int, state_bytes: int, errors: Sequence[str]
+) -> str:
     prefix = name.upper()
     operands = [
         *((f"input{n}", "const ", value.name, value) for n, value in enumerate(graph.inputs)),
@@ -40,6 +48,11 @@ def c_header(name: str, graph: Graph, machine: Machine, workspace_bytes: int, er
         f"{const}{_C_TYPES.get(value.dtype.name, f'{value.dtype}_t')} *{role}, "
         for role, const, _, value in operands
     )
+    reset = ""
+    if graph.state:
+        macros += f"\n#define {prefix}_STATE_BYTES {state_bytes}"
+        parameters += "void *state, "
+        reset = _RESET.format(name=name, prefix=prefix)
     cases = "".join(f"    case {status}: return {_string(text)};\n" for status, text in enumerate(errors, 1))
     features = ", ".join(machine.isa.features) or "nothing more"
     return f"""\
@@ -56,7 +69,7 @@ def c_header(name: str, graph: Graph, machine: Machine, workspace_bytes: int, er
 extern "C" {{
 #endif
 
-/* Runs the program on the calling thread. Returns 0, or a status for {name}_error.
+{reset}/* Runs the program on the calling thread. Returns 0, or a status for {name}_error.
  * Arrays are in row-major order and must not overlap. The workspace needs no alignment or contents.
  * Calls with workspaces of their own may run at once. */
 int {name}_run({parameters}void *workspace);

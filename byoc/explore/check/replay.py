@@ -89,7 +89,8 @@ def record(
     """Write a waveform, test vectors or both, for arrays from `program.bind`.
 
     A `layer` runs alone from reset, on the inputs that the interpreter gives it, and `cycles` then
-    count from its start. Without one they count through the whole run.
+    count from its start. Without one they count through the whole run. The run starts from the
+    model's present state, and leaves that as it is.
     """
     window = parse_window(cycles)
     if wave is not None:
@@ -176,15 +177,19 @@ def _trials(program: Program, arrays: Sequence[Array], layer: str) -> list[Trial
 
 
 def _values(program: Program, arrays: Sequence[Array], wanted: tuple[Value, ...]) -> dict[Value, Array]:
-    graph = program.graph
+    graph = program.graph.stateless()
     part = remove_dead_code(Graph((*graph.inputs, *graph.parameters), graph.nodes, wanted))
-    return dict(zip(wanted, interpret(part, *arrays, *program.parameters.values()), strict=True))
+    return dict(
+        zip(wanted, interpret(part, *arrays, *program.state, *program.parameters.values()), strict=True)
+    )
 
 
 def _record_run(program: Program, arrays: list[Array], wave: PathName, window: CycleWindow | None) -> Replay:
-    summary = _trace(lambda: program.execute(arrays, Meter()), wave, window)
+    with program.keeping_state():
+        summary = _trace(lambda: program.execute(arrays, Meter()), wave, window)
     try:
-        program.execute_verified(arrays, Meter())
+        with program.keeping_state():
+            program.execute_verified(arrays, Meter())
     except HardwareError as error:
         return Replay(summary, error)
     return Replay(summary, None)

@@ -105,10 +105,10 @@ class TaskRunner:
         else:
             # The passes give the same graph for all points, unless a target takes whole operators.
             prepared = not Partitioner([each for each in targets if not each.is_host]).wants_whole_operators
-            graph, arrays = self._model(task.model, prepared)
+            graph, steps = self._model(task.model, prepared)
             on_progress("compiling")
             program = api.compile(graph, targets, threads=1, passes=() if prepared else DEFAULT_PASSES)
-            outcome = _measure(program, arrays, task.verify, on_progress)
+            outcome = _measure(program, steps, task.verify, on_progress)
         if hardware_of(targets) != task.hardware:
             raise ToolError("the RTL differs from what the sweep began with; run the sweep again")
         return outcome
@@ -128,22 +128,24 @@ class TaskRunner:
         is_sent = isinstance(value, Path) and value.is_absolute() and moved(self._root, value).exists()
         return moved(self._root, value) if is_sent else value
 
-    def _prepare_model(self, index: int, with_passes: bool) -> tuple[Graph, list[Array]]:
-        graph, arrays = self._workload.models[index].unpack()
-        return apply_passes(graph) if with_passes else graph, arrays
+    def _prepare_model(self, index: int, with_passes: bool) -> tuple[Graph, list[list[Array]]]:
+        graph, steps = self._workload.models[index].unpack()
+        return apply_passes(graph) if with_passes else graph, steps
 
 
 def _measure(
-    program: Program, arrays: list[Array], verify: bool, on_progress: Callable[[str], None]
+    program: Program, steps: list[list[Array]], verify: bool, on_progress: Callable[[str], None]
 ) -> Outcome:
+    """The profile is that of the last step."""
     on_progress("running")
-    arrays, meter = program.bind(arrays), Meter(on_progress=on_progress)
-    inexact = []
-    if verify:
-        deviations = program.execute_verified(arrays, meter).deviations
-        inexact = [each.layer for each in deviations if each.differing]
-    else:
-        program.execute(arrays, meter)
+    inexact: list[str] = []
+    for step in steps:
+        arrays, meter = program.bind(step), Meter(on_progress=on_progress)
+        if verify:
+            deviations = program.execute_verified(arrays, meter).deviations
+            inexact += [each.layer for each in deviations if each.differing and each.layer not in inexact]
+        else:
+            program.execute(arrays, meter)
     simulated = any(isinstance(stage.target, rtl.RtlTarget) for stage in program.stages)
     tools = {"verilator": toolchain().verilator.version} if simulated else {}
     return Outcome(profile=program.profile, inexact_layers=inexact, tools=tools)

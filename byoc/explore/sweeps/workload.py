@@ -83,7 +83,8 @@ class PackedModel:
     self_contained: bool
     """False if the graph has an operator of the user's own."""
 
-    def unpack(self) -> tuple[Graph, list[Array]]:
+    def unpack(self) -> tuple[Graph, list[list[Array]]]:
+        """The graph, and the inputs of each step. Only a model with state has more than one step."""
         return pickle.loads(self.pickled)
 
 
@@ -139,15 +140,18 @@ def _pack_model(
         sha256 = hashlib.sha256(path.read_bytes() + other.encode()).hexdigest()
     else:
         raise ModelError(f"a model is a path, a zoo name or a graph, not {type(model).__name__}")
-    title, arrays, notes = _one_sample(graph, inputs, pixels)
-    key = cache.digest(sha256, str(reading.get("batch")), *(array.tobytes() for array in arrays))
+    title, steps, notes = _steps(graph, inputs, pixels)
+    key = cache.digest(
+        sha256, str(reading.get("batch")), *(array.tobytes() for arrays in steps for array in arrays)
+    )
     builtin = all(is_builtin(node.op) for node in graph.nodes)
-    return PackedModel(ModelInfo(name, sha256, title), key, _pickled((graph, arrays), name), notes, builtin)
+    return PackedModel(ModelInfo(name, sha256, title), key, _pickled((graph, steps), name), notes, builtin)
 
 
 def _sha256_of_graph(graph: Graph, what: str) -> str:
     """A pickle of the whole graph would not do: it changes with which of its equal parts are one object."""
     held = {value: value.array for value in graph.constants} | dict(graph.parameters)
+    held |= {each.value: each.initial for each in graph.state}
     values = (*graph.inputs, *held, *(value for node in graph.nodes for value in node.outputs))
     exact = [value.type.quant for value in values], [node.attrs for node in graph.nodes], graph.output_names
     own = _steady(_pickled([node.op for node in graph.nodes if not is_builtin(node.op)], what))
@@ -157,20 +161,21 @@ def _sha256_of_graph(graph: Graph, what: str) -> str:
     return hasher.hexdigest()
 
 
-def _one_sample(graph: Graph, inputs: Any, pixels: str | None) -> tuple[str, list[Array], tuple[str, ...]]:
+def _steps(graph: Graph, inputs: Any, pixels: str | None) -> tuple[str, list[list[Array]], tuple[str, ...]]:
     if isinstance(inputs, Mapping):
         inputs = in_order(graph, (), inputs)
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not all(map(_is_file, listed)):
         given = zip(graph.inputs, in_order(graph, listed, {}), strict=True)
-        return "arrays", [as_array(graph, value, each) for value, each in given], ()
+        return "arrays", [[as_array(graph, value, each) for value, each in given]], ()
     samples = read_samples(graph, listed, pixels)
-    if len(samples) > 1:
+    if len(samples) > 1 and not graph.state:
         raise InputError(f"a sweep runs every point on one sample, and {len(samples)} were given")
-    sample = samples[0]
+    steps = list(samples)
     # Reports are passed around, and need not say where the user keeps their files.
-    title = ", ".join(path.name for path in samples.files[0].values()) or sample.title
-    return title, list(sample.arrays), (*samples.notes, *sample.notes)
+    title = ", ".join(path.name for path in samples.files[-1].values()) or steps[-1].title
+    title += f" (step {len(steps)})" * (len(steps) > 1)
+    return title, [list(each.arrays) for each in steps], (*samples.notes, *steps[-1].notes)
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ from byoc.ops.layers.movement import (
 )
 from byoc.ops.layers.normalizing import l2_normalize, log_softmax, softmax
 from byoc.ops.layers.postprocess import detection_postprocess
+from byoc.ops.layers.recurrent import lstm, svdf
 from byoc.ops.layers.reducing import all_true, any_true, average_pool, max_pool, mean, product, total
 from byoc.ops.layers.unary import (
     absolute,

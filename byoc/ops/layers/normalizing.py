@@ -86,12 +86,17 @@ def l2_normalize(
     require(data.shape[-1:] <= (2**13,), f"its sums overflow past 8192 channels, got {data.type}")
     steps = centred(data, int64)
     squares = elementwise.maximum(arithmetic.reduce_sum(steps * steps, axes=-1, keepdims=True), 1)
-    # Each sum is moved up by pairs of bits until it is just below 2**29.
-    powers = 2 ** np.arange(15, dtype=int64)
-    gain = reduction.reduce_max(where(squares * powers**2 < 2**29, powers, powers[0]), axes=-1, keepdims=True)
-    root = tables.newton_root(squares * gain * gain) * elementwise.maximum(gain // 2**11, 1)
-    root, unit = where(squares > 1, root, 2**31 - 1), elementwise.maximum(2**11 // gain, 1)
+    root, unit = reciprocal_root(squares)
     # The two kernels bring in the factor of 128 at different points.
     before = elementwise.maximum(128 // unit, 1) if data.dtype == int8 else 128
     scaled = rounding_divide(tables.times(steps * before, root), unit * before // 128)
     return narrowed(scaled, data.dtype, Quantization(1 / 128, limits(data.dtype)[0] + 128), activation)
+
+
+def reciprocal_root(squares: Tensor) -> tuple[Tensor, Tensor]:
+    """1 / sqrt of int64 values in [1, 2**29), as a fraction of 2**31 and a power of two to divide that by."""
+    # Each value is moved up by pairs of bits until it is just below 2**29.
+    powers = 2 ** np.arange(15, dtype=int64)
+    gain = reduction.reduce_max(where(squares * powers**2 < 2**29, powers, powers[0]), axes=-1, keepdims=True)
+    root = tables.newton_root(squares * gain * gain) * elementwise.maximum(gain // 2**11, 1)
+    return where(squares > 1, root, 2**31 - 1), elementwise.maximum(2**11 // gain, 1)
