@@ -11,7 +11,12 @@ namespace byoc {
 struct Clock {
   explicit Clock(uint64_t period) : period(period), rises_at(period) {}
 
+  void add(uint8_t* port) {
+    ports.push_back(port);
+    only_port = ports.size() == 1 ? port : nullptr;
+  }
   void set(uint8_t level) {
+    if (only_port) return void(*only_port = level);
     for (uint8_t* port : ports) *port = level;
   }
   uint64_t falls_at() const { return rises_at - period / 2; }
@@ -20,6 +25,7 @@ struct Clock {
   uint64_t cycles = 0;  // rising edges since the driver began
   uint64_t awake = 0;   // `Bench::awake` in its own cycles
   std::vector<uint8_t*> ports;
+  uint8_t* only_port = nullptr;  // the usual case, which a loop would slow
   std::vector<Bus*> buses;  // those that need a call in each cycle
 };
 
@@ -64,13 +70,17 @@ class Clocks : public std::vector<Clock> {
   template <bool kSeveral, class Drive, class Sample, class Evaluate>
   [[gnu::always_inline]] void run_to_rise(Bench& bench, Drive drive, Sample sample, Evaluate evaluate) {
     if (!kSeveral) {
+      // Any store to a port could change the members, for all that the compiler knows, so they are read once.
       Clock& clock = front();
+      const uint64_t fall = next_edge, rise = fall + clock.period / 2, next_fall = fall + clock.period;
       for (Bus* bus : clock.buses) drive(bus);
       clock.set(0);
-      evaluate(std::exchange(next_edge, next_edge + clock.period / 2));
+      next_edge = rise;
+      evaluate(fall);
       for (Bus* bus : clock.buses) sample(bus);
       clock.set(1);
-      evaluate(std::exchange(next_edge, next_edge + (clock.period + 1) / 2));
+      next_edge = next_fall;
+      evaluate(rise);
       ++clock.cycles;
       return;
     }

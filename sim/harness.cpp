@@ -28,6 +28,7 @@ int guarded(Simulation* simulation, Work work) {
   } else {
     try {
       const bool finished = work();
+      simulation->stuck.leave();
       if (simulation->failure.empty()) return finished ? kDone : kPaused;
     } catch (const std::exception& error) {
       if (simulation->failure.empty()) simulation->failure = error.what();

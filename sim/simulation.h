@@ -118,7 +118,7 @@ class Simulation {
       const double units = number() * std::pow(10, -12 - std::min(context.timeprecision(), -9));
       clocks.emplace_back(std::max<uint64_t>(std::llround(units), 2));
     } else if (keyword == "clock") {  // takes the period above it
-      clocks.back().ports.push_back(static_cast<uint8_t*>(model->port(number())));
+      clocks.back().add(static_cast<uint8_t*>(model->port(number())));
     } else if (keyword == "reset") {
       const Port port = ports[number()];
       resets.push_back({port, number()});
@@ -156,7 +156,7 @@ class Simulation {
   }
 
   // The driver's reset. What the buses had under way is dropped, and pins and buffers stay as they are.
-  void reset_again() {
+  [[gnu::noinline]] void reset_again() {
     for (size_t i = 0; i < buses.size(); ++i) {
       if (!buses[i]->is_clocked()) continue;
       auto& [make, bound] = plans[i];
@@ -184,10 +184,10 @@ class Simulation {
   template <bool kSeveralClocks>
   bool take_steps(std::chrono::steady_clock::time_point deadline) {
     for (; position < end; ++position, begun = false) {
-      if (!begun) begin();
+      if (!begun) begin<kSeveralClocks>();
       while (!is_done<kSeveralClocks>()) {
         cycle<kSeveralClocks>();
-        if (++rises % 128) continue;
+        if ((kSeveralClocks ? ++rises : bench.now) % 128) continue;
         watch();
         if (std::chrono::steady_clock::now() >= deadline) return false;
       }
@@ -203,9 +203,11 @@ class Simulation {
     return waited_on->done();
   }
 
+  template <bool kSeveralClocks>
   void begin() {
+    stuck.leave();
     Step step = steps[position % step_count];
-    step.data += position / step_count * step.stride;
+    if (step.stride) step.data += position / step_count * step.stride;
     if (step.action == Step::kReset) reset_again(), step.action = Step::kIdle, step.value = idle_cycles;
     begun = true;
     ++bench.steps;
@@ -226,12 +228,13 @@ class Simulation {
     }
     waited_on = buses[step.bus].get();
     step_clock = clock_of[step.bus];
+    if (!kSeveralClocks) return waited_on->begin(step);
     const OnClock on(bench, *step_clock);
     waited_on->begin(step);
   }
 
   template <bool kSeveralClocks>
-  void cycle() {
+  [[gnu::always_inline]] void cycle() {
     if (bench.now >= tracing_from) open_wave();
     if (bench.now >= tracing_to && tracing) model->close_wave(), tracing = false;
     clocks.run_to_rise<kSeveralClocks>(bench, [](Bus* bus) { bus->drive(); }, [](Bus* bus) { bus->sample(); },
@@ -253,12 +256,17 @@ class Simulation {
 
   [[gnu::always_inline]] void edge(uint64_t time) {
     context.time(time);
-    evaluate();
-    if (tracing) dump_wave();
+    if (tracing | timed) {
+      evaluate();
+      if (tracing) dump_wave();
+    } else {
+      stuck.enter();  // Only buses run before the next evaluation, so leaving can wait for the step's end.
+      model->eval();
+    }
     if (!failure.empty()) throw Failure(failure);
   }
 
-  void evaluate() {
+  [[gnu::noinline]] void evaluate() {
     stuck.enter();
     model->eval();
     if (timed) run_delays();
@@ -274,7 +282,7 @@ class Simulation {
     }
   }
 
-  void open_wave() {
+  [[gnu::noinline]] void open_wave() {
     model->open_wave(wave_path.c_str());
     tracing = true;
     tracing_from = ~0ull;
@@ -286,7 +294,7 @@ class Simulation {
     if (model->wave_error) throw Failure("the waveform cannot be written");
   }
 
-  void watch() {
+  [[gnu::noinline]] void watch() {
     const uint64_t grace = bench.provoking ? WaryReceiver::kGrace : 0;
     if (!bench.is_overdue(grace)) return;
     std::string message = bench.is_still(grace) ? "nothing has moved since cycle " + str(bench.moved)
@@ -309,7 +317,7 @@ class Simulation {
   std::vector<std::pair<Port, bool>> resets;
   Binding binding;
   std::vector<std::pair<BusMaker, Binding>> plans;  // of each bus
-  bool random_state = false, timed = false;
+  bool random_state = false;
   uint64_t reset_cycles = 0, idle_cycles = 0, waking_cycles = 0, rises = 0;
 
   const Step* steps = nullptr;
@@ -321,7 +329,7 @@ class Simulation {
 
   std::string wave_path;
   uint64_t tracing_from = ~0ull, tracing_to = ~0ull, dumped_at = ~0ull;
-  bool tracing = false;
+  bool tracing = false, timed = false;
 };
 
 }  // namespace byoc

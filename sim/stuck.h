@@ -37,8 +37,8 @@ class StuckTimer {
     if (running) timer_delete(timer);
   }
 
-  // The count of marks is odd while an evaluation is under way.
-  void enter() { marks = marks + 1; }
+  // The count of marks is odd from the start of an evaluation until `leave`, and each evaluation changes it.
+  void enter() { marks = (marks + 2) | 1; }
   void leave() { marks = (marks + 1) & ~uint64_t{1}; }
 
   // Where `thread` goes on when it is stuck.

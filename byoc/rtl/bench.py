@@ -109,7 +109,7 @@ def _icarus(design: Verilog, folder: Path) -> list[str]:
     from cocotb_tools.config import lib_entry
 
     iverilog = require("iverilog")
-    (folder / "options").write_text("+timescale+1ns/1ps\n")
+    (folder / "options").write_text(f"+timescale+{design.timescale}\n")
     result = iverilog.run(
         *(
             "-g2012",
@@ -125,7 +125,7 @@ def _icarus(design: Verilog, folder: Path) -> list[str]:
         *(f"-y{each}" for each in design.library_folders),
         *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in design.defines.items()),
         *(f"-P{design.module}.{name}={text}" for name, text in design.literals.items()),
-        *(file for file in design.files if file.suffix != ".vlt"),
+        *design.verilog_files,
     )
     if result.returncode:
         raise ToolError(f"Icarus rejects {design.top}:\n" + "\n".join(result.stdout.splitlines()[:30]))

@@ -66,6 +66,7 @@ class Design(Verilog):
         self.clocks = Clocks(clock)
         self.clocks.require_one_for_each(self.buses)
         resets = None if reset is None else tuple(map(str, as_list(reset)))
+        self.named_inputs = (*(self.clocks.names or ()), *(resets or ()))
         self.connections = Connections(
             self.top, self.buses, self.clocks, resets, reset_active, dict(tie or {})
         )

@@ -9,6 +9,8 @@ import pytest
 import byoc
 from byoc import rtl
 from byoc.errors import TargetError, ToolError
+from byoc.explore.check.replay import record
+from byoc.explore.sweeps.synthesis import synthesize
 from byoc.ops import layout
 from tests.support import Network
 from tests.support.async_fifo import AsyncFifo
@@ -39,6 +41,7 @@ def test_each_clock_keeps_its_period_and_the_first_is_counted(first, second):
         assert abs(device.cycles - before - (8 + 64) * max(second / first, 1)) < 2
 
 
+@pytest.mark.system
 def test_a_waveform_shows_each_clock_at_its_own_times(tmp_path):
     with rtl.waveform(tmp_path / "a.vcd"), counters(3, 7).simulate() as device:
         device.step(10)
@@ -82,7 +85,7 @@ def copy(build):
 @pytest.mark.parametrize(("host", "own"), PERIODS)
 def test_latency_and_bandwidth_are_in_the_cycles_of_a_bus_s_own_clock(dma, host, own):
     assert abs(copy(dma(host, own)) * host - copy(dma(own, own)) * own) <= host + own
-    with rtl.conditions(stalls=0.4, random_state=False, strict=True):
+    with rtl.conditions(stalls=0.4, strict=True):
         copy(dma(host, own, watchdog=100_000))
 
 
@@ -97,13 +100,18 @@ def test_the_watchdog_counts_the_first_clock(dma, host, own):
     assert 0 < int(re.search(r"at cycle (\d+)", str(caught.value))[1]) - answered - 10_000 <= 128
 
 
-@pytest.mark.parametrize(("write_ns", "read_ns"), [(3, 7), (7, 3)])
-def test_an_asynchronous_fifo_carries_a_layer_between_clocks(shared_data, write_ns, read_ns):
+def carried(write_ns, read_ns):
     network = Network()
     data = network.data(1, 7, 11, 53)
-    graph = network.build(layout.reshape(data, shape=(77, 53)))
-    program = byoc.compile(graph, [AsyncFifo(write_ns=write_ns, read_ns=read_ns)])
-    values = np.random.default_rng(0).integers(-128, 128, data.shape, np.int8)
+    with network.layer("carry"):
+        result = layout.reshape(data, shape=(77, 53))
+    program = byoc.compile(network.build(result), [AsyncFifo(write_ns=write_ns, read_ns=read_ns)])
+    return program, np.random.default_rng(0).integers(-128, 128, data.shape, np.int8)
+
+
+@pytest.mark.parametrize(("write_ns", "read_ns"), [(3, 7), (7, 3)])
+def test_an_asynchronous_fifo_carries_a_layer_between_clocks(shared_data, write_ns, read_ns):
+    program, values = carried(write_ns, read_ns)
     np.testing.assert_array_equal(program.run(values)[0], values.reshape(77, 53), strict=True)
 
     # The slower side sets the pace, and crossing takes a few cycles more.
@@ -114,12 +122,23 @@ def test_an_asynchronous_fifo_carries_a_layer_between_clocks(shared_data, write_
         program.verify(values)
 
 
+@pytest.mark.system
+def test_the_fifo_is_replayed_and_synthesized(shared_data, tmp_path):
+    program, values = carried(3, 7)
+    record(program, [values], tmp_path / "a.vcd", layer="carry", cycles=(100, 200), vectors=tmp_path)
+    times = [int(at) for at in re.findall(r"^#(\d+)$", (tmp_path / "a.vcd").read_text(), re.MULTILINE)]
+    assert 99 * 3000 < times[-1] - times[0] < 100 * 3000
+    assert np.load(tmp_path / "vectors.npz")["expected"].tolist() == values.reshape(77, 53).tolist()
+    assert synthesize(AsyncFifo().design()).area["flip_flops"] > 32
+
+
 @pytest.mark.parametrize(
     ("clock", "buses", "message"),
     [
         ({"a": 3, "b": 7}, {"x": rtl.Stream()}, "say which one x follows: .* clock='a' or clock='b'"),
         ({"a": 3, "b": 7}, {"x": rtl.Apb(clock="c")}, "x follows the clock 'c', but .* names a, b"),
         ({"a": 3, "b": "7ns"}, {}, "the period of b is in nanoseconds"),
+        (5, {}, "clock= names ports, or gives their periods"),
         ({"a": 100e6}, {}, "the period of a is in nanoseconds"),
         (
             {"a": 3, "b": 7},
@@ -134,7 +153,7 @@ def test_clocks_that_are_described_wrongly(clock, buses, message):
 
 
 def delayed(clock="clk", **options):
-    buses = {"x": rtl.Stream(clock="clk"), "y": rtl.Stream(clock="clk"), "nanoseconds": rtl.Pin()}
+    buses = {"x": rtl.Stream(clock="clk"), "y": rtl.Stream(clock="clk"), "elapsed": rtl.Pin()}
     return rtl.Design(DESIGNS / "delays.sv", buses=buses, clock=clock, **options)
 
 
@@ -150,6 +169,13 @@ def test_timing_keeps_delays_and_waits(clock, period):
     with delayed(flags=["--timing"], clock=clock, tie=tie).build().simulate() as device:
         device.x.send(np.uint8([1, 2, 3]))
         assert device.y.receive(3, np.uint8).tolist() == [2, 3, 4]
-        before = device.nanoseconds.get()
+        before = device.elapsed.get()
         device.step(63)
-        assert device.nanoseconds.get() - before == 63 * period
+        assert device.elapsed.get() - before == 63 * period
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("simulator", ["verilator", "icarus"])
+def test_a_bench_keeps_delays_in_the_timescale_that_is_given(simulator):
+    design = delayed(flags=["--timing", "--timescale", "100ps/1ps"])
+    assert rtl.run_bench(design, DESIGNS.parent / "bench_delays.py", simulator=simulator) == ["counts_time"]

@@ -35,14 +35,21 @@ def test_each_signal_becomes_a_port():
     assert add(design().build()) == ([-1006, -2007, -3008], 0x0703, 0xAB)
 
 
-def test_a_top_module_without_a_clock_takes_it_from_its_interface(tmp_path):
-    (tmp_path / "top.sv").write_text("""
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("own_ports", "clock", "count"), [("", None, 6), (", input clk", {"clk": 6, "p_aclk": 2}, 18)]
+)
+def test_an_interface_may_bring_its_own_clock(tmp_path, own_ports, clock, count):
+    (tmp_path / "top.sv").write_text(f"""
         interface port_if (input aclk, aresetn); logic [7:0] count; endinterface
-        module top (port_if p); always_ff @(posedge p.aclk) p.count <= p.aresetn ? p.count + 1 : 0; endmodule
+        module top (port_if p{own_ports});
+          always_ff @(posedge p.aclk) p.count <= p.aresetn ? p.count + 1 : 0;
+        endmodule
     """)
-    with rtl.Design(tmp_path / "top.sv", buses={"n": rtl.Pin("p_count")}).build().simulate() as device:
-        device.step(5)
-        assert device.n.get() == 5
+    made = rtl.Design(tmp_path / "top.sv", clock=clock, buses={"n": rtl.Pin("p_count")})
+    with made.build().simulate() as device:
+        device.step(6)
+        assert device.n.get() == count
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def _arguments(design: Verilog) -> Iterator[str]:
         yield from ("-D", name if text is None else f"{name}={text}")
     for name, text in design.literals.items():
         yield from ("-G", f"{name}={text}")
-    yield from map(str, design.files)
+    yield from map(str, design.verilog_files)
 
 
 def _quoted(argument: str) -> str:

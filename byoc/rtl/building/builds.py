@@ -40,7 +40,7 @@ def cached_build(
     """
     tools, search = toolchain(), design.search_path()
     settings = sorted(f"{key}={text}" for key, text in os.environ.items() if key.startswith("VERILATOR_"))
-    arguments = [*flags, *design_arguments(design), repr(design.interface_literals)]
+    arguments = [*flags, *design_arguments(design), design.wrapper_settings]
     command = cache.digest(
         identity(tools), _own_digest(), str(design.root), name, salt, *settings, *arguments
     )

@@ -18,7 +18,8 @@ _COMPUTED_FILE_NAME = re.compile(
 )
 
 VHDL_SUFFIXES = (".vhd", ".vhdl", ".vho")
-_SOURCE_SUFFIXES = (".v", ".sv", ".vh", ".svh", ".vlt", ".c", ".cc", ".cpp", ".h", ".o", ".a", *VHDL_SUFFIXES)
+VERILATOR_SUFFIXES = (".vlt", ".c", ".cc", ".cpp", ".o", ".a")
+_SOURCE_SUFFIXES = (".v", ".sv", ".vh", ".svh", ".h", *VERILATOR_SUFFIXES, *VHDL_SUFFIXES)
 _LIST_SUFFIXES = (".f", ".flist", ".vc")
 _VERILOG_LINE = re.compile(r"^\s*`\w|;\s*$|(?<!\S)end(module|package|interface)(?!\S)", re.MULTILINE)
 # A list that was written for Verilator says what to build and where, which is byoc's business here.

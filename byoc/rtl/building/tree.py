@@ -51,7 +51,7 @@ class SyntaxTree:
             return None
         if inner["type"] == "BASICDTYPE" and inner["keyword"] not in ("real", "string", "event", "chandle"):
             return count * len(_indices(inner.get("range") or "0:0"))
-        if inner["type"] in ("STRUCTDTYPE", "UNIONDTYPE") and inner.get("packed", True):
+        if inner["type"] in ("STRUCTDTYPE", "UNIONDTYPE") and inner.get("packed"):
             widths = [self.bits(member) or 0 for member in inner["membersp"]]
             return count * (sum(widths) if inner["type"] == "STRUCTDTYPE" else max(widths))
         return None

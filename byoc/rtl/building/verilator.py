@@ -22,7 +22,7 @@ from byoc.rtl.building.verilog import Verilog
 
 PREFIX = "Vtop"
 # Other people's RTL has lint warnings and delays, neither of which changes a clocked design.
-_LENIENT = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--timescale", "1ns/1ps")
+_LENIENT = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing")
 # A design's own refusal of its parameters is more than a warning.
 _STRICT = ("-Werror-USERERROR", "-Werror-USERFATAL")
 # Errors in sound Verilog, and the flags that cure them.
@@ -76,7 +76,16 @@ def elaborate(verilator: Tool, design: Verilog, *flags: str) -> SyntaxTree:
 
 def _run(verilator: Tool, design: Verilog, flags: Sequence[str], *jobs: Sequence[Argument]) -> None:
     """Run Verilator once for each job, all at the same time."""
-    common = ["--prefix", PREFIX, *_LENIENT, *_STRICT, *flags, *design_arguments(design)]
+    common = [
+        "--prefix",
+        PREFIX,
+        "--timescale",
+        design.timescale,
+        *_LENIENT,
+        *_STRICT,
+        *flags,
+        *design_arguments(design),
+    ]
 
     def errors(*cures: str) -> str:
         with ThreadPoolExecutor(2) as pool:

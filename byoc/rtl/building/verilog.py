@@ -1,6 +1,7 @@
 """All that the tools are given of a design: its sources, its top module and its parameters."""
 
 import copy
+import itertools
 import numbers
 import os
 import re
@@ -11,7 +12,7 @@ from byoc import cache
 from byoc.errors import TargetError
 from byoc.files import PathName
 from byoc.rtl.building.lookup import SearchPath
-from byoc.rtl.building.sources import Sources, scan
+from byoc.rtl.building.sources import VERILATOR_SUFFIXES, Sources, scan
 
 Constant = int | float | str
 
@@ -47,6 +48,8 @@ class Verilog:
         self.top = _identifier(top or stem, "the top module")
         self.module = self.top
         """The outermost module, which is the top module unless byoc has wrapped that."""
+        self.named_inputs: tuple[str, ...] = ()
+        """The clocks and resets that the user has named. A wrapper gives each of them a port of its own."""
 
         named = [*((self.root / name).resolve() for name in as_list(includes)), *found.includes]
         self.library_folders = tuple(found.libraries)
@@ -75,6 +78,22 @@ class Verilog:
         return wrapped
 
     @property
+    def wrapper_settings(self) -> str:
+        """What decides the text of a wrapper, beside the sources and the top module's parameters."""
+        return repr((self.interface_literals, self.named_inputs))
+
+    @property
+    def verilog_files(self) -> list[Path]:
+        """The sources without those that only Verilator knows: its configuration files, and C++."""
+        return [file for file in self.files if file.suffix not in VERILATOR_SUFFIXES]
+
+    @property
+    def timescale(self) -> str:
+        """The time unit and precision of a file that sets none."""
+        given = [value for flag, value in itertools.pairwise(self.flags) if flag.lstrip("-") == "timescale"]
+        return given[-1] if given else "1ns/1ps"
+
+    @property
     def search_folders(self) -> tuple[Path, ...]:
         """Where `$readmemh` looks for a relative path, before the current folder."""
         return tuple(dict.fromkeys([self.root, *self.include_folders]))
@@ -94,9 +113,7 @@ class Verilog:
 
     def fingerprint(self) -> str:
         """Changes with the parameters and with any file that a tool may read, but not with their folder."""
-        settings = repr(
-            (self.top, len(self.files), self.literals, self.defines, *self.interface_literals.items())
-        )
+        settings = repr((self.top, len(self.files), self.literals, self.defines, self.wrapper_settings))
         return cache.digest(settings, self.search_path().digest(self.reachable_files()))
 
     def __repr__(self) -> str:

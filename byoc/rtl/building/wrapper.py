@@ -135,7 +135,8 @@ def _signals(design: Verilog, port: InterfacePort, tree: SyntaxTree) -> Iterator
             )
         places = [place for each in instances for place in _elements(f"{each}.{name}", variable, tree)]
         is_input = is_connected or (None if directions is None else directions[name] == "INPUT")
-        source = _source(name, bits, tree) if is_connected else None
+        joins = is_connected and f"{port.name}_{name}" not in design.named_inputs
+        source = _source(name, bits, tree) if joins else None
         yield _Signal(port, name, places, bits, is_input, is_connected, source)
 
 

@@ -16,6 +16,8 @@ class Clocks:
     """What `Design` was given as `clock`. Ports of the same period move together."""
 
     def __init__(self, given: str | Iterable[str] | Mapping[str, float] | None) -> None:
+        if not isinstance(given, Iterable | None):
+            raise TargetError(f'clock= names ports, or gives their periods as in {{"clk": 5}}, not {given!r}')
         self.names = None if given is None else tuple(map(str, as_list(given)))
         """The ports, or None if the clock is to be found by its name."""
         self.nanoseconds = dict(given) if isinstance(given, Mapping) else {}

@@ -4,9 +4,9 @@ module delays (
     input [7:0] x_data,
     output logic x_ready = 0, y_valid = 0,
     output logic [7:0] y_data,
-    output int nanoseconds = 0
+    output int elapsed = 0
 );
-  always #1 nanoseconds++;
+  always #1 elapsed++;
 
   always begin
     x_ready = 1;
