@@ -41,6 +41,8 @@ struct Bench {
   bool provoking = false;  // strict, with stalls: buses do all that their protocols allow
   uint64_t random_state = 0;
 
+  std::string remark;  // the first thing that was no fault, but may explain a wrong result
+
   void progress() { moved = advanced = now; }
 
   // Whether the watchdog's time ran out more than `grace` cycles ago.

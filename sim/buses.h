@@ -3,7 +3,11 @@
 
 #include <memory>
 
+#include "ahb.h"
+#include "avalon.h"
+#include "axi_host.h"
 #include "axi_memory.h"
+#include "obi.h"
 #include "packed.h"
 #include "pin.h"
 #include "registers.h"
@@ -20,9 +24,15 @@ std::unique_ptr<Bus> make(Bench& bench, const Binding& binding) {
 }
 
 inline const std::map<std::string, BusMaker> kBusModels = {
+    {"ahb_host", make<AhbHost>},
+    {"ahb_memory", make<AhbMemory>},
     {"apb", make<Apb>},
-    {"axi_lite", make<AxiLite>},
+    {"avalon_host", make<AvalonHost>},
+    {"avalon_memory", make<AvalonMemory>},
+    {"axi_host", make<AxiHost>},
     {"axi_memory", make<AxiMemory>},
+    {"obi_host", make<ObiHost>},
+    {"obi_memory", make<ObiMemory>},
     {"pin", make<Pin>},
     {"sink", make<StreamSink>},
     {"source", make<StreamSource>},

@@ -1,6 +1,7 @@
 // The C interface that byoc/rtl/running/native.py calls, and the hooks that hooks.h promises Verilator.
 // It is compiled once and linked with every design.
 #include <cstdarg>
+#include <utility>
 
 #include "simulation.h"
 
@@ -157,6 +158,13 @@ const char* byoc_printed(Simulation* simulation) {
   text.clear();
   text.swap(simulation->printed);
   return text.empty() ? nullptr : text.c_str();
+}
+
+// The bench's remark since the last call, which is empty if there is none.
+const char* byoc_remark(Simulation* simulation) {
+  thread_local std::string text;
+  text = std::exchange(simulation->bench.remark, "");
+  return text.c_str();
 }
 
 void byoc_map(Simulation* simulation, int bus, const char* name, uint64_t address, uint8_t* data, uint64_t size,

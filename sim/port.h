@@ -50,6 +50,13 @@ class Port {
   // The low 64 bits.
   uint64_t get() const { return scalar_bytes == 1 ? *storage : !storage ? fallback : get_wider(); }
 
+  // Whether any bit is set.
+  bool any() const {
+    if (bits <= 64) return get();
+    std::string copy;
+    return remember(copy), copy.find_first_not_of('\0') != copy.npos;
+  }
+
   void set(uint64_t value) {
     if (scalar_bytes == 1) {
       *storage = value & mask;

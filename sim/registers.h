@@ -1,4 +1,4 @@
-// Buses on which the host reads and writes the design: AXI4-Lite, APB and an SRAM-like port.
+// What all buses share on which the host reads and writes the design, and the simplest two: APB and an SRAM port.
 #pragma once
 
 #include <deque>
@@ -42,7 +42,10 @@ class RegisterBus : public Bus {
   bool may_overlap() const { return !busy() || !gap; }
 
   // Words are numbered from the start of the step.
-  void put_address(Port& address, uint64_t word) const { address.set(step.address + word * step.increment); }
+  uint64_t increment() const { return step.increment; }
+  uint64_t unissued() const { return words - issued; }
+  uint64_t address_of(uint64_t word) const { return step.address + word * step.increment; }
+  void put_address(Port& address, uint64_t word) const { address.set(address_of(word)); }
   void put_data(Port& data, Port& strobes, uint64_t word) const {
     data.store(step.data + word * word_bytes);
     enable_all(strobes);
@@ -77,7 +80,7 @@ class RegisterBus : public Bus {
   }
 
   std::string access() const {
-    return (writing() ? "a write to " : "a read of ") + hex(step.address + completed * step.increment);
+    return (writing() ? "a write to " : "a read of ") + hex(address_of(completed));
   }
 
   const size_t word_bytes;
@@ -90,106 +93,6 @@ class RegisterBus : public Bus {
   uint64_t words = 0, start = 0, answered = 0, polled = 0;
   double cycles_per_word = 0, paced = 0;  // `paced` is when the bandwidth allows the next access
   Stalls stalls;
-};
-
-class AxiLite final : public RegisterBus {
- public:
-  AxiLite(Bench& bench, const Binding& b)
-      : RegisterBus(bench, b, b["latency"]),
-        aw{b.port("awvalid"), b.port("awready")},
-        w{b.port("wvalid"), b.port("wready")},
-        ar{b.port("arvalid"), b.port("arready")},
-        awaddr(b.port("awaddr")),
-        araddr(b.port("araddr")),
-        wdata(b.port("wdata")),
-        wstrb(b.port("wstrb")),
-        rdata(b.port("rdata")),
-        bresp(b.port("bresp")),
-        rresp(b.port("rresp")),
-        written(b.port("bvalid"), b.port("bready", 1), {bresp}),
-        read(b.port("rvalid"), b.port("rready", 1), {rdata, rresp}) {
-    offers = {&written, &read};
-    is_axi = true;
-  }
-
-  void drive() override {
-    // A master need not wait for one response before it makes the next request.
-    const uint64_t most_under_way = bench.provoking && !gap ? 4 : 1;
-    if (issued - completed < most_under_way && may_issue()) {
-      ++issued;
-      writing() ? (++aw.owed, ++w.owed) : ++ar.owed;
-    }
-    if (!busy() && quiet && !bench.stalls) return;
-    if (aw.raise(bench)) put_address(awaddr, issued - aw.owed);
-    if (w.raise(bench)) put_data(wdata, wstrb, issued - w.owed);
-    if (ar.raise(bench)) put_address(araddr, issued - ar.owed);
-    if (!aw.raised) bench.scramble(awaddr);
-    if (!w.raised) bench.scramble(wdata, wstrb);
-    if (!ar.raised) bench.scramble(araddr);
-    const bool able = !response_stalls.now(bench);
-    written.admit(bench, able);
-    read.admit(bench, able);
-    quiet = !busy();
-  }
-
-  void sample() override {
-    const bool answered_write = written.taken(), answered_read = read.taken();
-    if (written.made) require_asked(written, writing());
-    if (read.made) require_asked(read, !writing());
-    for (Channel* request : {&aw, &w, &ar}) {
-      if (request->raised && request->ready.get()) request->raised = false, --request->owed;
-    }
-    if (!answered_write && !answered_read) return;
-    const uint64_t code = (writing() ? bresp : rresp).get();
-    if (code >= 2) throw Failure(name + " answered " + access() + " with " + (code == 2 ? "SLVERR" : "DECERR"));
-    if (code && bench.strict) throw Failure(name + " answered " + access() + " with EXOKAY, which AXI4-Lite forbids");
-    complete(rdata);
-  }
-
- private:
-  struct Channel {
-    Port valid, ready;
-    uint64_t owed = 0;  // accesses that have been issued, and that this channel has yet to carry
-    bool raised = false;
-    Stalls stalls;
-
-    // Drives valid. Tells whether a request is new in this cycle.
-    bool raise(Bench& bench) {
-      if (raised) return false;
-      raised = owed && !stalls.now(bench);
-      valid.set(raised);
-      return raised;
-    }
-  };
-
-  // The channel that has yet to carry the oldest access under way, if any has.
-  const Channel* unfinished_request() const {
-    for (const Channel* request : {&aw, &w, &ar}) {
-      if (request->owed == issued - completed) return request;
-    }
-    return nullptr;
-  }
-
-  void require_asked(const Offer& response, bool right_kind) const {
-    if (!busy() || !right_kind) {
-      throw Failure("broken handshake: " + response.valid.name + " is high with no access under way for it to answer");
-    }
-    if (const Channel* request = unfinished_request()) {
-      throw Failure("broken handshake: " + response.valid.name + " rose before " + request->ready.name + " took " +
-                    access() + "; a response comes in a later cycle than its request");
-    }
-  }
-
-  std::string awaited() const override {
-    if (const Channel* request = unfinished_request()) return request->ready.name;
-    return (writing() ? written : read).valid.name;
-  }
-
-  Channel aw, w, ar;
-  Port awaddr, araddr, wdata, wstrb, rdata, bresp, rresp;
-  Offer written, read;
-  Stalls response_stalls;
-  bool quiet = true;  // the valid signals are already low
 };
 
 class Apb final : public RegisterBus {

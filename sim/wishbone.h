@@ -54,6 +54,10 @@ class WishboneMemory final : public WordMemory {
       throw Failure("broken Wishbone rule: " + cyc.name + " fell before " + ack.name + " answered the access to " +
                     hex(oldest().address) + ", which cancels it");
     }
+    if (bench.strict && in_burst) {
+      throw Failure("broken Wishbone rule: " + cyc.name + " fell though " + cti.name + " had announced " +
+                    hex(next_address) + "; the last beat of a burst has cycle type 7");
+    }
     forget_all();
     request.forget();
     in_burst = is_ahead = false;

@@ -39,13 +39,15 @@ class LayerTimes:
 class Meter:
     """The counters of one run. A kernel charges each cycle and byte to exactly one layer."""
 
-    __slots__ = ("_on_progress", "_probes", "charges", "target")
+    __slots__ = ("_on_progress", "_probes", "charges", "remarks", "target")
 
     def __init__(
         self, probes: Iterable[object] = (), on_progress: Callable[[str], None] | None = None
     ) -> None:
         self.charges: dict[tuple[str, str], dict[str, float]] = {}
         """Counters by layer and target name."""
+        self.remarks: dict[str, str] = {}
+        """By layer: something that was no fault, but that a mismatch in that layer should mention."""
         self.target = ""
         """The target whose kernel is running."""
         self._probes = tuple(probes)

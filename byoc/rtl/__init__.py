@@ -4,8 +4,8 @@ from byoc.rtl.bench import run_bench
 from byoc.rtl.building.toolchain import tool
 from byoc.rtl.buses.memories import AxiMemory, Buffer, Sram
 from byoc.rtl.buses.pins import Counter, Pin
-from byoc.rtl.buses.protocols import Wishbone
-from byoc.rtl.buses.registers import Apb, AxiLite
+from byoc.rtl.buses.protocols import Ahb, Avalon, Obi, Wishbone
+from byoc.rtl.buses.registers import Apb, Axi, AxiLite
 from byoc.rtl.buses.streams import Stream
 from byoc.rtl.design import Build, Design
 from byoc.rtl.matmul.target import MatmulTarget
@@ -16,7 +16,10 @@ from byoc.rtl.running.probes import conditions, coverage, waveform
 from byoc.rtl.target import RtlTarget
 
 __all__ = [
+    "Ahb",
     "Apb",
+    "Avalon",
+    "Axi",
     "AxiLite",
     "AxiMemory",
     "Buffer",
@@ -25,6 +28,7 @@ __all__ = [
     "Design",
     "Device",
     "MatmulTarget",
+    "Obi",
     "Pin",
     "RtlTarget",
     "SimulationError",

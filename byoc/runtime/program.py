@@ -184,7 +184,7 @@ class Program:
         def check(stage: Stage, operands: Sequence[Array], results: Sequence[Array]) -> None:
             if stage.target is not self.host:
                 checked = RegionCheck(stage.target, stage.region, operands, self._run_on_host)
-                checked.require(results)
+                checked.require(results, meter)
                 deviations.extend(checked.deviations)
 
         return Verification(self.execute(arrays, meter, check), tuple(deviations))

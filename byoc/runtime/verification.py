@@ -24,7 +24,9 @@ def differences(got: Array, expected: Array) -> Array:
 class MismatchError(HardwareError):
     """A target gave other values than the CPU, or than its own reference."""
 
-    def __init__(self, target: Target, match: Match, got: Array, expected: Array, oracle: str) -> None:
+    def __init__(
+        self, target: Target, match: Match, got: Array, expected: Array, oracle: str, remark: str = ""
+    ) -> None:
         wrong = differences(got, expected)
         self.target, self.match, self.layer = target, match, match.layer
         self.got, self.expected = got, expected
@@ -35,6 +37,7 @@ class MismatchError(HardwareError):
             f"layer {quoted(self.layer)} ({operators}) on {target.name} differs from {oracle} in "
             f"{self.count:,} of {wrong.size:,} elements; the first is {list(self.index)}: "
             f"{target.name} gave {got[self.index]}, expected {expected[self.index]}"
+            + (f"; in this layer, {remark}" if remark else "")
         )
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
@@ -79,9 +82,10 @@ class RegionCheck:
         if type(target).reference is not Target.reference:
             self._own_values = self._follow_reference()
 
-    def require(self, results: Sequence[Array]) -> None:
-        """Raise for the first wrong layer, unless these are the region's right outputs."""
-        mismatch = self._compare(self._region, results)
+    def require(self, results: Sequence[Array], meter: Meter | None = None) -> None:
+        """Raise for the first wrong layer, unless these are the right outputs of the run that had `meter`."""
+        meter = meter or Meter()
+        mismatch = self._compare(self._region, results, meter)
         if mismatch is None:
             return
         # Fused layers keep their results on the device, so only a shorter region shows them.
@@ -89,7 +93,7 @@ class RegionCheck:
         for length in range(1, matches.index(mismatch.match) + 1):
             prefix = self._prefix(length)
             if earlier := self._compare(
-                prefix, self._target.compile(prefix)(self._inputs_of(prefix), Meter())
+                prefix, self._target.compile(prefix)(self._inputs_of(prefix), Meter()), meter
             ):
                 raise earlier
         raise mismatch
@@ -100,7 +104,7 @@ class RegionCheck:
     def _inputs_of(self, region: Region) -> list[Array]:
         return [self._inputs[value] for value in region.inputs]
 
-    def _compare(self, region: Region, results: Sequence[Array]) -> MismatchError | None:
+    def _compare(self, region: Region, results: Sequence[Array], meter: Meter) -> MismatchError | None:
         if self._own_values is None:
             oracle, expected = "the CPU", self._run_on_host(region, self._inputs_of(region))
         else:
@@ -108,7 +112,9 @@ class RegionCheck:
         for value, got, right in zip(region.outputs, results, expected, strict=True):
             if differences(got, right).any():
                 match = next(match for match in region.matches if value in match.root.outputs)
-                return MismatchError(self._target, match, got, right, oracle)
+                return MismatchError(
+                    self._target, match, got, right, oracle, meter.remarks.get(match.layer, "")
+                )
         return None
 
     def _follow_reference(self) -> dict[Value, Array]:

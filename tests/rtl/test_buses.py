@@ -75,17 +75,11 @@ def test_buffers_are_filled_and_emptied_in_a_repeat_block(device):
     np.testing.assert_array_equal(results[0], 2 * tiles)
 
 
-@pytest.mark.parametrize(
-    ("inputs", "outputs", "message"),
-    [
-        (3, 4, "in_addr reads word 3, outside the buffers"),
-        (4, 3, "out_addr writes word 11, outside the buffers"),
-    ],
-)
-def test_an_sram_access_outside_the_buffers(inputs, outputs, message):
+def test_an_sram_write_outside_the_buffers_is_an_error():
+    message = "out_addr writes word 11, outside the buffers"
     with pytest.raises(rtl.SimulationError, match=message), mixed() as device:
-        device.source.map(np.zeros(inputs, np.int16))
-        device.result.allocate(outputs, np.int16, address=8)
+        device.source.map(np.zeros(4, np.int16))
+        device.result.allocate(3, np.int16, address=8)
         double(device, 4)
 
 

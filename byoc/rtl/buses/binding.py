@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
 
@@ -88,8 +88,7 @@ class Binding:
         if given := next((self.unused.pop(alias) for alias in aliases if alias in self.unused), None):
             found = [self.ports.named(given, owner)]
         else:
-            endings = {joint + alias for alias in aliases for joint in ("", "_")}
-            found = [port for port in self.ports.free() if endings.intersection(port.after(self.prefix))]
+            found = self._spelled(aliases)
             if len(found) > 1:
                 found = [port for port in found if is_input in (None, port.is_input)] or found
         if len(found) > 1:
@@ -103,6 +102,22 @@ class Binding:
         if required:
             raise self.lacks(role)
         return None
+
+    def _spelled(self, aliases: Sequence[str]) -> list[Port]:
+        """The free ports that have the bus's prefix, and then one of these names."""
+        endings = {joint + alias for alias in aliases for joint in ("", "_")}
+        return [port for port in self.ports.free() if endings.intersection(port.after(self.prefix))]
+
+    def is_spelled(self, role: str, *aliases: str) -> bool:
+        """Whether a signal has a port, and the port's name ends in one of these."""
+        return role in self.roles and any(each.endswith(aliases) for each in self.roles[role].spellings)
+
+    def require_direction(self, roles: str, is_input: bool, remedy: str) -> None:
+        """Refuse a master's ports where a slave's are needed, or the reverse. A master drives `roles`."""
+        found = self._spelled(roles.split())
+        found += [port for port in self.ports.all if port.name in map(self.unused.get, roles.split())]
+        if found and all(port.is_input != is_input for port in found):
+            raise self.wrong_direction(found[0], remedy)
 
     def need(self, spellings: str, is_input: bool | None = None) -> Port:
         port = self.find(spellings, is_input)
@@ -159,7 +174,7 @@ class Binding:
             raise self.lacks(data_roles[0])
         self.word_bits = ports[0].bits // self.count
         size = -(-self.word_bits // 8)
-        if ports[-1].bits != ports[0].bits:
+        if any(port.bits != ports[0].bits for port in ports):
             raise TargetError(f"{' and '.join(names(ports))} must be equally wide")
         if whole_bytes and (self.word_bits % 8 or size & (size - 1)):
             raise TargetError(

@@ -47,6 +47,7 @@ class AxiMemory(Bus):
     }
 
     def bind(self, binding: Binding) -> None:
+        binding.require_direction("arvalid awvalid", False, "bind it with rtl.Axi or rtl.AxiLite")
         if binding.find("arvalid", False, required=False):
             binding.find_all(False, "araddr", "arlen arsize arburst arid rready")
             binding.find_all(False, "", "arlock arcache arprot arqos arregion aruser")
@@ -59,6 +60,7 @@ class AxiMemory(Bus):
             raise binding.lacks("arvalid")
         settings = {name: getattr(self, name) for name in (*self.least, "bus_errors")}
         binding.use("axi_memory", AxiBuffers, **settings)
+        binding.set_count("arvalid" if "arvalid" in binding.roles else "awvalid")
         binding.set_word("rdata", "wdata", whole_bytes=True)
 
 
@@ -81,27 +83,33 @@ class Sram(Bus):
     least: ClassVar = {"latency": 1, "bits": 1}
 
     def bind(self, binding: Binding) -> None:
-        address = binding.find("addr|address|raddr|rd_addr|a", required=False)
+        address = binding.find("addr|address|address0|raddr|rd_addr|a", required=False)
         inward = (address or binding.need("waddr|wr_addr")).is_input
         if address:
             binding.find("waddr|wr_addr", inward, required=False)
         low = "|cen|csb|csn|ceb|cs_n|ce_n|en_n" if self.active_low else ""
-        binding.find_all(inward, "", f"en|enable|ce|cs|req{low} re|ren|rd_en we|wen|wr_en|write|web|we_n")
-        binding.find_all(inward, "", "wdata|wr_data|din|d|data be|wstrb|wmask|byteenable")
-        binding.find("rdata|rd_data|dout|q|data", not inward, required=False)
+        binding.find_all(inward, "", f"en|enable|ce|ce0|cs|req{low} re|ren|rd_en")
+        binding.find_all(inward, "", "we|we0|wen|wr_en|write|web|we_n")
+        binding.find_all(inward, "", "wdata|wr_data|din|d|d0|data be|wstrb|wmask|byteenable")
+        binding.find("rdata|rd_data|dout|q|q0|data", not inward, required=False)
+        # HLS numbers the two ports of an array's memory.
+        if not inward and binding.find("addr1|address1", False, required=False):
+            binding.find_all(False, "", "en1|ce1 we1 wdata1|d1")
+            binding.find("rdata1|q1", True, required=False)
         model, driver = ("sram_port", Registers) if inward else ("sram", Memory)
         binding.use(model, driver, latency=self.latency, active_low=self.active_low)
-        binding.set_word("rdata", "wdata")
+        binding.set_word("rdata", "wdata", "rdata1", "wdata1")
         binding.settings["address_unit"] = binding.settings["word_bytes"]
-        enables = binding.roles.get("we")
-        if enables and enables.bits not in (1, binding.settings["word_bytes"]):
-            raise TargetError(f"{enables.name} must have one bit, or one for each byte of a word")
-        if (
-            not enables
-            and "wdata" in binding.roles
-            and ("rdata" in binding.roles or "en" not in binding.roles)
-        ):
-            raise binding.lacks("we")
+        for number in ("", "1"):
+            enables, has = binding.roles.get(f"we{number}"), binding.roles.keys()
+            if enables and enables.bits not in (1, binding.settings["word_bytes"]):
+                raise TargetError(f"{enables.name} must have one bit, or one for each byte of a word")
+            if (
+                not enables
+                and f"wdata{number}" in has
+                and (f"rdata{number}" in has or f"en{number}" not in has)
+            ):
+                raise binding.lacks(f"we{number}")
 
 
 class Buffer:

@@ -40,8 +40,8 @@ class WordBus(Bus):
     def use(self, binding: Binding, protocol: str, leader: str, bits: int = 1, **settings: float) -> None:
         """Call when the ports are claimed. The master drives the signal `leader`, which has `bits` bits."""
         is_slave = binding.roles[leader].is_input
-        if is_slave and self.bus_errors:
-            raise binding.wrong_direction(binding.roles[leader], "bus_errors is for a memory")
+        if is_slave and (self.bus_errors or self.shares):
+            raise binding.wrong_direction(binding.roles[leader], "shares= and bus_errors= are for a memory")
         settings |= {"latency": self.latency, "bytes_per_cycle": self.bytes_per_cycle or 0}
         model, driver = ("host", Registers) if is_slave else ("memory", ByteMemory)
         binding.use(f"{protocol}_{model}", driver, bus_errors=self.bus_errors, **settings)
@@ -80,3 +80,111 @@ class Wishbone(WordBus):
         if bits in (32, 64):
             return "bytes"
         return "words" if int(binding.settings["word_bytes"]) << bits in (2**32, 2**64) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Obi(WordBus):
+    """OBI and its kin, such as PULP's TCDM and the native ports of Ibex and picorv32.
+
+    A request is granted, and its answer follows. With a `ready` and no `rvalid`, the two come together.
+    """
+
+    tcdm: bool | None = None
+    """Whether `wen` is low for a write, answers are never late, and a request may be withdrawn.
+
+    By default it is true for ports with PULP's names, `add` and `wen`.
+    """
+    answers_writes: bool = True
+    """Whether `rvalid` rises for a write too."""
+
+    def bind(self, binding: Binding) -> None:
+        inward = binding.need("req|valid").is_input
+        binding.find("addr|add|address", inward, required=not inward)
+        binding.find_all(inward, "", "we|wen|we_n|write be|wstrb|strb wdata|data rready|r_ready aid|id")
+        binding.find_all(inward, "", "prot memtype dbg atop auser wuser")
+        binding.find("gnt|ready|ack", not inward, required=not inward)
+        binding.find_all(not inward, "", "rvalid|r_valid rdata|r_data|data err|r_opc rid|r_id exokay ruser")
+        roles, has_wen = binding.roles, binding.is_spelled("we", "wen")
+        if {"wdata", "rdata"} <= roles.keys() and not {"we", "be"} & roles.keys():
+            raise binding.lacks("we")
+        if self.tcdm is None and has_wen and not binding.is_spelled("addr", "add"):
+            raise TargetError(
+                f"{roles['we'].name} may be low or high for a write; give {binding.name} "
+                f"tcdm=True if it is low, as on PULP's TCDM, or tcdm=False if it is high"
+            )
+        tcdm = has_wen if self.tcdm is None else self.tcdm
+        writes_low = binding.is_spelled("we", "we_n") or (
+            tcdm and not binding.is_spelled("we", "we", "write")
+        )
+        stands = "gnt" in roles and "rvalid" not in roles and not binding.is_spelled("gnt", "gnt")
+        settings = {"tcdm": tcdm, "stands": stands, "answers_writes": self.answers_writes}
+        self.use(binding, "obi", "req", write_level=not writes_low, **settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ahb(WordBus):
+    """AHB-Lite."""
+
+    def bind(self, binding: Binding) -> None:
+        inward = binding.need("htrans").is_input
+        binding.find_all(inward, "addr|haddr", "hwrite wdata|hwdata hsize hburst hprot hmastlock")
+        binding.find_all(inward, "", "hnonsec hexcl hmaster")
+        if inward:
+            binding.find_all(True, "", "hsel|hselx be|hwstrb hready_in|hreadyin|hready")
+        binding.find("hready|hreadyout|hready_out|hready_resp", not inward, required=not inward)
+        binding.find_all(not inward, "", "rdata|hrdata hresp hexokay")
+        if ("wdata" in binding.roles) != ("hwrite" in binding.roles) and not inward:
+            binding.need("wdata|hwdata" if "hwrite" in binding.roles else "hwrite")
+        self.use(binding, "ahb", "htrans", bits=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Avalon(WordBus):
+    """Avalon-MM. By default a master's addresses count bytes, and a slave's count words."""
+
+    read_latency: int | None = None
+    """For a slave with no `readdatavalid`: the cycles from taking a read to its data. 0 by default."""
+    read_wait: int | None = None
+    """For a slave: the cycles for which a read is held before it counts as taken.
+
+    By default 1 if the slave has no `waitrequest`, `readdatavalid` or `read_latency`, and otherwise 0.
+    """
+
+    least: ClassVar = {**WordBus.least, "read_latency": 0, "read_wait": 0}
+
+    def bind(self, binding: Binding) -> None:
+        roles = binding.roles
+        for command in ("read", "write", "read_n", "write_n", "addr|address"):
+            binding.find(command, required=False)
+        if not roles:
+            raise binding.lacks("address")
+        leader = next(iter(roles))
+        inward = roles[leader].is_input
+        binding.find_all(inward, "", "wdata|writedata be|byteenable burstcount chipselect lock debugaccess")
+        binding.find("begintransfer|beginbursttransfer", inward, required=False)
+        binding.find("waitrequest", not inward, required=not inward)
+        binding.find_all(not inward, "", "rdata|readdata readdatavalid writeresponsevalid response")
+        if not inward:
+            self._check_master(binding)
+        is_timed = self.read_latency or {"waitrequest", "readdatavalid"} & roles.keys()
+        wait = int(not is_timed) if self.read_wait is None else self.read_wait
+        # A slave with no command may only be read, and its address says nothing of how many ports it has.
+        bits = roles["addr"].bits if leader == "addr" else 1
+        self.use(binding, "avalon", leader, bits, read_latency=self.read_latency or 0, read_wait=wait)
+
+    def _check_master(self, binding: Binding) -> None:
+        roles = binding.roles
+        needs = {"rdata": "read", "read": "rdata", "wdata": "write", "write": "wdata", "waitrequest": "addr"}
+        needs |= {"burstcount": "readdatavalid"} if "read" in roles else {}
+        for role, needed in needs.items():
+            if role in roles and needed not in roles:
+                raise binding.lacks(
+                    {"rdata": "readdata", "wdata": "writedata", "addr": "address"}.get(needed, needed)
+                )
+        if self.read_latency is not None or self.read_wait is not None:
+            raise binding.wrong_direction(
+                roles["addr"], "a memory has latency=, not read_latency= or read_wait="
+            )
+
+    def usual_addresses(self, binding: Binding, is_slave: bool) -> str | None:
+        return "words" if is_slave else "bytes"

@@ -1,4 +1,4 @@
-"""Buses on which the driver reads and writes a design's registers. Their models are in sim/registers.h."""
+"""Buses on which the driver reads and writes a design's registers. See sim/registers.h and sim/axi_host.h."""
 
 import copy
 import math
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from byoc.errors import TargetError
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
+from byoc.rtl.running.driver import UnknownName
 from byoc.rtl.running.native import Action, DriverStep
 from byoc.rtl.running.script import Extents, Word
 
@@ -20,16 +21,53 @@ class AxiLite(Bus):
     """Registers behind an AXI4-Lite slave. The host rests `latency` cycles before each access."""
 
     latency: int = 0
+    bytes_per_cycle: float | None = None
 
-    least: ClassVar = {"latency": 0}
+    least: ClassVar = {"latency": 0, "bytes_per_cycle": 0.001}
 
     def bind(self, binding: Binding) -> None:
-        binding.find_all(
-            True, "awvalid awaddr wvalid wdata arvalid araddr", "wstrb bready rready awprot arprot"
-        )
-        binding.find_all(False, "awready wready bvalid arready rvalid rdata", "bresp rresp")
-        binding.use("axi_lite", Registers, latency=self.latency)
-        binding.set_word("wdata", "rdata", whole_bytes=True)
+        binding.require_direction("awvalid arvalid", True, "bind it with rtl.AxiMemory")
+        _bind_axi(binding, self.latency, self.bytes_per_cycle, burst_beats=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Axi(Bus):
+    """Registers or a memory behind a full AXI4 slave. An array goes in bursts.
+
+    The host rests `latency` cycles before each burst.
+    """
+
+    latency: int = 0
+    bytes_per_cycle: float | None = None
+    burst_beats: int = 256
+    """The longest burst that the host makes."""
+
+    least: ClassVar = {"latency": 0, "bytes_per_cycle": 0.001, "burst_beats": 1}
+
+    def bind(self, binding: Binding) -> None:
+        binding.require_direction("awvalid arvalid", True, "bind it with rtl.AxiMemory")
+        sidebands = ("id", "len", "size", "burst", "lock", "cache", "qos", "region", "user")
+        binding.find_all(True, "", " ".join(channel + name for channel in ("aw", "ar") for name in sidebands))
+        binding.find_all(True, "", "wlast wuser")
+        binding.find_all(False, "", "bid rid rlast buser ruser")
+        _bind_axi(binding, self.latency, self.bytes_per_cycle, min(self.burst_beats, 256))
+
+
+def _bind_axi(binding: Binding, latency: int, bytes_per_cycle: float | None, burst_beats: int) -> None:
+    """The signals that AXI4 and AXI4-Lite share. A slave may have only the channels to read, or to write."""
+    if binding.find("awvalid", True, required=False):
+        binding.find_all(True, "awaddr wvalid wdata", "wstrb bready awprot")
+        binding.find_all(False, "awready wready bvalid", "bresp")
+    if binding.find("arvalid", True, required=False):
+        binding.find_all(True, "araddr", "rready arprot")
+        binding.find_all(False, "arready rvalid rdata", "rresp")
+    leader = next((role for role in ("awvalid", "arvalid") if role in binding.roles), None)
+    if not leader:
+        raise binding.lacks("awvalid")
+    rate = bytes_per_cycle or 0
+    binding.use("axi_host", Registers, latency=latency, bytes_per_cycle=rate, burst_beats=burst_beats)
+    binding.set_count(leader)
+    binding.set_word("wdata", "rdata", whole_bytes=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +89,14 @@ class Registers(BoundDriver):
     _KIND = "a register bus"
     _leads = True
     _part = 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("map", "allocate"):
+            raise UnknownName(
+                f"the direction of {self.name} is wrong: {self._binding.ports.top} is the slave on this "
+                f"bus, so there is no memory to {name} a buffer in; use write and read"
+            )
+        return super().__getattr__(name)
 
     def __getitem__(self, index: int) -> "Registers":
         """One of several slaves whose signals are packed into vectors. The bus itself is the first."""

@@ -15,6 +15,18 @@ from byoc.rtl.running.script import Script
 
 _RESET = re.compile(r"(^|_)n?[aphs]?(rst|reset)(_?[nbl]i?)?$")
 _ACTIVE_LOW = re.compile(r"(^|_)n_?[aphs]?(rst|reset)|(rst|reset)[nb]i?$|_[nbl]i?$")
+_HANDSHAKES = {
+    "awlen|arlen": "rtl.Axi",
+    "awvalid|arvalid": "rtl.AxiLite",
+    "awready|arready": "rtl.AxiMemory",
+    "psel|penable": "rtl.Apb",
+    "hready|hreadyout|htrans": "rtl.Ahb",
+    "waitrequest|readdatavalid|writedata": "rtl.Avalon",
+    "stb|cyc|ack": "rtl.Wishbone",
+    "gnt|req|r_?valid": "rtl.Obi",
+    "t?valid|t?ready|vld|rdy": "rtl.Stream, or rtl.Obi if it has an address",
+}
+"""How the names of inputs end, and the bus that has such inputs."""
 
 
 def _looks_like_reset(port: Port) -> bool:
@@ -31,6 +43,25 @@ class Connections:
     reset: tuple[str, ...] | None
     reset_active: str | None
     tie: Mapping[str, int]
+
+
+def _advice(loose: Sequence[Port]) -> str:
+    """What to do with inputs that nothing drives. A handshake that is tied off hangs, or gives junk."""
+    handshakes = [
+        (port, bus)
+        for pattern, bus in _HANDSHAKES.items()
+        for port in loose
+        if any(re.search(f"(^|_)({pattern})$", each) for each in port.spellings)
+    ]
+    prefixes = {port.spellings[1].split("_")[0] for port, _ in handshakes}
+    others = [port.name for port in loose if port.spellings[1].split("_")[0] not in prefixes]
+    advice = [f"{port.name} looks like part of a bus, so bind it with {bus}" for port, bus in handshakes[:1]]
+    if others:
+        advice.append(
+            f"bind {'any other' if handshakes else 'each'} to a bus or an rtl.Pin, name it as clock= or "
+            f'reset=, or tie it off with tie={{"{others[0]}": 0}}'
+        )
+    return "; ".join(advice)
 
 
 class Wiring:
@@ -60,12 +91,8 @@ class Wiring:
         self.has_reset = bool(self._resets)
         for binding in ordered:
             binding.bus.bind_rest(binding)
-        if loose := names(self._ports.free(is_input=True)):
-            raise TargetError(
-                f"nothing drives {', '.join(loose)} of {design.top}; bind each to a bus or an "
-                f"rtl.Pin, name it as "
-                f'clock= or reset=, or tie it off with tie={{"{loose[0]}": 0}}'
-            )
+        if loose := self._ports.free(is_input=True):
+            raise TargetError(f"nothing drives {', '.join(names(loose))} of {design.top}; {_advice(loose)}")
         self.description = "".join(f"{line}\n" for line in self._lines())
         """What `Simulation::configure` in sim/simulation.h reads."""
 

@@ -123,6 +123,8 @@ class Device:
         if self._counts_host:
             spent["host_bytes"] = self._script.repacked
         meter.charge(name, **spent)
+        if remark := simulation.take_remark():
+            meter.remarks[name] = remark
         for bus in self._buses.values():
             bus._end_layer()
         self._charged = None

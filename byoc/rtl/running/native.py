@@ -30,6 +30,7 @@ _SIGNATURES = {
     "last_progress": (c_uint64, c_void_p),
     "tally": (None, c_void_p, c_void_p),
     "failure": (c_char_p, c_void_p),
+    "remark": (c_char_p, c_void_p),
     "printed": (c_char_p, c_void_p),
     "map": (None, c_void_p, c_int, c_char_p, c_uint64, c_void_p, c_uint64, c_int),
     "unmap": (None, c_void_p, c_int, c_uint64),
@@ -136,6 +137,10 @@ class Simulation:
         while self._report(status) == _PAUSED:
             status = self._library.byoc_resume(self._handle, _SLICE_MS)
         self._usable = True
+
+    def take_remark(self) -> str:
+        """The first thing since the last call that was no fault, but may explain a wrong result."""
+        return self._library.byoc_remark(self._handle).decode(errors="replace")
 
     def map(self, bus: int, name: str, address: int, data: Array, writable: bool) -> None:
         text = name.encode(errors="replace")
