@@ -55,8 +55,9 @@ def test_commands_print_what_the_page_shows(checkout, capsys, page):
     assert commands >= 4
 
 
-def test_the_reference_s_python_runs(checkout):
-    code = [text for language, _, text in blocks("rtl-api.md") if language == "python"]
-    assert len(code) >= 4
+@pytest.mark.parametrize("page", ["rtl-api.md", "buses.md"])
+def test_the_reference_s_python_runs(checkout, page):
+    code = [text for language, _, text in blocks(page) if language == "python"]
+    assert code
     (checkout / "page.py").write_text("\n".join(code))
     subprocess.run([sys.executable, "page.py"], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
