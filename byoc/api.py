@@ -43,15 +43,19 @@ def load(
     signature: str | None = None,
     outputs: Sequence[str] | None = None,
 ) -> Graph:
-    """Import a .tflite file, or a model of the zoo by its name.
+    """Import a .tflite or .onnx file, or a model of the zoo by its name.
 
     `batch` sets the batch size, if the file leaves it open or has it as 1. `shapes` sets whole input shapes
     by name, where the file leaves axes open. `outputs` names tensors at which to cut the model short.
     Of several signatures, `signature` chooses the one to import, which is otherwise "serving_default".
     """
-    from byoc.tflite import read_model
+    from byoc.frontend import foreign
 
     spare([path := model_path(model)])
+    if foreign.format_of(path) is foreign.ONNX:
+        from byoc.onnx import read_model
+    else:
+        from byoc.tflite import read_model  # type: ignore[assignment]
     return read_model(path, batch=batch, shapes=shapes, signature=signature, outputs=outputs)
 
 

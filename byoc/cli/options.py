@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from byoc.backend import Target
 
 ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A .tflite file, or a zoo name such as mobilenet-v2.")
+    str, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file, or a zoo name such as mobilenet-v2.")
 ]
 Inputs = Annotated[
     list[str] | None,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def quantize(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A float .tflite file.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A float .tflite or .onnx file.")],
     samples: Annotated[
         list[str],
         typer.Argument(metavar="SAMPLES...", help="A folder of typical photos, .npy or .npz files."),

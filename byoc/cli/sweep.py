@@ -72,7 +72,7 @@ def sweep(
     more = [
         each
         for each in inputs or ()
-        if each.lower().endswith(".tflite") or (each in zoo and not Path(each).exists())
+        if each.lower().endswith((".tflite", ".onnx")) or (each in zoo and not Path(each).exists())
     ]
     files = [each for each in inputs or () if each not in more]
     try:

@@ -16,6 +16,7 @@ from byoc.errors import GraphError
 from byoc.frontend import limits
 from byoc.ir import Graph, Node, Operator, Shape, State, TensorType, Value, quoted, verify
 from byoc.ops import Builder, Tensor, layers
+from byoc.ops.layers.families import ELEMENTWISE
 from byoc.ops.layers.movement import reshaped
 from byoc.ops.rules import positive_axis, require
 
@@ -148,13 +149,7 @@ def _named(module: object, names: str) -> set[Operator]:
 
 _RESHAPES = {ops.reshape, layers.squeeze, layers.expand_dims}
 _JOINS = {layers.concatenate, layers.pack}
-_ELEMENTWISE = _named(ops, "cast floor negate power") | _named(
-    layers,
-    """absolute add add_n ceil dequantize divide elu exp floor_divide floor_mod gelu hard_swish is_equal
-    is_greater is_greater_equal is_less is_less_equal is_not_equal leaky_relu log logical_and logical_not
-    logical_or logistic maximum minimum multiply prelu quantize relu relu6 relu_0_to_1 relu_n1_to_1
-    round_to_even rsqrt select sqrt square squared_difference subtract tanh""",
-)
+_ELEMENTWISE = ELEMENTWISE | {layers.add_n}
 _BY_ROWS = _named(ops, "resize_bilinear") | _named(
     layers,
     """average_pool convolution depth_to_space depthwise fully_connected l2_normalize log_softmax max_pool

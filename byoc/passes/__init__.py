@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from byoc.errors import GraphError
 from byoc.ir import Graph, verify
+from byoc.passes.layout import cancel_transposes
 from byoc.passes.padding import fold_pads
 from byoc.passes.rewrite import Pass, Rewriter, Rule, remove_dead_code, rewrite, transform
 from byoc.passes.simplify import (
@@ -16,6 +17,7 @@ from byoc.passes.simplify import (
 from byoc.passes.weights import fold_batch_norms, recognize_biases, transpose_weights
 
 DEFAULT_PASSES: tuple[Pass, ...] = (
+    cancel_transposes,
     split_operators,
     remove_dead_code,
     fold_constants,

@@ -86,7 +86,13 @@ ROWS: dict[str, FileForm] = {
     "BATCH_MATMUL": FileForm(
         layers.batch_matmul,
         "BatchMatMulOptions",
-        {"transpose_left": Option("AdjX"), "transpose_right": Option("AdjY"), **_ASYMMETRIC, **_OUTPUT},
+        {
+            "transpose_left": Option("AdjX"),
+            "transpose_right": Option("AdjY"),
+            "dtype": ChangedType(),
+            **_ASYMMETRIC,
+            **_OUTPUT,
+        },
         _TWO,
     ),
     "CONV_2D": FileForm(layers.convolution, "Conv2DOptions", _CONVOLVED, _THREE),

@@ -5,19 +5,18 @@ import struct
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from byoc.errors import ByocError, GraphError, ModelError
-from byoc.frontend import limits
+from byoc.frontend import foreign, limits
 from byoc.frontend.batching import read_batched
 from byoc.frontend.shapes import Shapes, fits, input_shapes
 from byoc.ir import Array, Graph, Node, TensorType, Value, quoted
 from byoc.ops import Window, evaluate, interpret, layers, reshape
 from byoc.ops.layers.recurrent import MOST_STEPS
 from byoc.ops.rules import require
-from byoc.tflite import foreign, unsupported, variables
+from byoc.tflite import unsupported, variables
 from byoc.tflite.container import Container, OperatorEntry
 from byoc.tflite.fields import InnerScales, ResultShape, Roles
 from byoc.tflite.folding import FOLDED
@@ -37,23 +36,8 @@ def read_model(
     outputs: Sequence[str] | None = None,
 ) -> Graph:
     """The graph in a .tflite file. The options are those of `byoc.load`."""
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        raise ModelError(f"{path} {foreign.describe_folder(Path(path, 'saved_model.pb').exists())}")
-    try:
-        with Path(path).open("rb") as file:
-            content = file.peek(foreign.HEAD_BYTES)
-            if foreign.is_model(content):
-                _check_size(size := os.fstat(file.fileno()).st_size, str(path))
-                # With its size given, the file is read without a second copy. A pipe has none.
-                content = file.read(size or -1)
-    except OSError as error:
-        raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
+    content = foreign.read_model_file(path, foreign.TFLITE)
     return parse_model(content, str(path), batch=batch, shapes=shapes, signature=signature, outputs=outputs)
-
-
-def _check_size(size: int, name: str) -> None:
-    if size > limits.MOST_FILE_BYTES:
-        raise ModelError(f"{name} has {size:,} bytes, past the limit of {limits.MOST_FILE_BYTES >> 30} GiB")
 
 
 def parse_model(
@@ -66,9 +50,7 @@ def parse_model(
     outputs: Sequence[str] | None = None,
 ) -> Graph:
     """The graph in the bytes of a .tflite file. Errors call it `name`."""
-    if not foreign.is_model(content):
-        raise ModelError(f"{name} {foreign.describe_foreign(content)}")
-    _check_size(len(content), name)
+    foreign.check_content(content, name, foreign.TFLITE)
     try:
         return read_batched(
             lambda size: _Reader(Container(bytes(content), signature), outputs).graph(size, shapes or {}),

@@ -326,7 +326,6 @@ def zipped(*names):
         (b"", "it is empty"),
         (b"\n\n<!DOCTYPE html>\n<html>", "a web page; download the raw file"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer; .*git lfs pull"),
-        (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:", "an ONNX model; convert it"),
         (b"\x89HDF\r\n\x1a\n", "a Keras HDF5 file; convert it with tf.lite"),
         (zipped("metadata.json", "config.json", "model.weights.h5"), "a Keras file; convert it with tf.lite"),
         (zipped("net/data.pkl"), "a PyTorch file"),

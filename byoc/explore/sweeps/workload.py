@@ -21,6 +21,7 @@ from byoc.backend import Target
 from byoc.errors import InputError, ModelError
 from byoc.explore.analysis.points import ModelInfo
 from byoc.files import is_installed, python_files, shipped
+from byoc.frontend import foreign
 from byoc.inputs import read_samples
 from byoc.ir import DEFAULT_SIGNATURE, Array, Graph, Operator, quoted
 from byoc.ops import OPERATORS, is_builtin
@@ -109,7 +110,7 @@ def _named(models: Models) -> dict[str, Model]:
     else:
         several = isinstance(models, Iterable) and not isinstance(models, str)
         listed: list[Any] = list(dict.fromkeys(models)) if several else [models]  # type: ignore[arg-type]
-        stems = [Path(each).name.removesuffix(".tflite") if _is_file(each) else "model" for each in listed]
+        stems = [_stem(each) if _is_file(each) else "model" for each in listed]
         uses = Counter(stems)
         named = {
             stem if uses[stem] == 1 else str(each) if _is_file(each) else f"model {number}": each
@@ -118,6 +119,10 @@ def _named(models: Models) -> dict[str, Model]:
     if not named:
         raise ModelError("a sweep needs at least one model")
     return named
+
+
+def _stem(model: Any) -> str:
+    return Path(model).name.removesuffix(".tflite").removesuffix(".onnx")
 
 
 def _is_file(given: object) -> bool:
@@ -137,7 +142,11 @@ def _pack_model(
         signature = reading.get("signature")
         other = signature if signature and signature != DEFAULT_SIGNATURE else ""
         other += "".join(str(reading[key]) for key in ("shapes", "outputs") if reading.get(key))
-        sha256 = hashlib.sha256(path.read_bytes() + other.encode()).hexdigest()
+        if foreign.format_of(path) is foreign.ONNX:
+            # Its weights may lie in other files.
+            sha256 = _sha256_of_graph(graph, f"the model {quoted(name)}")
+        else:
+            sha256 = hashlib.sha256(path.read_bytes() + other.encode()).hexdigest()
     else:
         raise ModelError(f"a model is a path, a zoo name or a graph, not {type(model).__name__}")
     title, steps, notes = _steps(graph, inputs, pixels)

@@ -274,9 +274,18 @@ def batch_matmul(
     transpose_left: bool = False,
     transpose_right: bool = False,
     asymmetric: bool = False,
+    dtype: np.dtype | None = None,
     output: Quantization | None = None,
 ) -> Tensor:
-    """TFLite's BATCH_MATMUL. With one 8-bit matrix on the right it is a `dense`, which targets know."""
+    """TFLite's BATCH_MATMUL. With one 8-bit matrix on the right it is a `dense`, which targets know.
+
+    int8 operands may give the `dtype` int32: the sums of their stored values' products, whatever the scales.
+    """
+    gives_sums = dtype is not None and dtype != left.dtype
+    require(
+        not gives_sums or (left.dtype == right.dtype == int8 and dtype == int32),
+        f"gives no {dtype} from {left.dtype}",
+    )
     if right.dtype == float32:
         return matmul(left, right, transpose_left=transpose_left, transpose_right=transpose_right)
     require(min(left.type.rank, right.type.rank) >= 2, f"cannot multiply {left.type} by {right.type}")
@@ -298,6 +307,8 @@ def batch_matmul(
         return quantized_matmul(rows, matrices, zero_points=zero_points, transpose_right=transpose_right)
 
     rows = swapped(left) if transpose_left else left
+    if gives_sums:
+        return product(rows, right)
     scales = _weight_scales(right, right.type.rank - (2 if transpose_right else 1))
     if _is_dynamic(left, right):
         return dynamic_products(product, rows, right, scales, (-1,), not asymmetric)
