@@ -1,6 +1,7 @@
 """A design, which is Verilog and the buses on its ports, and the build that simulates it."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -66,7 +67,9 @@ class Design(Verilog):
         self.clocks = Clocks(clock)
         self.clocks.require_one_for_each(self.buses)
         resets = None if reset is None else tuple(map(str, as_list(reset)))
-        self.named_inputs = (*(self.clocks.names or ()), *(resets or ()))
+        prefixes = (bus.prefix or name for name, bus in self.buses.items())
+        elements = (each for each in prefixes if re.search(r"_\d", str(each)))
+        self.named_ports = (*(self.clocks.names or ()), *(resets or ()), *elements)
         self.connections = Connections(
             self.top, self.buses, self.clocks, resets, reset_active, dict(tie or {})
         )

@@ -52,6 +52,21 @@ def test_an_interface_may_bring_its_own_clock(tmp_path, own_ports, clock, count)
         assert device.n.get() == count
 
 
+@pytest.mark.system
+def test_buses_may_take_the_elements_of_an_array_one_by_one(tmp_path):
+    (tmp_path / "top.sv").write_text("""
+        interface axis_if; logic tvalid, tready; logic [7:0] tdata; endinterface
+        module inverter (axis_if from, to);
+          always_comb {to.tvalid, to.tdata, from.tready} = {from.tvalid, ~from.tdata, to.tready};
+        endmodule
+        module top (input clk, axis_if links[2]); inverter one (links[1], links[0]); endmodule
+    """)
+    buses = {"x": rtl.Stream("links_1"), "links_0": rtl.Stream()}
+    with rtl.Design(tmp_path / "top.sv", buses=buses).build().simulate() as device:
+        device.x.send(np.uint8([1, 2]))
+        assert device.links_0.receive(2, np.uint8).tolist() == [254, 253]
+
+
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [

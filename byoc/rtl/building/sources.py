@@ -131,48 +131,54 @@ class Sources:
         self.lists.append(file)
         folders = (file.parent, *outer)
         words = _words(file, folders)
-        follows_flag = False
+        may_be_value = False
         for word in words:
-            option, equals, attached = word.lstrip("-").partition("=") if word.startswith("-") else ("",) * 3
-            may_be_value, follows_flag = follows_flag, False
-            if word.startswith("+incdir+"):
-                self.includes += [_folder(name, folders) for name in word.split("+")[2:] if name]
-            elif word.startswith("-I") or word == "-incdir":
-                name = word[2:] if word.startswith("-I") else ""
-                self.includes.append(_folder(name or next(words, ""), folders))
-            elif word.startswith(("+define+", "-D")):
-                for define in filter(
-                    None, word.split("+")[2:] if word[0] == "+" else [word[2:] or next(words, "")]
-                ):
-                    name, equals, text = define.partition("=")
-                    self.defines[name] = text if equals else None
-            elif word == "-y":
-                self.libraries.append(_folder(next(words, ""), folders))
-            elif word in ("-f", "-F"):
-                name = next(words, "")
-                self._add_list(
-                    next((f / name for f in folders if (f / name).exists()), folders[0] / name), folders
-                )
-            elif word == "-v":
-                self.add(next(words, ""), *folders)
-            elif word.startswith("-G") and equals:
-                self.literals[option[1:]] = attached
-            elif option in ("top-module", "top"):
-                self.top = attached or next(words, "")
-            elif option in _BUILD_OPTIONS:
-                _ = attached or next(words, "")
-            elif option in _BUILD_SWITCHES:
-                pass
-            elif option == "timescale":  # Other simulators write -timescale=1ns/1ps.
-                self.flags += ["--timescale", attached or next(words, "")]
-            elif word.startswith(("-", "+")):
-                self.flags.append(word)
-                follows_flag = bool(option)
-            elif may_be_value and not _names_source(word, folders):
+            if word.startswith(("-", "+")):
+                is_taken = self._take_option(word, words, folders)
+                self.flags += [] if is_taken else [word]
+                may_be_value = not is_taken and word.startswith("-")
+                continue
+            if may_be_value and not _names_source(word, folders):
                 self.flags.append(word)
             else:
                 self.add(word, *folders)
+            may_be_value = False
         self._open_lists.pop()
+
+    def _take_option(self, word: str, rest: Iterator[str], folders: tuple[Path, ...]) -> bool:
+        """Act on an option of a list, unless it is one to pass on to Verilator. Tells whether it did."""
+        option, equals, attached = word.lstrip("-").partition("=")
+
+        def value(attached: str = attached) -> str:
+            return attached or next(rest, "")
+
+        if word.startswith("+incdir+"):
+            self.includes += [_folder(name, folders) for name in word.split("+")[2:] if name]
+        elif word.startswith("-I") or option == "incdir":
+            self.includes.append(_folder(value() if option == "incdir" else value(word[2:]), folders))
+        elif word.startswith(("+define+", "-D")):
+            for define in filter(None, word.split("+")[2:] if word[0] == "+" else [value(word[2:])]):
+                name, equals, text = define.partition("=")
+                self.defines[name] = text if equals else None
+        elif word.startswith("-G") and equals:
+            self.literals[option[1:]] = attached
+        elif option == "y":
+            self.libraries.append(_folder(value(), folders))
+        elif option in ("f", "F"):
+            name = value()
+            paths = [folder / name for folder in folders]
+            self._add_list(next(filter(Path.exists, paths), paths[0]), folders)
+        elif option == "v":
+            self.add(value(), *folders)
+        elif option in ("top-module", "top"):
+            self.top = value()
+        elif option == "timescale":  # Other simulators write -timescale=1ns/1ps.
+            self.flags += ["--timescale", value()]
+        elif option in _BUILD_OPTIONS:
+            value()
+        else:
+            return option in _BUILD_SWITCHES
+        return True
 
     def in_order(self) -> tuple[Path, ...]:
         """The files as listed, except that a package comes before the files that use it."""

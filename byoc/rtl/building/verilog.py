@@ -48,8 +48,8 @@ class Verilog:
         self.top = _identifier(top or stem, "the top module")
         self.module = self.top
         """The outermost module, which is the top module unless byoc has wrapped that."""
-        self.named_inputs: tuple[str, ...] = ()
-        """The clocks and resets that the user has named. A wrapper gives each of them a port of its own."""
+        self.named_ports: tuple[str, ...] = ()
+        """The names and prefixes by which the user asks a wrapper for separate ports."""
 
         named = [*((self.root / name).resolve() for name in as_list(includes)), *found.includes]
         self.library_folders = tuple(found.libraries)
@@ -80,7 +80,7 @@ class Verilog:
     @property
     def wrapper_settings(self) -> str:
         """What decides the text of a wrapper, beside the sources and the top module's parameters."""
-        return repr((self.interface_literals, self.named_inputs))
+        return repr((self.interface_literals, self.named_ports))
 
     @property
     def verilog_files(self) -> list[Path]:

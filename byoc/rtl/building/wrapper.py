@@ -22,9 +22,11 @@ from byoc.rtl.building.verilog import Verilog
 
 @dataclass(frozen=True)
 class _Signal:
-    """One signal of an interface port. In an array of interfaces, it stands for that signal in them all."""
+    """One signal of an interface port. In an array, it may stand for that signal in every element."""
 
     port: InterfacePort
+    prefix: str
+    """The port's name, with an index if the signal is that of one interface in an array."""
     name: str
     places: list[str]
     """Each element as Verilog names it, from the lowest index up."""
@@ -38,7 +40,7 @@ class _Signal:
 
     @property
     def wire(self) -> str:
-        return self.source or f"{self.port.name}_{self.name}"
+        return self.source or f"{self.prefix}_{self.name}"
 
     @property
     def declaration(self) -> str:
@@ -75,8 +77,10 @@ def with_plain_ports(design: Verilog) -> Verilog:
 
 def _header(design: Verilog) -> ModuleHeader | None:
     """The top module's header. A design that declares no interface is spared the preprocessor."""
+    if design.module != design.top:
+        return None
     interfaces = {name for file in design.reachable_files() for name in scan(file).interfaces}
-    if not interfaces or design.module != design.top:
+    if not interfaces:
         return None
     return read_header(preprocess(toolchain().verilator, design), design.top, interfaces)
 
@@ -121,7 +125,7 @@ def _signals(design: Verilog, port: InterfacePort, tree: SyntaxTree) -> Iterator
     interface = tree[tree.child(tree.top, "CELL", port.name)["modp"]]
     _require_parameters(design, port, interface, tree)
     instances = _elements(port.name, tree.child(tree.top, "VAR", port.name), tree)
-    directions = _directions(port, interface, tree)
+    groups, directions = _groups(design, port, instances), _directions(port, interface, tree)
     for variable in tree.children(interface, "VAR"):
         name, is_connected = variable["name"], variable.get("direction") == "INPUT"
         if variable.get("isParam") or not (is_connected or directions is None or name in directions):
@@ -133,11 +137,19 @@ def _signals(design: Verilog, port: InterfacePort, tree: SyntaxTree) -> Iterator
             raise TargetError(
                 f"{port.name}.{name} of {design.top} is not made of bits, so it cannot be a port"
             )
-        places = [place for each in instances for place in _elements(f"{each}.{name}", variable, tree)]
         is_input = is_connected or (None if directions is None else directions[name] == "INPUT")
-        joins = is_connected and f"{port.name}_{name}" not in design.named_inputs
+        joins = is_connected and f"{port.name}_{name}" not in design.named_ports
         source = _source(name, bits, tree) if joins else None
-        yield _Signal(port, name, places, bits, is_input, is_connected, source)
+        for prefix, group in ({port.name: instances} if is_connected else groups).items():
+            places = [place for each in group for place in _elements(f"{each}.{name}", variable, tree)]
+            yield _Signal(port, prefix, name, places, bits, is_input, is_connected, source)
+
+
+def _groups(design: Verilog, port: InterfacePort, instances: list[str]) -> dict[str, list[str]]:
+    """The interfaces that share each prefix. An array is split up if a bus asks for one of its elements."""
+    apart = {each.replace("[", "_").replace("]", ""): [each] for each in instances}
+    asked = any(f"{name}_".startswith(f"{prefix}_") for name in design.named_ports for prefix in apart)
+    return apart if asked else {port.name: instances}
 
 
 def _elements(name: str, variable: Syntax, tree: SyntaxTree) -> list[str]:
@@ -146,7 +158,7 @@ def _elements(name: str, variable: Syntax, tree: SyntaxTree) -> list[str]:
 
 
 def _directions(port: InterfacePort, interface: Syntax, tree: SyntaxTree) -> dict[str, str] | None:
-    """What the port's modport says of each signal, or None if it has no modport that lists plain signals."""
+    """What the port's modport says of each signal, or None if it has no modport."""
     if port.modport is None:
         return None
     modports = {each["name"]: each for each in tree.children(interface, "MODPORT")}
@@ -154,7 +166,10 @@ def _directions(port: InterfacePort, interface: Syntax, tree: SyntaxTree) -> dic
         raise TargetError(f"the interface {port.type} has no modport {port.modport}")
     listed = [each for each in modports[port.modport]["varsp"] if each["type"] == "MODPORTVARREF"]
     if any(each.get("exprp") for each in listed):
-        return None
+        raise TargetError(
+            f"the modport {port.type}.{port.modport} has expressions, which byoc cannot make ports of; "
+            "put the design in a module with plain ports, and make that module the top"
+        )
     return {each["name"]: each["direction"] for each in listed}
 
 
@@ -186,10 +201,11 @@ def _with_directions(
     """Where no modport says, a signal is an output if the design drives it, and otherwise an input."""
     # For now they are all outputs, so that Verilator drops nothing that drives them.
     tree = elaborate(toolchain().verilator, _wrapped(design, header, signals, probe), "--flatten")
-    driven = {re.sub(r"\[[^]]*\]", "", name).split(".", 1)[-1] for name in tree.driven_variables()}
+    driven = {name.split(".", 1)[-1] for name in tree.driven_variables()}
+
+    def is_driven(signal: _Signal) -> bool:
+        return any(re.sub(r"(\[-?\d+\])+$", "", place) in driven for place in signal.places)
+
     return [
-        replace(each, is_input=f"{each.port.name}.{each.name}" not in driven)
-        if each.is_input is None
-        else each
-        for each in signals
+        replace(each, is_input=not is_driven(each)) if each.is_input is None else each for each in signals
     ]
