@@ -67,7 +67,8 @@ class AhbMemory final : public WordMemory {
   static uint64_t beats_of(uint64_t burst) { return burst > kUndefinedLength ? 2 << burst / 2 : 1; }
 
   void take_address() {
-    const Transfer next{byte_address(), 1ull << hsize.get(), hburst.get(), bool(hwrite.get()), htrans.get() == kAhbNext};
+    const Transfer next{byte_address(), 1ull << hsize.get(), hburst.get(), bool(hwrite.get()),
+                        htrans.get() == kAhbNext};
     const auto refuse = [&](const std::string& why) {
       broken("the transfer of " + str(next.size) + " bytes at " + address.name + " = " + hex(next.address) + " " + why);
     };

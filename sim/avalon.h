@@ -47,7 +47,8 @@ class AvalonMemory final : public WordMemory {
     if (writing && read.get()) broken(read.name + " and " + write.name + " are both high");
     const bool taken = request.taken(asking, writing, granted);
     if (stands ? asking && able && is_idle() : taken) {
-      if (beats_left && !writing) broken(read.name + " is high with " + str(beats_left) + " beats of a write burst to go");
+      if (beats_left && !writing)
+        broken(read.name + " is high with " + str(beats_left) + " beats of a write burst to go");
       if (!beats_left) begin_burst(writing);
       take_beat();
     }
@@ -144,10 +145,13 @@ class AvalonHost final : public RegisterBus {
   }
 
  private:
-  void command(bool reads, bool writes) { read.set(reads), read_n.set(!reads), write.set(writes), write_n.set(!writes); }
+  void command(bool reads, bool writes) {
+    read.set(reads), read_n.set(!reads), write.set(writes), write_n.set(!writes);
+  }
   const Port& answer_valid() const { return writing() ? writeresponsevalid : readdatavalid; }
   void finish() {
-    if (response.get()) throw Failure(name + " answered " + access() + " with " + response.name + " = " + str(response.get()));
+    if (response.get())
+      throw Failure(name + " answered " + access() + " with " + response.name + " = " + str(response.get()));
     complete(rdata);
   }
   std::string awaited() const override {

@@ -90,7 +90,8 @@ class AxiHost final : public RegisterBus {
 
   uint64_t next_burst_beats() const {
     const AddressChannel& channel = writing() ? aw : ar;
-    const uint64_t at = address_of(issued), most = std::min({unissued(), burst_beats, uint64_t(1) << channel.length.bits});
+    const uint64_t at = address_of(issued),
+                   most = std::min({unissued(), burst_beats, uint64_t(1) << channel.length.bits});
     if (most == 1 || at % word_bytes) return 1;
     if (increment() == word_bytes) return std::min(most, (4096 - at % 4096) / word_bytes);
     return increment() == 0 && channel.increments ? std::min<uint64_t>(most, 16) : 1;
@@ -113,7 +114,8 @@ class AxiHost final : public RegisterBus {
 
   void put_beat(uint64_t word) {
     put_data(wdata, wstrb, word);
-    if (wlast) wlast.set(std::any_of(bursts.begin(), bursts.end(), [&](const Burst& each) { return each.end == word + 1; }));
+    if (wlast)
+      wlast.set(std::any_of(bursts.begin(), bursts.end(), [&](const Burst& each) { return each.end == word + 1; }));
   }
 
   void take_response() {
@@ -130,7 +132,8 @@ class AxiHost final : public RegisterBus {
     if (!writing() && rlast && rlast.get() != (completed + 1 == end)) {
       const uint64_t first = bursts.front().first;
       throw Failure("broken AXI rule: " + rlast.name + " is " + str(rlast.get()) + " on beat " +
-                    str(completed - first + 1) + " of " + str(end - first) + " of the burst at " + hex(address_of(first)));
+                    str(completed - first + 1) + " of " + str(end - first) + " of the burst at " +
+                    hex(address_of(first)));
     }
     do complete(rdata);
     while (writing() && completed < end);

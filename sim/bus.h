@@ -39,7 +39,9 @@ struct Binding {
     return found == ports.end() ? Port(fallback) : found->second;
   }
   double operator[](const std::string& setting) const { return settings.at(setting); }
-  double setting(const std::string& key, double fallback) const { return settings.count(key) ? settings.at(key) : fallback; }
+  double setting(const std::string& key, double fallback) const {
+    return settings.count(key) ? settings.at(key) : fallback;
+  }
 };
 
 class Bus {

@@ -128,7 +128,9 @@ class Port {
 
   size_t stored_at(size_t bit) const { return bit / element_bits * stride * 8 + bit % element_bits; }
   static bool bit_of(const uint8_t* from, size_t bit) { return from[bit / 8] >> bit % 8 & 1; }
-  static void put_bit(uint8_t* to, size_t bit, bool value) { to[bit / 8] = (to[bit / 8] & ~(1 << bit % 8)) | value << bit % 8; }
+  static void put_bit(uint8_t* to, size_t bit, bool value) {
+    to[bit / 8] = (to[bit / 8] & ~(1 << bit % 8)) | value << bit % 8;
+  }
 
   uint8_t* storage = nullptr;
   unsigned element_bits = 0, stride = 0;

@@ -16,7 +16,8 @@ class RegisterBus : public Bus {
     words = step.action == Step::kWait ? 1 : step.size / word_bytes;
     start = std::max(bench.now, bench.awake) + gap;
   }
-  bool done() override { return completed == words; }
+  // A burst goes at full speed, so the time that the bandwidth asks for may pass after it.
+  bool done() override { return completed == words && bench.now >= paced; }
 
   std::string state() const override {
     if (completed == words) return "";

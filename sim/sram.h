@@ -102,7 +102,8 @@ class Sram final : public MemoryBus {
     for (uint8_t& byte : read.word) byte = bench.random();
     if (!bench.remark.empty()) return;
     const uint64_t at = port.address.get();
-    bench.remark = port.address.name + " read word " + str(at) + ", " + space->describe(at * word_bytes) + ", and got noise";
+    bench.remark =
+        port.address.name + " read word " + str(at) + ", " + space->describe(at * word_bytes) + ", and got noise";
   }
 
   void write(Signals& port) {

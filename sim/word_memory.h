@@ -31,13 +31,15 @@ class WordMemory : public MemoryBus {
         strobes(beat / 8 + 1),
         address_unit(b["address_unit"]),
         word(beat),
-        queue(size_t(2) << (63 - __builtin_clzll(latency + 16)), {0, 0, 0, false, false, word}) {}
+        queue(room_for(latency), {0, 0, 0, false, false, word}) {}
 
   // The port that the memory waits for the design to raise, if there is one.
   virtual const Port* awaited() const { return nullptr; }
 
   // Call once a cycle, in drive(). Tells whether bandwidth, room and stalls allow one more access.
-  bool may_ask(bool has_work) { return credit(has_work) >= beat && asked - retired < queue.size() && !stalls.now(bench); }
+  bool may_ask(bool has_work) {
+    return credit(has_work) >= beat && asked - retired < queue.size() && !stalls.now(bench);
+  }
 
   // The byte address on the address port.
   uint64_t byte_address() const { return address.get() * address_unit; }
@@ -104,6 +106,13 @@ class WordMemory : public MemoryBus {
   std::vector<uint8_t> strobes;            // a bit for each byte of the write under way
 
  private:
+  // Enough accesses under way to hide the latency, as a power of two.
+  static size_t room_for(uint64_t latency) {
+    size_t room = 16;
+    while (room < latency + 16 && room < 1 << 16) room *= 2;
+    return room;
+  }
+
   // Without `data`, it only checks.
   void store(Access& access, const uint8_t* data) {
     const size_t stop = space->write(bench, access.address, beat, data, strobes.data());

@@ -110,6 +110,18 @@ def test_lawful_designs_work_whatever_the_buses_do(work, settings):
     assert outcomes(design(**buses).build(), work) == {"right"}
 
 
+def test_bursts_may_wrap():
+    assert outcomes(built(254), copy) == {"right"}
+
+
+def test_an_avalon_slave_with_a_fixed_latency_is_read_a_word_a_cycle():
+    for bus, cycles in ((rtl.Avalon(), 2 * 17), (rtl.Avalon(read_latency=1), 17 + 1)):
+        with design(sb=bus).build().simulate() as device:
+            device.sb.write(0, WORDS)
+            np.testing.assert_array_equal(device.sb.read(0, 17, np.uint32), WORDS)
+            assert device.cycles == 17 + cycles
+
+
 @pytest.mark.system
 def test_independent_models_see_the_same_designs_do_the_same(tmp_path):
     report = tmp_path / "report.json"
@@ -197,7 +209,7 @@ def test_buses_of_different_protocols_share_buffers_and_bandwidth():
 
 @pytest.mark.parametrize("name", SLAVES)
 def test_a_host_keeps_to_its_bandwidth(name):
-    bus = replace(SLAVES[name], bytes_per_cycle=0.5, **{"burst_beats": 1} if name == "sx" else {})
+    bus = replace(SLAVES[name], bytes_per_cycle=0.5)
     with design(**{name: bus}).build().simulate() as device:
         getattr(device, name).write(0, range(64))
         assert device.cycles == pytest.approx(64 * 8, abs=12)

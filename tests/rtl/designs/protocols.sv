@@ -13,7 +13,7 @@ module protocols (
     input logic mo_gnt, mo_rvalid, mo_err, input logic [31:0] mo_rdata,
 
     output logic mc_cyc, mc_stb, mc_we, output logic [31:0] mc_adr, mc_datwr, output logic [3:0] mc_sel,
-    output logic [2:0] mc_cti, input logic mc_ack, mc_err, input logic [31:0] mc_datrd,
+    output logic [2:0] mc_cti, output logic [1:0] mc_bte, input logic mc_ack, mc_err, input logic [31:0] mc_datrd,
 
     output logic mp_cyc, mp_stb, mp_we, output logic [31:0] mp_adr, mp_datwr, output logic [3:0] mp_sel,
     input logic mp_ack, mp_stall, input logic [31:0] mp_datrd,
@@ -70,6 +70,12 @@ module protocols (
   wire gentle = fault == 255;
   assign done = &finished;
 
+  // No fault either: each burst begins at its third word, and wraps.
+  wire wraps = fault == 254;
+  function automatic logic [31:0] rotated(logic [31:0] address);
+    return wraps && !address[6] ? address ^ 32'h8 : address;
+  endfunction
+
   job o (), c (), p (), h (), a (), b (), v[3] ();
   copier copy_o (.j(o), .done(finished[0]), .*), copy_c (.j(c), .done(finished[1]), .*),
       copy_p (.j(p), .done(finished[2]), .*), copy_h (.j(h), .done(finished[3]), .*),
@@ -83,7 +89,8 @@ module protocols (
   assign {o.taken, o.answered, o.rdata} = {3'(mo_req && mo_gnt), mo_rvalid && mo_rready, mo_rdata};
 
   assign {mc_cyc, mc_stb, mc_we, mc_datwr, mc_sel} = {c.ask, c.ask && !(fault == 4 && pause), c.write, c.wdata, c.enables};
-  assign mc_adr = fault == 13 && c.index == 2 ? 32'h100 : c.address;
+  assign mc_adr = fault == 13 && c.index == 2 ? 32'h100 : rotated(c.address);
+  assign mc_bte = 2'(wraps);
   assign mc_cti = fault == 5 ? 2 : c.index == 16 ? 0 : c.index[1:0] == 3 ? 7 : 2;
   assign {c.taken, c.answered, c.rdata} = {3'(c.answered), mc_stb && (mc_ack || mc_err), mc_err ? 32'hbad : mc_datrd};
 
@@ -96,8 +103,8 @@ module protocols (
   wire is_half = h.enables != 4'hf;
   assign mh_htrans = !h.ask ? 0 : h.index[1:0] == 0 && !(fault == 7 && h.index == 4) ? 2 : 3;
   assign {mh_hwrite, mh_hsize} = {h.write, is_half && fault != 8 ? 3'd1 : 3'd2};
-  assign mh_hburst = h.index == 16 ? 0 : fault == 9 ? 5 : 3;
-  assign {mh_haddr, mh_hwdata} = {h.address + (is_half ? 32'd2 : 32'd0), fault == 10 ? 32'(noise) : held_wdata};
+  assign mh_hburst = h.index == 16 ? 0 : fault == 9 ? 5 : wraps ? 2 : 3;
+  assign {mh_haddr, mh_hwdata} = {rotated(h.address) + (is_half ? 32'd2 : 32'd0), fault == 10 ? 32'(noise) : held_wdata};
   assign {h.taken, h.answered} = {3'(h.ask && mh_hready), in_data_phase && mh_hready};
   assign h.rdata = mh_hresp ? 32'hbad : mh_hrdata;
   always_ff @(posedge clk) begin
