@@ -1,7 +1,15 @@
-"""Time and memory to import MobileNet v1, and a file with ten copies of it, beside LiteRT's loading."""
+"""Time and memory to import models, beside LiteRT's loading and one run of its reference kernels.
 
+A "ref" is one run of those kernels on MobileNet v1. Each import is the first of a new process, since byoc
+remembers the types of the layers that it has seen. Times are CPU time.
+"""
+
+import multiprocessing
+import statistics
 import tempfile
+import time
 import tracemalloc
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +18,9 @@ from typing import Any
 from ai_edge_litert.interpreter import Interpreter
 
 import byoc
-from benchmarks.timing import model_path, race
-from byoc.ops import OPERATORS
+from benchmarks.timing import litert, model_path
+from byoc.api import load
+from byoc.inputs import seeded_inputs
 from byoc.tflite import parse_model, write_model
 from tests.support.litert import edited
 
@@ -35,33 +44,41 @@ def side_by_side(count: int) -> byoc.Graph:
     return replace(copies[0], output_names=(), **parts)
 
 
-def load_afresh(path: Path) -> None:
-    """byoc remembers the types of layers that it has seen, which a new process has not."""
-    for op in OPERATORS.values():
-        getattr(op.infer, "cache_clear", int)()
-    byoc.load(path)
+def seconds(call: Callable[[], object]) -> float:
+    start = time.process_time()
+    call()
+    return time.process_time() - start
 
 
-def load_in_litert(path: Path) -> None:
-    Interpreter(str(path), num_threads=1).allocate_tensors()
+def measure(path: Path) -> tuple[float, float, float]:
+    """The seconds that byoc and LiteRT take to load a model, and byoc's time in refs."""
+    ours = seconds(lambda: load(path))
+    theirs = seconds(lambda: Interpreter(str(path), num_threads=1).allocate_tensors())
+    reference = litert(MODEL, seeded_inputs(load(MODEL)), reference=True)
+    reference()
+    return ours, theirs, ours / seconds(reference)
+
+
+def report(title: str, path: Path) -> None:
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        ours, theirs, refs = map(statistics.median, zip(*pool.map(measure, [path] * 5, 1), strict=True))
+    tracemalloc.start()
+    operators = len(load(path).nodes)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(
+        f"{title:16}  {operators:9}  {path.stat().st_size / 1e6:7.1f}  {ours * 1e3:7.1f}  {refs:5.2f}  "
+        f"{theirs * 1e3:9.1f}  {peak / 1e6:12.1f}"
+    )
 
 
 def main() -> None:
-    print("copies  operators  file MB  byoc ms  LiteRT ms  ratio  byoc peak MB")
-    for count in (1, 10):
-        with tempfile.TemporaryDirectory() as folder:
-            path, graph = Path(folder, "model.tflite"), side_by_side(count)
-            write_model(graph, path)
-            seconds = race({"byoc": partial(load_afresh, path), "LiteRT": partial(load_in_litert, path)})
-            tracemalloc.start()
-            load_afresh(path)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            ours, theirs = seconds["byoc"], seconds["LiteRT"]
-            print(
-                f"{count:6}  {len(graph.nodes):9}  {path.stat().st_size / 1e6:7.1f}  {ours * 1e3:7.1f}  "
-                f"{theirs * 1e3:9.1f}  {ours / theirs:5.2f}  {peak / 1e6:12.1f}"
-            )
+    print("model             operators  file MB  byoc ms   refs  LiteRT ms  byoc peak MB")
+    report("MobileNet v1", MODEL)
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(side_by_side(10), path := Path(folder, "model.tflite"))
+        report("ten copies of it", path)
+    report("DeiT-tiny, int8", model_path("deit_tiny_int8"))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ MOST_REUSE = 16
 
 
 def check_tensor(kind: TensorType) -> None:
-    require(kind.rank <= GREATEST_RANK, f"a rank of {kind.rank} is past the limit of {GREATEST_RANK}")
+    if kind.rank > GREATEST_RANK:
+        raise GraphError(f"a rank of {kind.rank} is past the limit of {GREATEST_RANK}")
     # An empty tensor counts too: a reduction or a pad can make its other axes real.
     elements = math.prod(extent or 1 for extent in kind.shape)
     if elements > MOST_ELEMENTS:

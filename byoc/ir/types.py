@@ -25,6 +25,7 @@ float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
 DTYPES = (bool_, int8, uint8, int16, int32, int64, float16, float32, float64)
 _NAMES = {dtype: dtype.name for dtype in DTYPES}  # NumPy is slow to name a type.
+_RANGES = {dtype: (np.iinfo(name).min, np.iinfo(name).max) for dtype, name in _NAMES.items() if "int" in name}
 
 
 def read_only(array: Array) -> Array:
@@ -45,20 +46,18 @@ class Quantization:
     def __init__(self, scales: ArrayLike, zero_points: ArrayLike = 0, axis: int | None = None) -> None:
         # Files hold float32 scales, so a graph means the same before and after it is written.
         with np.errstate(over="ignore"):
-            scale_array = np.asarray(scales, np.float32).reshape(-1)
-        zero_array = np.asarray(zero_points).reshape(-1)
-        bad_scales = scale_array[~(np.isfinite(scale_array) & (scale_array > 0))]
-        if bad_scales.size or not scale_array.size:
-            raise GraphError(f"a scale must be positive and finite, not {bad_scales[:1].tolist()}")
-        if zero_array.dtype.kind not in "iu" or zero_array.size not in (1, scale_array.size):
-            raise GraphError(f"{scale_array.size} scales need as many integer zero points, or one")
-        if scale_array.size > 1 and axis is None:
-            raise GraphError(f"{scale_array.size} scales need an axis to run along")
-        object.__setattr__(self, "scales", tuple(scale_array.tolist()))
-        object.__setattr__(
-            self, "zero_points", tuple(np.broadcast_to(zero_array, scale_array.shape).tolist())
-        )
-        object.__setattr__(self, "axis", axis if scale_array.size > 1 else None)
+            rounded = tuple(np.asarray(scales, np.float32).ravel().tolist())
+        zero_array, count = np.asarray(zero_points).ravel(), len(rounded)
+        if not (count and min(rounded) > 0 and math.isfinite(sum(rounded))):
+            bad_scales = [scale for scale in rounded if not 0 < scale < math.inf]
+            raise GraphError(f"a scale must be positive and finite, not {bad_scales[:1]}")
+        if zero_array.dtype.kind not in "iu" or zero_array.size not in (1, count):
+            raise GraphError(f"{count} scales need as many integer zero points, or one")
+        if count > 1 and axis is None:
+            raise GraphError(f"{count} scales need an axis to run along")
+        object.__setattr__(self, "scales", rounded)
+        object.__setattr__(self, "zero_points", tuple(zero_array.tolist()) * (count // zero_array.size))
+        object.__setattr__(self, "axis", axis if count > 1 else None)
 
     @property
     def scale(self) -> float:
@@ -95,9 +94,9 @@ class TensorType:
         except TypeError as error:
             raise GraphError(f"a type is a dtype and a shape of integers, not {dtype!r} {shape!r}") from error
         object.__setattr__(self, "quant", quant)
-        if self.dtype not in DTYPES:
+        if self.dtype not in _NAMES:
             raise GraphError(f"{self.dtype} is not an element type; use {', '.join(map(str, DTYPES))}")
-        if any(extent < 0 for extent in self.shape):
+        if min(self.shape, default=0) < 0:
             raise GraphError(f"a shape cannot be negative: {list(self.shape)}")
         if quant is not None:
             self._check(quant)
@@ -105,9 +104,9 @@ class TensorType:
     def _check(self, quant: Quantization) -> None:
         if self.dtype.kind not in "iu":
             raise GraphError(f"only integers can be quantized, not {self.dtype}")
-        limits = np.iinfo(self.dtype)
+        low, high = _RANGES[self.dtype]
         for zero_point in (min(quant.zero_points), max(quant.zero_points)):
-            if not limits.min <= zero_point <= limits.max:
+            if not low <= zero_point <= high:
                 raise GraphError(f"the zero point {zero_point} does not fit {self.dtype}")
         axis = quant.axis
         if axis is not None and not (0 <= axis < self.rank and self.shape[axis] == len(quant.scales)):

@@ -12,9 +12,15 @@ def plain(key: str, value: Any) -> Any:
     """Lists and arrays become tuples, and NumPy's numbers Python's."""
     if key == "dtype" and value is not None:
         return TensorType(value, ()).dtype
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
-    return tuple(plain("", item) for item in value) if isinstance(value, list | tuple) else value
+    return tuple(plain("", item) for item in value) if isinstance(value, (list, tuple)) else value
+
+
+def simple_types(annotation: Any) -> frozenset[type]:
+    """Types all of whose values conform to an annotation. Most values can be passed on that alone."""
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    return frozenset(each for each in options if type(each) is type)
 
 
 def conforms(value: Any, annotation: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from byoc.errors import GraphError
 from byoc.ir import Operator, TensorType, Value, float32, int32, quoted
-from byoc.ops.attributes import conforms, plain
+from byoc.ops.attributes import conforms, plain, simple_types
 from byoc.ops.builder import OPERATORS, Builder, Tensor
 
 Canonical = Callable[..., dict[str, Any]]
@@ -31,6 +31,10 @@ class Op(Operator):
         function = self.meaning or self.expansion
         assert function is not None
         return inspect.signature(function)
+
+    @cached_property
+    def _simple_types(self) -> dict[str, frozenset[type]]:
+        return {key: simple_types(each.annotation) for key, each in self.signature.parameters.items()}
 
     def __call__(self, *operands: Any, name: str = "", **attrs: Any) -> Any:
         tensors = [operand for operand in operands if isinstance(operand, Tensor)]
@@ -53,22 +57,33 @@ class Op(Operator):
 
     def complete(self, inputs: list[Value], attrs: dict[str, Any]) -> dict[str, Any]:
         """All the attributes of a node, in their one form, from those that a caller gave."""
-        try:
-            bound = self.signature.bind(*inputs, **attrs)
-        except TypeError as error:
-            raise GraphError(str(error)) from error
-        bound.apply_defaults()
-        complete = {key: plain(key, value) for key, value in bound.kwargs.items()}
+        complete = _defaults(self, len(inputs), *attrs) | attrs
+        complete = {key: plain(key, value) for key, value in complete.items()}
         if self.canonical is not None:
             try:
                 complete.update(self.canonical(*(value.type for value in inputs), **complete))
             except (AttributeError, TypeError) as error:
                 raise GraphError(f"cannot use these operands with {attrs}: {error}") from error
         for key, value in complete.items() if is_builtin(self) else ():
+            if type(value) in self._simple_types[key]:
+                continue
             declared = self.signature.parameters[key].annotation
             if not conforms(value, declared):
                 raise GraphError(f"{key} must be {inspect.formatannotation(declared)}, not {value!r}")
         return complete
+
+
+@lru_cache(maxsize=4096)
+def _defaults(op: Op, operands: int, *given: str) -> dict[str, Any]:
+    """Every attribute of an operator, in order, once a call with this form is known to be allowed."""
+    try:
+        bound = op.signature.bind(*[None] * operands, **dict.fromkeys(given))
+    except TypeError as error:
+        raise GraphError(str(error)) from error
+    bound.apply_defaults()
+    if operand := next((name for name in given if name not in bound.kwargs), None):
+        raise GraphError(f"{operand} is an operand, so it is given by position and not by name")
+    return bound.kwargs
 
 
 def _as_value(operand: Any, dtype: np.dtype) -> Value:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from byoc.errors import GraphError
 from byoc.ir import Array, int32, int64
-from byoc.ops.rules import require
 
 INT32_MAX = 2**31 - 1
 LEAST_SHIFT, GREATEST_SHIFT = -31, 30
@@ -30,7 +30,8 @@ def quantize_multiplier(real: ArrayLike) -> tuple[Array, Array]:
     multiplier = round_half_away(fraction * 2**31).astype(int64)
     carried = multiplier == 2**31
     multiplier, shift = multiplier >> carried, shift + carried
-    require(np.all(shift <= GREATEST_SHIFT), f"its scales ask for a factor of {np.max(real):.3g}, past 2**30")
+    if (shift > GREATEST_SHIFT).any():
+        raise GraphError(f"its scales ask for a factor of {np.max(real):.3g}, past 2**30")
     vanishes = shift < LEAST_SHIFT
     return np.where(vanishes, 0, multiplier).astype(int32), np.where(vanishes, 0, shift).astype(int32)
 

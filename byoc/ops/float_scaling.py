@@ -59,9 +59,15 @@ def find_stand_in(
     factors, shifts = np.reshape(factor, -1), shift.reshape(-1)
     ties = np.arange(max(map(abs, steps)))[:, None] + 0.5
     with np.errstate(all="ignore"):
-        closest = np.rint(ties / factors)
-        tie, channel = np.nonzero(abs(closest * factors - ties) < _NEAR_A_TIE)
-    beside = closest[tie, channel] + _NEIGHBOURS
+        # This is worked out in place, since it has a number for every tie of every channel.
+        gaps = ties * (1 / factors)
+        np.rint(gaps, out=gaps)
+        gaps *= factors
+        gaps -= ties
+        tie, channel = np.divmod(np.flatnonzero(np.abs(gaps, out=gaps) < _NEAR_A_TIE), len(factors))
+    if not tie.size:
+        return StandIn(nearest, shift, np.ones(shift.shape, bool))
+    beside = np.rint(ties[tie, 0] / factors[channel]) + _NEIGHBOURS
     least, greatest = (np.broadcast_to(each, factors.shape)[channel] for each in sums)
     trials = np.clip(np.concatenate([beside, -beside]), least, greatest).astype(int64)
     right = np.clip(round_half_away(trials * factors[channel]), *steps)

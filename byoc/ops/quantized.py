@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from byoc.errors import GraphError
 from byoc.ir import Array, TensorType, float32, int32, int64
 from byoc.ops import fixed_point
 from byoc.ops.define import primitive
@@ -37,16 +38,15 @@ def _requantize_type(data: TensorType, multiplier: TensorType, shift: TensorType
     require_dtype(data, INTEGERS)
     require_dtype(result, [*QUANTIZED, int32], "results")
     roundings = ["coarse"] if data.dtype == int64 else ["twice", "once"]
-    require(
-        attrs["rounding"] in roundings,
-        f"{data.dtype} rounds {' or '.join(roundings)}, not {attrs['rounding']}",
-    )
-    require(
-        multiplier.dtype == int32
-        and multiplier.shape in ((), data.shape[-1:])
-        and shift.stores_like(multiplier),
-        f"takes int32 multipliers and shifts, scalar or per channel of {data}, not {multiplier} and {shift}",
-    )
+    if attrs["rounding"] not in roundings:
+        raise GraphError(f"{data.dtype} rounds {' or '.join(roundings)}, not {attrs['rounding']}")
+    if (
+        multiplier.dtype != int32
+        or multiplier.shape not in ((), data.shape[-1:])
+        or not shift.stores_like(multiplier)
+    ):
+        wanted = f"int32 multipliers and shifts, scalar or per channel of {data}"
+        raise GraphError(f"takes {wanted}, not {multiplier} and {shift}")
     require_fits(attrs["input_zero_point"], data.dtype, "input's zero point")
     for role in ("zero_point", "minimum", "maximum"):
         require_fits(attrs[role], result.dtype, role.replace("_", " "))

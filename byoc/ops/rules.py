@@ -1,6 +1,7 @@
 """Pieces of type rules that many operators share."""
 
 from collections.abc import Collection, Iterable
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,11 @@ def require_dtype(operand: TensorType, allowed: Collection[np.dtype], role: str 
         raise GraphError(f"takes {' or '.join(map(str, allowed))} {role}, not {operand.dtype}")
 
 
+def require_one_dtype(left: TensorType, right: TensorType) -> None:
+    if left.dtype != right.dtype:
+        raise GraphError(f"takes operands of one type, not {left.dtype} and {right.dtype}")
+
+
 def require_rank(operand: TensorType, rank: int, role: str = "data") -> None:
     if operand.rank != rank:
         raise GraphError(f"takes {role} of rank {rank}, not {operand}")
@@ -36,7 +42,8 @@ def require_rank(operand: TensorType, rank: int, role: str = "data") -> None:
 def require_fits(number: float, dtype: np.dtype, role: str) -> None:
     low, high = limits(dtype)
     whole = dtype.kind == "f" or isinstance(number, int)
-    require(whole and low <= number <= high, f"the {role} {number} does not fit {dtype}")
+    if not (whole and low <= number <= high):
+        raise GraphError(f"the {role} {number} does not fit {dtype}")
 
 
 def require_stored(operands: Iterable[TensorType], zero_points: Iterable[int]) -> None:
@@ -46,6 +53,7 @@ def require_stored(operands: Iterable[TensorType], zero_points: Iterable[int]) -
         require_fits(zero_point, operand.dtype, "zero point")
 
 
+@cache
 def limits(dtype: np.dtype) -> tuple[Any, Any]:
     """The least and greatest values of a type; infinities for floats."""
     if dtype.kind == "f":
@@ -53,9 +61,12 @@ def limits(dtype: np.dtype) -> tuple[Any, Any]:
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
+_broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
 def broadcast_shape(*operands: TensorType) -> Shape:
     try:
-        return np.broadcast_shapes(*(operand.shape for operand in operands))
+        return _broadcast_shapes(*(operand.shape for operand in operands))
     except ValueError as error:
         raise GraphError(f"cannot broadcast {' with '.join(map(str, operands))}") from error
 
@@ -63,7 +74,7 @@ def broadcast_shape(*operands: TensorType) -> Shape:
 def broadcasting(left: TensorType, right: TensorType, **_: Any) -> TensorType:
     """Two numbers of one type, with NumPy's broadcasting."""
     require_dtype(left, NUMBERS)
-    require(left.dtype == right.dtype, f"takes operands of one type, not {left.dtype} and {right.dtype}")
+    require_one_dtype(left, right)
     return TensorType(left.dtype, broadcast_shape(left, right))
 
 

@@ -15,6 +15,7 @@ from byoc.ir import DEFAULT_SIGNATURE, Array, Quantization, Signature, TensorTyp
 from byoc.ops.rules import require
 from byoc.tflite import metadata, unpacking
 from byoc.tflite.operators import CUSTOM_DEFAULTS, FileForm
+from byoc.tflite.quick_table import quickened
 from byoc.tflite.schema import DTYPES_BY_NAME, enum_names
 
 _EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
@@ -46,7 +47,8 @@ def _vector(table: Any, member: str, most: int) -> Array:
     array = getattr(table, f"{member}AsNumpy")()
     if isinstance(array, int):
         return np.zeros(0, int32)
-    require(len(array) <= most, f"a list of {len(array)} ({member}) is past the limit of {most}")
+    if len(array) > most:
+        raise GraphError(f"a list of {len(array)} ({member}) is past the limit of {most}")
     return array
 
 
@@ -63,7 +65,7 @@ class Container:
     """The subgraph that runs: a signature's, or the first in a file that has no signatures."""
 
     def __init__(self, content: bytes, signature: str | None = None) -> None:
-        self._content, self._model = content, tflite.Model.GetRootAs(content)
+        self._content, self._model = content, quickened(tflite.Model.GetRootAs(content))
         self._allowance = limits.MOST_REUSE * len(content) + (1 << 24)
         require(self._model.Version() == 3, f"its schema is version {self._model.Version()}, not 3")
         require(self._model.SubgraphsLength(), "it holds no graph")
@@ -79,7 +81,7 @@ class Container:
 
     def _open(self, place: int) -> None:
         require(0 <= place < self._model.SubgraphsLength(), f"there is no subgraph {place}")
-        self._place, self._subgraph = place, self._model.Subgraphs(place)
+        self._place, self._subgraph = place, quickened(self._model.Subgraphs(place))
         self._tensor_count, self._buffer_count = self._subgraph.TensorsLength(), self._model.BuffersLength()
         self._tensors: dict[int, Any] = {}
         self._type_names: dict[int, str] = {}
@@ -111,9 +113,8 @@ class Container:
     def spend(self, count: int) -> None:
         """Account for decoded bytes, so that import stays linear in the size of the file."""
         self._allowance -= count
-        require(
-            self._allowance >= 0, f"its contents are past the limit of {limits.MOST_REUSE} times its size"
-        )
+        if self._allowance < 0:
+            raise GraphError(f"its contents are past the limit of {limits.MOST_REUSE} times its size")
 
     def _indices(self, table: Any, member: str) -> list[int]:
         indices = _vector(table, member, limits.MOST_OPERANDS).tolist()
@@ -133,7 +134,7 @@ class Container:
                 self._indices(table, "Outputs"),
                 table,
             )
-            for table in map(self._subgraph.Operators, range(count))
+            for table in map(quickened, map(self._subgraph.Operators, range(count)))
         ]
 
     def _code(self, index: int) -> tuple[str, bool]:
@@ -151,7 +152,7 @@ class Container:
     def _tensor(self, index: int) -> Any:
         if index not in self._tensors:
             require(0 <= index < self._tensor_count, f"there is no tensor {index}")
-            self._tensors[index] = self._subgraph.Tensors(index)
+            self._tensors[index] = quickened(self._subgraph.Tensors(index))
         return self._tensors[index]
 
     def type_name(self, index: int) -> str:
@@ -198,6 +199,7 @@ class Container:
         table = tensor.Quantization()
         if dtype.kind not in "iu" or table is None:
             return None
+        quickened(table)
         require(
             not table.DetailsType(), "it is quantized in a custom way or by blocks, which is not supported"
         )
@@ -215,7 +217,7 @@ class Container:
 
     def _buffer(self, index: int) -> Array:
         require(index < self._buffer_count, f"there is no buffer {index}")
-        buffer = self._model.Buffers(index)
+        buffer = quickened(self._model.Buffers(index))
         inline = _vector(buffer, "Data", len(self._content))
         if inline.size or (offset := buffer.Offset()) <= 1:
             return inline
@@ -228,10 +230,8 @@ class Container:
             return None
         self.spend(raw.size if sparsity is None else kind.nbytes // _SPARSE_DISCOUNT)
         places = None if sparsity is None else unpacking.sparse_places(sparsity, kind.shape)
-        count, is_packed = (
-            kind.size if places is None else len(places),
-            tensor.Type() == tflite.TensorType.INT4,
-        )
+        count = kind.size if places is None else len(places)
+        is_packed = tensor.Type() == tflite.TensorType.INT4
         size = (count + 1) // 2 if is_packed else count * kind.dtype.itemsize
         require(raw.size == size, f"{kind} is {size} bytes, but its buffer has {raw.size}")
         if is_packed:
@@ -262,6 +262,7 @@ class Container:
         require(kind in (expected, "NONE"), f"its options are {kind}, not {expected}")
         is_absent = table is None or kind == "NONE"
         options.Init(*(_EMPTY_TABLE if is_absent else (table.Bytes, table.Pos)))
+        quickened(options)
         require(
             not getattr(options, "WeightsFormat", int)(), "its weights are shuffled, which is not supported"
         )

@@ -233,6 +233,9 @@ class _Reader:
             require(
                 index not in self._values and not value.is_constant, f"{quoted(value.name)} is defined twice"
             )
+            if value.type.stores_like(kind) and not arrays:
+                self._values[index] = value
+                continue
             limits.check_tensor(kind)
             # A shape that is left out reads as a scalar's.
             is_declared = value.shape in ((), kind.shape) or fits(

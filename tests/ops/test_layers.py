@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import byoc
 from byoc import ops
+from byoc.errors import GraphError
 from byoc.ir import Quantization
 from byoc.ops import layers
 from byoc.tflite import serialize_model
@@ -119,3 +120,9 @@ def test_float_depthwise_equals_litert_to_the_last_bit(multiplier, stride):
     (expected,) = litert_outputs(serialize_model(graph), inputs)
     np.testing.assert_array_equal(byoc.interpret(graph, *inputs)[0], expected)
     np.testing.assert_array_equal(byoc.compile(graph).run(*inputs)[0], expected)
+
+
+def test_an_operand_given_by_name_is_refused_rather_than_lost():
+    data = Network("float32").data(1, 2)
+    with pytest.raises(GraphError, match="bias is an operand, so it is given by position"):
+        layers.fully_connected(data, np.ones((3, 2), np.float32), bias=np.ones(3, np.float32))

@@ -28,11 +28,21 @@ from byoc.ops.layers.scaling import (
 )
 from byoc.ops.lookup import every_value, lookup
 from byoc.ops.quantized import quantized_add, quantized_multiply, requantize
-from byoc.ops.rules import ANY, BYTES, NUMBERS, QUANTIZED, SCALED, SIGNED, require, require_dtype
+from byoc.ops.rules import (
+    ANY,
+    BYTES,
+    NUMBERS,
+    QUANTIZED,
+    SCALED,
+    SIGNED,
+    require,
+    require_dtype,
+    require_one_dtype,
+)
 
 
 def _are_quantized(left: Tensor, right: Tensor) -> bool:
-    require(left.dtype == right.dtype, f"takes operands of one type, not {left.dtype} and {right.dtype}")
+    require_one_dtype(left.type, right.type)
     return left.dtype in QUANTIZED
 
 
