@@ -3,10 +3,16 @@
 from pathlib import Path
 
 from byoc import rtl
-from byoc.backend import Pattern, op, parameter, value
+from byoc.backend import Pattern, Reject, op, parameter, value
 from byoc.ops import layout
 
 SOURCE = Path(__file__).resolve().parents[3] / "shared" / "rtl" / "async-fifo" / "axis_async_fifo.v"
+
+
+def fits_a_word(match):
+    if match.output.dtype.itemsize > 4:
+        return Reject(f"a word has 32 bits, too few for {match.output.dtype}")
+    return None
 
 
 class AsyncFifo(rtl.RtlTarget):
@@ -16,7 +22,7 @@ class AsyncFifo(rtl.RtlTarget):
     read_ns: int = parameter(7, "the period of the clock that empties it")
     source: str = parameter(str(SOURCE), "its Verilog")
 
-    patterns = (Pattern("reshape", op(layout.reshape, value("data"))),)
+    patterns = (Pattern("reshape", op(layout.reshape, value("data")), check=fits_a_word),)
 
     def design(self):
         return rtl.Design(
