@@ -12,6 +12,7 @@ from byoc.errors import ModelError, TargetError
 from byoc.files import PathName, spare
 from byoc.ir import Graph, quoted
 from byoc.ops import Op
+from byoc.partition.pinning import LayerNames
 from byoc.passes import DEFAULT_PASSES, Pass
 from byoc.runtime import HOST, LayerProfile, Profile, Program
 from byoc.text import called
@@ -82,21 +83,24 @@ def compile(
     threads: int | None = None,
     *,
     passes: Iterable[Pass] = DEFAULT_PASSES,
+    keep_on_cpu: LayerNames = (),
 ) -> Program:
     """Offload what the targets match, trying them in order, and compile the rest for the CPU.
 
     `threads` defaults to the cores that the process may use. To set more of the CPU's parameters,
-    put `byoc.target("cpu", ...)` last among the targets.
+    put `byoc.target("cpu", ...)` last among the targets. With "riscv" last, a simulated core takes the
+    CPU's place and counts its cycles. `keep_on_cpu` has names or globs of layers not to offload.
     """
     from byoc.cpu import Cpu
 
     if not isinstance(graph, Graph):
         raise ModelError(f"compile takes a graph from byoc.load or a Builder, not {type(graph).__name__}")
     accelerators, host = _resolve(targets)
-    host = host or Cpu()
+    cpu = host if isinstance(host, Cpu) else Cpu()
     if threads is not None:
-        host = type(host)(**{**host.parameters, "threads": threads})
-    return compile_graph(graph, accelerators, host, passes)
+        cpu = type(cpu)(**{**cpu.parameters, "threads": threads})
+    host = cpu if host is None or isinstance(host, Cpu) else host
+    return compile_graph(plan(graph, accelerators, passes, keep_on_cpu), accelerators, host, cpu)
 
 
 def load_program(
@@ -105,17 +109,20 @@ def load_program(
     """Compile what `Program.save` wrote. No code in or named by the file runs.
 
     So targets that are not installed, or whose parameters name files, are passed in `targets`, and
-    the user's own operators in `operators`.
+    the user's own operators in `operators`. A host of another name in `targets` replaces the saved one.
     """
     from byoc.runtime.archive import read_program
 
-    graph, state, saved = read_program(path, operators)
+    saved = read_program(path, operators)
     offered, host = _resolve(targets)
-    restored = [_restore(each, offered) for each in saved]
+    restored = [_restore(each, offered) for each in saved.targets]
     if offered:
         raise TargetError(f"{path} was not compiled for target {offered[0].name}")
-    program = compile(graph, [*restored, *([host] if host else [])], threads, passes=())
-    program.state = state
+    hosts = [host] if host else []
+    if saved.host and (host is None or host.name == saved.host.name):
+        hosts = [_restore(saved.host, hosts)]
+    program = compile(saved.graph, [*restored, *hosts], threads, passes=(), keep_on_cpu=saved.kept_on_cpu)
+    program.state = saved.state
     return program
 
 
@@ -146,17 +153,21 @@ def _restore(saved: "SavedTarget", offered: list[Target]) -> Target:
 
 
 def planned(
-    graph: Graph, targets: Targets = (), passes: Iterable[Pass] = DEFAULT_PASSES
+    graph: Graph, targets: Targets = (), passes: Iterable[Pass] = DEFAULT_PASSES, keep_on_cpu: LayerNames = ()
 ) -> tuple[Graph, Profile]:
     """The graph that the targets would be offered, and what would run where, with no counters."""
     accelerators, host = _resolve(targets)
-    cut, host_name = plan(graph, accelerators, passes), host.name if host else HOST
+    cut, host_name = plan(graph, accelerators, passes, keep_on_cpu), host.name if host else HOST
     regions = [(owner.name if owner else host_name, region) for owner, region in cut.regions]
     return cut.graph, Profile.of_plan(cut.graph, regions, cut.reasons)
 
 
 def explain(
-    graph: Graph, targets: Targets = (), *, passes: Iterable[Pass] = DEFAULT_PASSES
+    graph: Graph,
+    targets: Targets = (),
+    *,
+    passes: Iterable[Pass] = DEFAULT_PASSES,
+    keep_on_cpu: LayerNames = (),
 ) -> tuple[LayerProfile, ...]:
     """What would run where, and why not elsewhere. Nothing is built."""
-    return tuple(planned(graph, targets, passes)[1].layers)
+    return tuple(planned(graph, targets, passes, keep_on_cpu)[1].layers)

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import wraps
 
 from byoc.backend import Kernel, Region, Target
-from byoc.ir import Graph, verify
+from byoc.errors import TargetError
+from byoc.ir import Graph, quoted, verify
 from byoc.ops import interpret, is_builtin
 from byoc.partition import Partition, Partitioner
+from byoc.partition.pinning import LayerNames, layers_named
 from byoc.passes import (
     DEFAULT_PASSES,
     Pass,
@@ -16,13 +18,18 @@ from byoc.passes import (
     split_nodes,
     split_operators,
 )
-from byoc.runtime import Program, Stage
+from byoc.runtime import HOST, Program, Stage
 
 
-def plan(graph: Graph, targets: Sequence[Target], passes: Iterable[Pass] = DEFAULT_PASSES) -> Partition:
+def plan(
+    graph: Graph,
+    targets: Sequence[Target],
+    passes: Iterable[Pass] = DEFAULT_PASSES,
+    keep_on_cpu: LayerNames = (),
+) -> Partition:
     """Decide what runs where, and build nothing."""
     verify(graph)
-    partitioner = Partitioner(targets)
+    partitioner = Partitioner(targets, layers_named(keep_on_cpu, graph))
 
     @wraps(split_operators)
     def split_unclaimed(graph: Graph) -> Graph:
@@ -44,11 +51,8 @@ def plan(graph: Graph, targets: Sequence[Target], passes: Iterable[Pass] = DEFAU
         graph = apply_passes(split_nodes(graph, unclaimed), [fold_constants, remove_dead_code])
 
 
-def compile_graph(
-    graph: Graph, targets: Sequence[Target], host: Target, passes: Iterable[Pass] = DEFAULT_PASSES
-) -> Program:
-    """`host` compiles all that the targets leave."""
-    planned = plan(graph, targets, passes)
+def compile_graph(planned: Partition, targets: Sequence[Target], host: Target, cpu: Target) -> Program:
+    """`host` compiles all that the targets leave. `cpu` gives the results that `verify` compares with."""
     stages = [
         Stage(target, region, target.compile(region))
         if target
@@ -56,14 +60,20 @@ def compile_graph(
         for target, region in planned.regions
     ]
 
-    def on_host(part: Graph) -> Program:
-        return compile_graph(Graph(part.inputs, part.nodes, part.outputs), (), host, passes=())
+    def on_cpu(part: Graph) -> Program:
+        return compile_graph(plan(Graph(part.inputs, part.nodes, part.outputs), (), passes=()), (), cpu, cpu)
 
-    return Program(planned.graph, stages, targets, host, planned.reasons, on_host)
+    return Program(planned.graph, stages, targets, host, planned.reasons, on_cpu, planned.kept)
 
 
 def _host_kernel(host: Target, region: Region) -> Kernel:
     """A user's own operators have regions to themselves, called from Python so that exceptions pass."""
-    if is_builtin(region.nodes[0].op):
+    node = region.nodes[0]
+    if is_builtin(node.op):
         return host.compile(region)
+    if host.name != HOST:
+        raise TargetError(
+            f"target {host.name} cannot run {node.op.name} of layer {quoted(node.layer)}, which is Python; "
+            "make it a composite of byoc's operators, or offload it"
+        )
     return lambda inputs, meter: interpret(region, *inputs)

@@ -14,6 +14,7 @@ def explain(
     model: options.ModelArgument,
     target: options.TargetOption = None,
     parameter: options.Parameters = None,
+    keep_on_cpu: options.KeepOnCpu = None,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
     shape: options.ShapeOption = None,
@@ -32,7 +33,7 @@ def explain(
 
     targets = options.make_targets(target, parameter)
     loaded = byoc.load(model, **options.reading(batch, signature, shape, output))
-    offered, profile = planned(loaded, targets)
+    offered, profile = planned(loaded, targets, keep_on_cpu=keep_on_cpu or ())
     if as_json:
         described = profile.to_dict()
         keys = ("macs", "offloaded_macs", "layers_on_cpu", "regions", "crossing_bytes", "layers")

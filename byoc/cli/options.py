@@ -34,6 +34,12 @@ Parameters = Annotated[
         "--parameter", "-p", metavar="NAME=VALUE", help="A target's parameter; TARGET.NAME picks the target."
     ),
 ]
+KeepOnCpu = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="LAYER", help="Do not offload this layer, or those that fit a glob such as 'head*'."
+    ),
+]
 Batch = Annotated[
     int | None, typer.Option(min=1, help="The batch size, for a model whose batch is open or 1.")
 ]
@@ -88,7 +94,7 @@ def reading(
 def flags(**given: Any) -> list[str]:
     """Options as they are typed, for a command that byoc suggests. A list stands for a repeated option."""
     listed = {name: each if isinstance(each, list) else [each] for name, each in given.items() if each}
-    return [f"--{name}={value}" for name, values in listed.items() for value in values]
+    return [f"--{name.replace('_', '-')}={value}" for name, values in listed.items() for value in values]
 
 
 def assign_parameters(

@@ -31,6 +31,7 @@ def replay(
     cycles: Cycles = None,
     vectors: Vectors = None,
     pixels: options.PixelsOption = None,
+    keep_on_cpu: options.KeepOnCpu = None,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
     shape: options.ShapeOption = None,
@@ -54,7 +55,7 @@ def replay(
     sample = samples[step - 1]
     require_writable([wave])
     note(sample.title)
-    program = byoc.compile(graph, targets)
+    program = byoc.compile(graph, targets, keep_on_cpu=keep_on_cpu or ())
     for earlier in range(step - 1 if graph.state else 0):
         try:
             program.run(*samples[earlier].arrays)

@@ -30,6 +30,7 @@ def run(
     labels: Annotated[Path | None, _file("Class names, one a line. By default, those in the model.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
     pixels: options.PixelsOption = None,
+    keep_on_cpu: options.KeepOnCpu = None,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
     shape: options.ShapeOption = None,
@@ -74,7 +75,7 @@ def run(
             note(remark)
         if graph.state and len(samples) > 1:
             note(f"the model keeps state, so the {len(samples)} inputs are steps in order")
-        program = byoc.compile(graph, targets, threads)
+        program = byoc.compile(graph, targets, threads, keep_on_cpu=keep_on_cpu or ())
 
         kept: list[tuple[Array, ...]] = []
         described: list[dict[str, Any]] = []
@@ -87,6 +88,7 @@ def run(
                 *files,
                 *options.flags(target=target, parameter=parameter, pixels=pixels, step=is_step and index + 1),
                 *options.flags(batch=batch, signature=signature, shape=shape, output=output),
+                *options.flags(keep_on_cpu=keep_on_cpu),
             ]
             with _offering_replay(model, replayed):
                 if wave and not index:

@@ -57,6 +57,7 @@ def sweep(
         bool, typer.Option("--resume", help="Take up the stored points of a target of your own, unchecked.")
     ] = False,
     verify: options.Verify = True,
+    keep_on_cpu: options.KeepOnCpu = None,
     batch: options.Batch = None,
     signature: options.SignatureOption = None,
     shape: options.ShapeOption = None,
@@ -91,6 +92,7 @@ def sweep(
                 verify=verify,
                 fresh=fresh,
                 resume=resume,
+                keep_on_cpu=keep_on_cpu or (),
                 **options.reading(batch, signature, shape, output),
                 pixels=pixels,
                 on_progress=show,
@@ -112,7 +114,7 @@ def sweep(
         page = results.folder / "report.html"
         note(f"wrote {page}, with results.csv, layers.csv, results.json and the charts")
 
-    shared = [*files, *options.flags(target=target, pixels=pixels)]
+    shared = [*files, *options.flags(target=target, pixels=pixels, keep_on_cpu=keep_on_cpu)]
     shared += options.flags(batch=batch, signature=signature, shape=shape, output=output)
     sources = zip(results.models, dict.fromkeys([model, *more]), strict=True)
     _report_failures(results, {each.name: ["byoc", "run", source, *shared] for each, source in sources})

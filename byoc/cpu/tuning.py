@@ -70,7 +70,8 @@ def tune(
     Later compiles use the best when they are given `byoc.target("cpu", records=...)`.
     """
     host, results = program.host, []
-    assert isinstance(host, Cpu)
+    if not isinstance(host, Cpu):
+        raise InputError(f"only the code of target cpu can be tuned, and this program's host is {host.name}")
     if trials < 1:
         raise InputError(f"trials must be 1 or more, not {trials}")
     append_records(Path(records), ())  # A file that we cannot keep is refused before the work.

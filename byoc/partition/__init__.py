@@ -1,6 +1,6 @@
 """Decide what runs where. Targets propose matches; overlaps, cycles and escapes are settled here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from byoc.backend import Region, Target
@@ -10,6 +10,7 @@ from byoc.partition.regions import form_groups
 from byoc.pattern import Match, Pattern, Reject, find_matches, value
 
 _LEFT_OVER = Pattern("left over", value())
+_KEPT = "it is kept on the CPU by request"
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,16 @@ class Partition:
     """
     reasons: Mapping[Node, tuple[str, ...]]
     """For each node left to the CPU, why each target in turn did not take it."""
+    kept: tuple[str, ...]
+    """The graph's layers that were offered to no target."""
 
 
 class Partitioner:
     """Offers graphs to some targets. They are tried in order, and a target's first matching pattern wins."""
 
-    def __init__(self, targets: Sequence[Target]) -> None:
+    def __init__(self, targets: Sequence[Target], kept: Collection[str] = ()) -> None:
+        """The layers that are `kept` stay on the CPU."""
+        self._kept = kept
         self._targets, self._offers = targets, [_Offer(target) for target in targets]
         self.wants_whole_operators = any(
             op.whole for offer in self._offers for pattern in offer.patterns for op in pattern.operators
@@ -36,23 +41,25 @@ class Partitioner:
     def partition(self, graph: Graph) -> Partition:
         targets, offers = self._targets, self._offers
         claims: list[tuple[int, Match]] = []
-        taken: set[Node] = set()
+        kept = {node for node in graph.nodes if node.layer in self._kept}
+        taken = set(kept)
         for owner, offer in enumerate(offers):
             for match in offer.matches(graph, taken):
                 claims.append((owner, match))
                 taken.update(match.nodes)
 
-        left_over = [node for node in graph.nodes if node not in taken]
+        left_over = [node for node in graph.nodes if node in kept or node not in taken]
         claims += [(len(targets) + is_builtin(node.op), Match(_LEFT_OVER, (node,), {})) for node in left_over]
         claims.sort(key=lambda claim: graph.position[claim[1].root])
         owners = [*targets, None, None]
         regions = tuple(
             (owners[group.owner], Region.of(graph, group.matches)) for group in form_groups(claims)
         )
-        reasons = {
-            node: (*(offer.reason(node) for offer in offers), *_advice(node, targets)) for node in left_over
-        }
-        return Partition(graph, regions, reasons)
+        reasons = {node: (_KEPT,) if node in kept else self._reasons(node) for node in left_over}
+        return Partition(graph, regions, reasons, tuple(sorted({node.layer for node in kept})))
+
+    def _reasons(self, node: Node) -> tuple[str, ...]:
+        return (*(offer.reason(node) for offer in self._offers), *_advice(node, self._targets))
 
 
 class _Offer:

@@ -24,7 +24,10 @@ from byoc.ir.types import DTYPES
 from byoc.ops import OPERATORS, Op, is_builtin
 
 FORMAT = 2
-"""Format 2 adds state. A program with none is written as format 1, which older releases open too."""
+"""Format 2 adds state, a host, and layers kept on the CPU.
+
+A program with none of them is written as format 1, which older releases open too.
+"""
 _DESCRIPTION = "program.json"
 _DTYPES = {str(dtype): dtype for dtype in DTYPES}
 
@@ -37,12 +40,33 @@ class SavedTarget:
     """Its entry point. None for a user's own target, which the caller must pass in."""
 
 
+@dataclass(frozen=True)
+class SavedProgram:
+    graph: Graph
+    state: list[Array]
+    targets: list[SavedTarget]
+    host: SavedTarget | None
+    """None for `cpu`, whose parameters suit one machine and so are not saved."""
+    kept_on_cpu: list[str]
+
+
+def _describe(target: Target) -> dict[str, Any]:
+    return {**target.to_dict(), "installed_as": plugins.installed_name(type(target))}
+
+
+def _saved_target(described: Mapping[str, Any]) -> SavedTarget:
+    installed_as = described["installed_as"] and _text(described["installed_as"])
+    return SavedTarget(_text(described["name"]), dict(described["parameters"]), installed_as)
+
+
 def write_program(
     path: str | os.PathLike[str],
     graph: Graph,
     parameters: Sequence[Array],
     state: Sequence[Array],
     targets: Sequence[Target],
+    host: Target | None,
+    kept_on_cpu: Sequence[str],
 ) -> None:
     contents = {value: value.array for value in graph.constants} | dict(
         zip(graph.parameters, parameters, strict=True)
@@ -55,10 +79,10 @@ def write_program(
         return [index[value] for value in listed]
 
     description = {
-        "format": FORMAT if graph.state else 1,
-        "targets": [
-            {**each.to_dict(), "installed_as": plugins.installed_name(type(each))} for each in targets
-        ],
+        "format": FORMAT if graph.state or host or kept_on_cpu else 1,
+        "targets": [_describe(each) for each in targets],
+        "host": host and _describe(host),
+        "kept_on_cpu": kept_on_cpu,
         "values": [
             {
                 "name": value.name,
@@ -102,10 +126,8 @@ def write_program(
             archive.writestr(zipfile.ZipInfo(f"state/{at}"), array.tobytes())
 
 
-def read_program(
-    path: str | os.PathLike[str], operators: Iterable[Op] = ()
-) -> tuple[Graph, list[Array], list[SavedTarget]]:
-    """A file's graph, latest state and targets. `operators` are the user's own, which it can only name."""
+def read_program(path: str | os.PathLike[str], operators: Iterable[Op] = ()) -> SavedProgram:
+    """`operators` are the user's own, which it can only name."""
     file = io.BytesIO(read_file(path, "the program", ModelError))
     try:
         with zipfile.ZipFile(file) as archive:
@@ -116,17 +138,12 @@ def read_program(
                 )
             if description["format"] not in (1, FORMAT):
                 raise ValueError(f"there is no format {description['format']}")
-            targets = [
-                SavedTarget(
-                    _text(each["name"]),
-                    dict(each["parameters"]),
-                    each["installed_as"] and _text(each["installed_as"]),
-                )
-                for each in description["targets"]
-            ]
+            targets = [_saved_target(each) for each in description["targets"]]
+            host = _saved_target(description["host"]) if description.get("host") else None
+            kept = [_text(layer) for layer in description.get("kept_on_cpu", ())]
             graph = _graph(archive, description, {op.name: op for op in operators})
             state = [_array(archive, f"state/{at}", each.value.type) for at, each in enumerate(graph.state)]
-            return graph, state, targets
+            return SavedProgram(graph, state, targets, host, kept)
     except ModelError:
         raise
     except (

@@ -15,6 +15,7 @@ from byoc.errors import InputError
 from byoc.files import make_folder, replacing
 from byoc.ir import Array, Graph, Node, Value
 from byoc.ir.text import Names
+from byoc.runtime.profile import HOST
 
 _LONGEST_FILE_STEM = 80
 
@@ -24,7 +25,6 @@ def debug_run(
     graph: Graph,
     stages: Sequence[tuple[Target, Region]],
     known: dict[Value, Array],
-    host: Target,
     on_host: Callable[[Graph], Kernel],
 ) -> tuple[Array, ...]:
     """Give `graph.results`, and write graph.txt, tensors/*.npy and nodes.json, even after a failure."""
@@ -37,7 +37,7 @@ def debug_run(
             for match in region.matches:
                 part = Region(match.graph.inputs, match.nodes, match.root.outputs, matches=(match,))
                 inputs, meter = [known[value] for value in part.inputs], Meter()
-                kernel = on_host(part) if target is host else target.compile(part)
+                kernel = on_host(part) if target.name == HOST else target.compile(part)
                 start = perf_counter()
                 results = kernel(inputs, meter)
                 seconds = perf_counter() - start

@@ -27,6 +27,11 @@ class Stage:
     region: Region
     kernel: Kernel
 
+    @property
+    def is_native(self) -> bool:
+        """Whether it is this machine's own CPU code, with which all else is compared."""
+        return self.target.name == HOST
+
 
 Observer = Callable[[Stage, Sequence[Array], Sequence[Array]], None]
 """Sees each stage with its inputs and its outputs, once it has run."""
@@ -42,9 +47,10 @@ class Program:
         targets: Sequence[Target],
         host: Target,
         reasons: Mapping[Node, Sequence[str]],
-        on_host: Callable[[Graph], "Program"],
+        on_cpu: Callable[[Graph], "Program"],
+        kept_on_cpu: Sequence[str] = (),
     ) -> None:
-        self._on_host = on_host
+        self._on_cpu, self._kept_on_cpu = on_cpu, kept_on_cpu
         self._references: dict[Graph, Program] = {}
         self.graph, self.stages, self.targets, self.host = graph, tuple(stages), tuple(targets), host
         self._placed = Profile.of_plan(graph, [(each.target.name, each.region) for each in stages], reasons)
@@ -67,7 +73,7 @@ class Program:
             (
                 stage,
                 stage.target.name,
-                stage.kernel if stage.target is self.host else _guarded(stage),
+                stage.kernel if stage.is_native else _guarded(stage),
                 [slot[value] for value in stage.region.inputs],
                 [
                     slot[value]
@@ -78,9 +84,7 @@ class Program:
             for stage in self.stages
         ]
         # Outputs belong to the caller, so all but the CPU's new arrays are copied.
-        fresh = {
-            value for stage in self.stages if stage.target is self.host for value in stage.region.outputs
-        }
+        fresh = {value for stage in self.stages if stage.is_native for value in stage.region.outputs}
         self._results = []
         for value in self.graph.results:
             self._results.append((slot[value], value in fresh))
@@ -182,15 +186,15 @@ class Program:
         deviations: list[Deviation] = []
 
         def check(stage: Stage, operands: Sequence[Array], results: Sequence[Array]) -> None:
-            if stage.target is not self.host:
-                checked = RegionCheck(stage.target, stage.region, operands, self._run_on_host)
+            if not stage.is_native:
+                checked = RegionCheck(stage.target, stage.region, operands, self._run_on_cpu)
                 checked.require(results, meter)
                 deviations.extend(checked.deviations)
 
         return Verification(self.execute(arrays, meter, check), tuple(deviations))
 
-    def _run_on_host(self, region: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
-        reference = self._references.get(region) or self._on_host(region)
+    def _run_on_cpu(self, region: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
+        reference = self._references.get(region) or self._on_cpu(region)
         if any(region is stage.region for stage in self.stages):
             self._references[region] = reference
         return reference.run(*inputs)
@@ -229,7 +233,16 @@ class Program:
         """Write one file that `byoc.load_program` opens on any machine, whole or not at all."""
         from byoc.runtime.archive import write_program
 
-        write_program(path, self.graph, list(self.parameters.values()), self.state, self.targets)
+        host = None if self.host.name == HOST else self.host
+        write_program(
+            path,
+            self.graph,
+            list(self.parameters.values()),
+            self.state,
+            self.targets,
+            host,
+            self._kept_on_cpu,
+        )
 
     def debug(self, folder: str | os.PathLike[str], /, *inputs: Any, **named: Any) -> tuple[Array, ...]:
         """Run node by node, and write the graph, every tensor and each node's time to a folder."""
@@ -239,7 +252,7 @@ class Program:
         known = zip([*graph.stateless().inputs, *graph.parameters], arrays, strict=False)
         stages = [(stage.target, stage.region) for stage in self.stages]
         return self._advance(
-            debug_run(folder, graph, stages, dict(known), self.host, lambda part: self._on_host(part).execute)
+            debug_run(folder, graph, stages, dict(known), lambda part: self._on_cpu(part).execute)
         )
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Scalar, 32-bit code. tests/accelerators/riscv runs every primitive's on a core."""
+"""Scalar, 32-bit code. tests/accelerators/test_riscv.py runs every primitive's on a core."""
 
 import subprocess
 import sys

@@ -66,8 +66,7 @@ def export(
     """
     from byoc.cpu.exporting.entry import reset_source, standalone_source
 
-    path, host = Path(path), program.host
-    assert isinstance(host, Cpu)
+    path, host = Path(path), program.host if isinstance(program.host, Cpu) else Cpu()
     if path.suffix not in _SUFFIXES:
         raise InputError(f"the file to export ends in {', '.join(_SUFFIXES)}; not {quoted(path.name)}")
     header = path.with_suffix(".h")

@@ -44,7 +44,7 @@ def _can_follow(head: Node, value: Value, node: Node) -> bool:
     return all(each.shape == value.shape or set(each.shape[:-1]) <= {1} for each in operands)
 
 
-def fuse(graph: Graph) -> Iterator[list[Node]]:
+def fuse(graph: Graph, across_layers: bool = True) -> Iterator[list[Node]]:
     """Each node with the elementwise nodes that alone use its result, in an order that they can run in."""
     chains: dict[Node, list[Node]] = {}  # By their last nodes, in whose order they run.
     for node in graph.nodes:
@@ -52,6 +52,8 @@ def fuse(graph: Graph) -> Iterator[list[Node]]:
         for value in node.inputs:
             producer = graph.producer(value)
             if producer not in chains or graph.is_output(value) or len(graph.users(value)) > 1:
+                continue
+            if not across_layers and producer.layer != node.layer:
                 continue
             head = chains[producer][0]
             if chain:
@@ -131,11 +133,12 @@ class Generated:
     workloads: Mapping[str, Tunable]
 
 
-def generate(k: KernelBuilder, region: Graph) -> Generated:
+def generate(k: KernelBuilder, region: Graph, across_layers: bool = True) -> Generated:
+    """Unless nodes may fuse `across_layers`, each step belongs to one layer alone."""
     tensors = _Tensors(k)
     given = [tensors[value].buffer for value in region.inputs]
     places = {buffer: (image.WORKSPACE + 1 + index, 0) for index, buffer in enumerate(given)}
-    for chain in fuse(linearize_adds(region)):
+    for chain in fuse(linearize_adds(region), across_layers):
         k.end_step(chain[0].layer)
         _lower(k, chain, tensors)
     for slot, value in enumerate(region.outputs, image.WORKSPACE + 1 + len(given)):

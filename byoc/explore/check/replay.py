@@ -137,9 +137,7 @@ def find_layer(program: Program, wanted: str) -> str:
     every_layer = dict.fromkeys(node.layer for node in program.graph.nodes)
     if wanted not in every_layer:
         wanted = {short: whole for whole, short in short_names(every_layer).items()}.get(wanted, wanted)
-    nodes = [
-        node for stage in program.stages if stage.target is not program.host for node in stage.region.nodes
-    ]
+    nodes = [node for stage in program.stages if not stage.is_native for node in stage.region.nodes]
     names = list(dict.fromkeys(node.layer for node in nodes))
     if wanted in names:
         return wanted
@@ -165,7 +163,7 @@ def _trials(program: Program, arrays: Sequence[Array], layer: str) -> list[Trial
     trials = []
     for stage in program.stages:
         places = [at for at, match in enumerate(stage.region.matches) if _has(match.graph, layer)]
-        if stage.target is program.host or not places:
+        if stage.is_native or not places:
             continue
         alone, after_others = (
             Region.of(stage.region, stage.region.matches[first : places[-1] + 1]) for first in (places[0], 0)

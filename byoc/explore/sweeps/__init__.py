@@ -14,8 +14,16 @@ from byoc.explore.sweeps.grid import Grid, TargetChoice, check_size
 from byoc.explore.sweeps.plan import ordered_tasks, plan_points
 from byoc.explore.sweeps.storage import SweepResults, has_results, load_sweep, prepare_folder
 from byoc.explore.sweeps.tally import Tally
-from byoc.explore.sweeps.workload import Models, PackedTarget, Workload, compiler_digest, pack_models
+from byoc.explore.sweeps.workload import (
+    Models,
+    PackedTarget,
+    Workload,
+    compiler_digest,
+    pack_models,
+    pin_layers,
+)
 from byoc.files import one_command
+from byoc.partition.pinning import LayerNames
 from byoc.rtl.running import probes
 from byoc.runtime.clock import check_clock
 
@@ -36,6 +44,7 @@ def sweep(
     verify: bool = True,
     fresh: bool = False,
     resume: bool = False,
+    keep_on_cpu: LayerNames = (),
     batch: int | None = None,
     signature: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -63,6 +72,7 @@ def sweep(
     packed = pack_models(
         models, inputs, pixels, batch=batch, signature=signature, shapes=shapes, outputs=outputs
     )
+    packed = pin_layers(packed, keep_on_cpu)
     check_size(configurations.size() * len(packed))
     earlier = baseline if baseline is None or isinstance(baseline, SweepResults) else load_sweep(baseline)
     classes = configurations.classes

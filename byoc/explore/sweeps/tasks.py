@@ -107,7 +107,9 @@ class TaskRunner:
             prepared = not Partitioner([each for each in targets if not each.is_host]).wants_whole_operators
             graph, steps = self._model(task.model, prepared)
             on_progress("compiling")
-            program = api.compile(graph, targets, threads=1, passes=() if prepared else DEFAULT_PASSES)
+            kept = self._workload.models[task.model].kept_on_cpu & {node.layer for node in graph.nodes}
+            passes = () if prepared else DEFAULT_PASSES
+            program = api.compile(graph, targets, threads=1, passes=passes, keep_on_cpu=kept)
             outcome = _measure(program, steps, task.verify, on_progress)
         if hardware_of(targets) != task.hardware:
             raise ToolError("the RTL differs from what the sweep began with; run the sweep again")

@@ -25,6 +25,7 @@ from byoc.frontend import foreign
 from byoc.inputs import read_samples
 from byoc.ir import DEFAULT_SIGNATURE, Array, Graph, Operator, quoted
 from byoc.ops import OPERATORS, is_builtin
+from byoc.partition.pinning import LayerNames, layers_named
 from byoc.rtl.running.probes import Conditions
 from byoc.runtime.binding import as_array, in_order
 
@@ -78,11 +79,12 @@ def digest_of_object(item: Any, what: str) -> str:
 class PackedModel:
     info: ModelInfo
     key: str
-    """Covers the graph and the inputs."""
+    """Covers the graph, the inputs and the layers that are kept on the CPU."""
     pickled: bytes
     notes: tuple[str, ...]
     self_contained: bool
     """False if the graph has an operator of the user's own."""
+    kept_on_cpu: frozenset[str] = frozenset()
 
     def unpack(self) -> tuple[Graph, list[list[Array]]]:
         """The graph, and the inputs of each step. Only a model with state has more than one step."""
@@ -101,6 +103,17 @@ def pack_models(models: Models, inputs: Any, pixels: str | None, **reading: Any)
             _pack_model(name, model, inputs.get(name, ()), pixels, reading) for name, model in named.items()
         ]
     return [_pack_model(name, model, inputs, pixels, reading) for name, model in named.items()]
+
+
+def pin_layers(models: list[PackedModel], keep_on_cpu: LayerNames) -> list[PackedModel]:
+    """Each name or glob needs a layer in only one of the models."""
+    if not keep_on_cpu:
+        return models
+    kept = layers_named(keep_on_cpu, *(each.unpack()[0] for each in models))
+    return [
+        dataclasses.replace(each, key=cache.digest(each.key, repr(sorted(kept))), kept_on_cpu=kept)
+        for each in models
+    ]
 
 
 def _named(models: Models) -> dict[str, Model]:
