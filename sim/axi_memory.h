@@ -34,6 +34,7 @@ class AxiMemory final : public MemoryBus {
         read_latency(b["read_latency"]),
         write_latency(b["write_latency"]),
         outstanding(b["outstanding"]),
+        most_in_flight(b["read_bytes_in_flight"]),
         bus_errors(b["bus_errors"]),
         arriving{std::vector<uint8_t>(beat + strobe_bytes)} {
     offers = {&ar.offer, &aw.offer, &w};
@@ -56,7 +57,7 @@ class AxiMemory final : public MemoryBus {
   }
 
   void drive() override {
-    ar.offer.admit(bench, reads.size() < outstanding && !ar.stalls.now(bench));
+    ar.offer.admit(bench, has_room_for_read() && !ar.stalls.now(bench));
     const bool may_announce = !bench.provoking || lets_address_in();
     aw.offer.admit(bench, may_announce && filling.size() + writes.size() < outstanding && !aw.stalls.now(bench));
     const bool may_write = (!filling.empty() || (takes_data_first && early.size() < 4)) && !w_stalls.now(bench);
@@ -75,6 +76,7 @@ class AxiMemory final : public MemoryBus {
     if (returning && rready.get()) {
       returning = false;
       bytes_read += beat;
+      in_flight -= beat;
       bench.moved = bench.now;
       if (++reads.front().done == reads.front().beats) retire(reads);
     }
@@ -199,6 +201,12 @@ class AxiMemory final : public MemoryBus {
     burst.refused = true;
   }
 
+  // A burst that is longer than the limit on bytes goes alone.
+  bool has_room_for_read() const {
+    if (reads.size() >= outstanding) return false;
+    return !most_in_flight || reads.empty() || in_flight + (ar.length.get() + 1) * beat <= most_in_flight;
+  }
+
   void accept_read() {
     Burst burst = accept(ar, beat);
     burst.due = after(read_latency);
@@ -212,6 +220,7 @@ class AxiMemory final : public MemoryBus {
         }
       }
     }
+    in_flight += burst.beats * beat;
     reads.push_back(std::move(burst));
   }
 
@@ -299,7 +308,8 @@ class AxiMemory final : public MemoryBus {
   Port wdata, wstrb, wlast;
   Offer w;
   Port rvalid, rready, rdata, rlast, rid, rresp, bvalid, bready, bid, bresp;
-  const uint64_t read_latency, write_latency, outstanding;
+  const uint64_t read_latency, write_latency, outstanding, most_in_flight;
+  uint64_t in_flight = 0;  // bytes of reads
   const bool bus_errors;
   Stalls r_stalls, w_stalls, b_stalls;
   std::deque<Burst> reads, filling, writes;

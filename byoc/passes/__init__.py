@@ -14,6 +14,7 @@ from byoc.passes.simplify import (
     split_nodes,
     split_operators,
 )
+from byoc.passes.tables import fold_tables
 from byoc.passes.weights import fold_batch_norms, recognize_biases, transpose_weights
 
 DEFAULT_PASSES: tuple[Pass, ...] = (
@@ -26,6 +27,7 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
     fold_batch_norms,
     fold_constants,
     fold_pads,
+    fold_tables,
     merge_constants,
     merge_common_nodes,
 )

@@ -8,6 +8,7 @@ npu_fetch.sv
 npu_queue.sv
 npu_bursts.sv
 npu_reader.sv
+npu_decoder.sv
 npu_writer.sv
 npu_scratchpad.sv
 npu_weights.sv
@@ -16,5 +17,8 @@ npu_sequencer.sv
 npu_gather.sv
 npu_macs.sv
 npu_requantizer.sv
+npu_tables.sv
+npu_reciprocal.sv
+npu_softmax.sv
 npu_compute.sv
 npu.sv

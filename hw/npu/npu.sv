@@ -5,8 +5,8 @@ module npu
   import npu_pkg::*;
 #(
     parameter int LANES = 32,  // a power of two from 4 to 64
-    parameter int SCRATCHPAD_BYTES = 250624,  // a multiple of 8 * max(LANES, 16), under 1 MiB
-    parameter int WEIGHT_ROWS = 512,  // of 8 * LANES bytes
+    parameter int SCRATCHPAD_BYTES = 246272,  // a multiple of 8 * max(LANES, 16), under 1 MiB
+    parameter int WEIGHT_ROWS = 497,  // of 8 * LANES bytes
     parameter int PARTIALS = 64  // sums that each lane can keep between commands; a power of two
 ) (
     input  logic clk_i,
@@ -62,6 +62,7 @@ module npu
     output logic         m_axi_rready
 );
   localparam int WORD_BYTES = LANES > BEAT_BYTES ? LANES : BEAT_BYTES;
+  localparam int WEIGHT_BYTES = WEIGHT_ROWS * LANES * MACS_PER_LANE;
   localparam int LOAD = 0, COMPUTE = 1, STORE = 2;
 
   // One ID, so answers come in order; incrementing bursts of whole beats.
@@ -72,19 +73,20 @@ module npu
 
   // Control
 
-  logic [31:0] stream_address, stream_bytes, counter_value;
+  logic [31:0] stream_address, stream_bytes, reports_address, counter_value;
+  logic [127:0] bases;
   logic [3:0] counter_word;
   logic [2:0] fault, awaits_command, awaits_load, awaits_store;
   logic run, timing, all_dealt, reader_idle, writer_idle, report_valid;
-  logic bad_command, bad_load, bad_store, bad_compute, bad_read, bad_write;
-  logic finished_load, finished_compute, finished_store, all_finished_q;
+  logic bad_command, bad_load, bad_packing, bad_store, bad_compute, bad_read, bad_write;
+  logic finished_load, finished_packed, finished_compute, finished_store, all_finished_q;
   progress_t dealt, finished_q;
 
   assign fault = bad_read || bad_write ? FAULT_BUS : !run ? FAULT_NONE : bad_command ? FAULT_COMMAND :
-      bad_load || bad_store ? FAULT_TRANSFER : bad_compute ? FAULT_COMPUTE : FAULT_NONE;
+      bad_load || bad_packing || bad_store ? FAULT_TRANSFER : bad_compute ? FAULT_COMPUTE : FAULT_NONE;
 
   always_ff @(posedge clk_i) begin
-    if (finished_load) finished_q.loads <= finished_q.loads + 1'b1;
+    if (finished_load || finished_packed) finished_q.loads <= finished_q.loads + 1'b1;
     if (finished_compute) finished_q.computes <= finished_q.computes + 1'b1;
     if (finished_store) finished_q.stores <= finished_q.stores + 1'b1;
     all_finished_q <= all_dealt && finished_q == dealt && awaits_command == '1;
@@ -93,15 +95,17 @@ module npu
 
   npu_registers u_registers (
       .*,
-      .stream_address_o(stream_address),
-      .stream_bytes_o  (stream_bytes),
-      .run_o           (run),
-      .finished_i      (all_finished_q),
-      .fault_i         (fault),
-      .bus_idle_i      (reader_idle && writer_idle && !report_valid),
-      .timing_o        (timing),
-      .counter_word_o  (counter_word),
-      .counter_value_i (counter_value)
+      .stream_address_o (stream_address),
+      .stream_bytes_o   (stream_bytes),
+      .reports_address_o(reports_address),
+      .bases_o          (bases),
+      .run_o            (run),
+      .finished_i       (all_finished_q),
+      .fault_i          (fault),
+      .bus_idle_i       (reader_idle && writer_idle && !report_valid),
+      .timing_o         (timing),
+      .counter_word_o   (counter_word),
+      .counter_value_i  (counter_value)
   );
 
   // Commands
@@ -110,7 +114,6 @@ module npu
   logic fetch_valid, fetch_ready, beat_for_fetch;
   logic [BEAT_BITS-1:0] beat, command_beat;
   logic [2:0] push, full, start, done, report, report_granted;
-  logic [95:0] report_addresses;
 
   npu_fetch u_fetch (
       .clk_i,
@@ -148,7 +151,6 @@ module npu
         .start_o         (start[engine]),
         .done_i          (done[engine]),
         .report_o        (report[engine]),
-        .report_address_o(report_addresses[32*engine+:32]),
         .report_granted_i(report_granted[engine]),
         .awaits_command_o(awaits_command[engine]),
         .awaits_load_o   (awaits_load[engine]),
@@ -163,19 +165,23 @@ module npu
   logic [BEAT_BYTES-1:0] beat_strobes;
   logic [4:0] beats_read;
   logic [1:0] beat_place;
-  logic load_valid, load_ready, beat_valid, beat_for_weights, beat_for_scratchpad, scratchpad_ready;
-  logic loading_weights;
+  logic load_valid, load_ready, loading_weights, beat_valid, beat_ready, beat_ends_load;
+  logic beat_for_weights, beat_for_scratchpad, scratchpad_ready, decoder_ready, decoder_idle;
 
+  // Loads finish in order, so one for the scratchpad waits until the decoder has finished the last.
   assign beat_for_fetch = beat_valid && beat_place == PLACE_FETCH;
-  assign beat_for_weights = beat_valid && beat_place == PLACE_WEIGHTS;
-  assign beat_for_scratchpad = beat_valid && beat_place == PLACE_SCRATCHPAD;
+  assign beat_for_weights = beat_valid && (beat_place == PLACE_WEIGHTS || beat_place == PLACE_PACKED);
+  assign beat_for_scratchpad = beat_valid && beat_place == PLACE_SCRATCHPAD && decoder_idle;
+  assign beat_ready = !run || beat_for_fetch || beat_for_weights && decoder_ready ||
+      beat_for_scratchpad && scratchpad_ready;
 
   npu_bursts #(
       .SCRATCHPAD_BYTES(SCRATCHPAD_BYTES),
-      .WEIGHT_BYTES    (WEIGHT_ROWS * LANES * MACS_PER_LANE)
+      .WEIGHT_BYTES    (WEIGHT_BYTES)
   ) u_load (
       .clk_i,
       .rst_ni   (run),
+      .bases_i  (bases),
       .command_i(g_engine[LOAD].command),
       .start_i  (start[LOAD]),
       .done_o   (done[LOAD]),
@@ -198,12 +204,39 @@ module npu
       .beat_address_o    (beat_address),
       .beat_strobes_o    (beat_strobes),
       .beat_o            (beat),
-      .scratchpad_ready_i(scratchpad_ready),
+      .beat_ends_load_o  (beat_ends_load),
+      .beat_ready_i      (beat_ready),
       .finished_load_o   (finished_load),
       .loading_weights_o (loading_weights),
       .beats_o           (beats_read),
       .fault_o           (bad_read),
       .idle_o            (reader_idle)
+  );
+
+  count_t decoded_address;
+  logic [BEAT_BITS-1:0] decoded;
+  logic decoded_valid, decoded_ready, beat_is_packed;
+
+  assign beat_is_packed = beat_place == PLACE_PACKED;
+
+  npu_decoder #(
+      .WEIGHT_BYTES(WEIGHT_BYTES)
+  ) u_decoder (
+      .clk_i,
+      .rst_ni    (run),
+      .valid_i   (beat_for_weights),
+      .packed_i  (beat_is_packed),
+      .last_i    (beat_ends_load),
+      .address_i (beat_address),
+      .beat_i    (beat),
+      .ready_o   (decoder_ready),
+      .valid_o   (decoded_valid),
+      .address_o (decoded_address),
+      .beat_o    (decoded),
+      .ready_i   (decoded_ready),
+      .finished_o(finished_packed),
+      .fault_o   (bad_packing),
+      .idle_o    (decoder_idle)
   );
 
   // Stores
@@ -221,6 +254,7 @@ module npu
   ) u_store (
       .clk_i,
       .rst_ni   (run),
+      .bases_i  (bases),
       .command_i(g_engine[STORE].command),
       .start_i  (start[STORE]),
       .done_o   (done[STORE]),
@@ -251,15 +285,13 @@ module npu
 
   // The lanes and their memories
 
-  logic [$clog2(WEIGHT_ROWS)-1:0] weight_row;
-  logic [LANES*MACS_PER_LANE*8-1:0] weights;
   logic [BAND_ROWS-1:0] band_read;
   logic [BAND_ROWS*COUNT_BITS-1:0] band_addresses;
   logic [BAND_ROWS*8*WORD_BYTES-1:0] band_data;
   logic [8*LANES-1:0] result;
   length_t band_length, result_length;
   count_t result_address;
-  logic read_weights, band_conflict, result_write, multiplying;
+  logic band_conflict, result_write, multiplying;
 
   assign done[COMPUTE] = finished_compute;
 
@@ -277,9 +309,10 @@ module npu
       .done_o          (finished_compute),
       .multiplying_o   (multiplying),
       .fault_o         (bad_compute),
-      .read_weights_o  (read_weights),
-      .weight_row_o    (weight_row),
-      .weights_i       (weights),
+      .load_valid_i    (decoded_valid),
+      .load_address_i  (decoded_address),
+      .load_beat_i     (decoded),
+      .load_ready_o    (decoded_ready),
       .read_o          (band_read),
       .read_addresses_o(band_addresses),
       .read_length_o   (band_length),
@@ -289,19 +322,6 @@ module npu
       .result_length_o (result_length),
       .result_address_o(result_address),
       .result_o        (result)
-  );
-
-  npu_weights #(
-      .LANES(LANES),
-      .ROWS (WEIGHT_ROWS)
-  ) u_weights (
-      .clk_i,
-      .write_i        (beat_for_weights),
-      .write_address_i(beat_address),
-      .write_data_i   (beat),
-      .read_i         (read_weights),
-      .read_row_i     (weight_row),
-      .read_data_o    (weights)
   );
 
   npu_scratchpad #(
@@ -358,12 +378,24 @@ module npu
       .beats_written_i    (beats_written),
       .word_i             (counter_word),
       .value_o            (counter_value),
+      .run_i              (run),
+      .reports_address_i  (reports_address),
       .request_i          (report),
-      .request_addresses_i(report_addresses),
       .granted_o          (report_granted),
       .report_valid_o     (report_valid),
       .report_burst_o     (report_burst),
       .report_o           (report_data),
       .report_sent_i      (report_sent)
   );
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (run) begin
+      assert (!(finished_load && finished_packed)) else $fatal(1, "two loads finish at once");
+      assert (3'(multiplied_q) + 3'(stall_weights_q) + 3'(stall_input_q) + 3'(stall_output_q) +
+              3'(stall_command_q) <= 1)
+      else $fatal(1, "a cycle has two causes");
+    end
+  end
+`endif
 endmodule

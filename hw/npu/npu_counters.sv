@@ -18,9 +18,10 @@ module npu_counters
     input  logic [ 3:0] word_i,
     output logic [31:0] value_o,
 
-    // One request for each engine.
+    // One request for each engine. A run's reports follow one another from the address.
+    input  logic        run_i,
+    input  logic [31:0] reports_address_i,
     input  logic [ 2:0] request_i,
-    input  logic [95:0] request_addresses_i,
     output logic [ 2:0] granted_o,
 
     output logic                   report_valid_o,
@@ -30,7 +31,8 @@ module npu_counters
 );
   logic [63:0] counts[COUNTERS];
   logic [8:0] increments[COUNTERS];
-  logic was_timing_q;
+  logic [26:0] slot_q;
+  logic was_timing_q, unused_address;
 
   assign increments[COUNTER_CYCLES] = 9'd1;
   assign increments[COUNTER_COMPUTE_CYCLES] = 9'(multiplying_i);
@@ -57,6 +59,8 @@ module npu_counters
 
   assign value_o = 32'(counts[word_i[3:1]] >> (word_i[0] ? 32 : 0));
 
+  assign unused_address = ^reports_address_i[4:0];
+
   // The lowest request wins.
   assign granted_o = report_valid_o ? '0 : request_i & -request_i;
 
@@ -68,10 +72,17 @@ module npu_counters
       report_burst_o <= '0;
       report_burst_o.length <= 4'd1;
       report_burst_o.landing.last_byte <= 4'd15;
-      for (int engine = 0; engine < 3; engine++) begin
-        if (granted_o[engine]) report_burst_o.beat_address <= {request_addresses_i[32*engine+5+:27], 1'b0};
-      end
+      report_burst_o.beat_address <= {slot_q, 1'b0};
+      report_o[32*(COUNTERS-1)+:2] <= granted_o[0] ? ENGINE_LOAD : granted_o[1] ? ENGINE_COMPUTE : ENGINE_STORE;
+      slot_q <= slot_q + 1'b1;
     end
+    if (!run_i) slot_q <= reports_address_i[31:5];
     if (!rst_ni) report_valid_o <= 1'b0;
   end
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (rst_ni && report_sent_i) assert (report_valid_o) else $fatal(1, "a report is sent twice");
+  end
+`endif
 endmodule

@@ -32,10 +32,12 @@ module npu_fetch
   // Beats asked for and not yet dealt. They all have room, so the read channel never waits here.
   logic [6:0] reserved_q;
   logic [4:0] burst_beats;
-  logic requested, head_valid, pop, unused_full, unused_empty;
+  logic misaligned, requested, head_valid, pop, unused_full, unused_empty;
 
+  assign misaligned = stream_address_i[7:0] != 0 || stream_bytes_i[3:0] != 0;
   assign burst_beats = unrequested_q < 28'(BURST_BEATS) ? unrequested_q[4:0] : 5'(BURST_BEATS);
-  assign burst_valid_o = rst_ni && unrequested_q != 0 && reserved_q <= 7'(DEPTH - BURST_BEATS) && !fault_o;
+  assign burst_valid_o = rst_ni && unrequested_q != 0 && reserved_q <= 7'(DEPTH - BURST_BEATS) &&
+      !fault_o && !misaligned;
   assign burst_o = {address_q, 4'(burst_beats - 1'b1), PLACE_FETCH, 1'b0, 4'd0, 4'd15, count_t'(0)};
   assign requested = burst_valid_o && burst_ready_i;
 
@@ -68,40 +70,60 @@ module npu_fetch
       .empty_o(unused_empty)
   );
 
+  typedef enum logic [1:0] {
+    DECODE,  // the first beat of a command
+    DEAL,  // its beats
+    FAULTED
+  } state_e;
+
+  state_e state_d, state_q;
   command_t head;
-  logic [2:0] queue_q, beats_left_q, ahead_q;
-  logic exhausted, unused_report;
+  logic [2:0] queue_q, beats_left_q, ahead_q, most_beats;
+  logic exhausted, malformed, decoding, unused_report;
 
   assign head = beat_o[$bits(command_t)-1:0];
-  assign unused_report = ^head.report;
-  assign pop = head_valid && beats_left_q != 0 && (queue_q & full_i) == '0 && !fault_o;
-  assign push_o = pop ? queue_q : '0;
+  assign unused_report = head.report;
+  assign most_beats = 3'(head.opcode == ENGINE_COMPUTE ? COMPUTE_BEATS : TRANSFER_BEATS);
+  assign malformed = head.opcode == 0 || head.beats == 0 || head.beats > most_beats;
   assign exhausted = unrequested_q == 0 && reserved_q == 0;
-  assign done_o = exhausted && beats_left_q == 0;
+  assign decoding = state_q == DECODE && head_valid;
+  assign pop = state_q == DEAL && head_valid && (queue_q & full_i) == '0;
+  assign push_o = pop ? queue_q : '0;
+  assign done_o = state_q == DECODE && exhausted;
+  assign fault_o = state_q == FAULTED;
+
+  always_comb begin
+    state_d = state_q;
+    if (decoding) state_d = DEAL;
+    if (pop && beats_left_q == 1) state_d = DECODE;
+    if (decoding && malformed || misaligned) state_d = FAULTED;
+    // A command may wait only for earlier ones, so no stream can deadlock.
+    if (state_q == DEAL && (exhausted || ahead_q != '0)) state_d = FAULTED;
+    if (!rst_ni) state_d = DECODE;
+  end
 
   always_ff @(posedge clk_i) begin
-    if (!rst_ni) begin
-      beats_left_q <= '0;
-      dealt_o <= '0;
-      fault_o <= stream_address_i[7:0] != 0 || stream_bytes_i[3:0] != 0;
-    end else if (beats_left_q != 0) begin
-      if (pop) beats_left_q <= beats_left_q - 1'b1;
-      // A command may wait only for earlier ones, so no stream can deadlock.
-      if (exhausted || ahead_q != '0) fault_o <= 1'b1;
-    end else if (head_valid) begin
-      beats_left_q <= 3'(head.opcode == ENGINE_COMPUTE ? COMPUTE_BEATS : TRANSFER_BEATS);
+    state_q <= state_d;
+    if (pop) beats_left_q <= beats_left_q - 1'b1;
+    if (decoding) begin
+      beats_left_q <= head.beats;
       queue_q <= {head.opcode == ENGINE_STORE, head.opcode == ENGINE_COMPUTE, head.opcode == ENGINE_LOAD};
-      case (head.opcode)
-        ENGINE_LOAD: dealt_o.loads <= dealt_o.loads + 1'b1;
-        ENGINE_COMPUTE: dealt_o.computes <= dealt_o.computes + 1'b1;
-        ENGINE_STORE: dealt_o.stores <= dealt_o.stores + 1'b1;
-        default: fault_o <= 1'b1;
-      endcase
+      if (head.opcode == ENGINE_LOAD) dealt_o.loads <= dealt_o.loads + 1'b1;
+      if (head.opcode == ENGINE_COMPUTE) dealt_o.computes <= dealt_o.computes + 1'b1;
+      if (head.opcode == ENGINE_STORE) dealt_o.stores <= dealt_o.stores + 1'b1;
       ahead_q <= {
         head.after_loads > dealt_o.loads,
         head.after_computes > dealt_o.computes,
         head.after_stores > dealt_o.stores
       };
     end
+    if (!rst_ni) dealt_o <= '0;
   end
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (rst_ni) assert (reserved_q <= 7'(DEPTH)) else $fatal(1, "more beats are asked for than have room");
+    if (rst_ni && beat_valid_i) assert (reserved_q != 0) else $fatal(1, "a command comes unasked");
+  end
+`endif
 endmodule

@@ -1,5 +1,5 @@
-// Turns a step's window into operands, six cycles later. It reads the scratchpad, makes the bytes
-// unsigned, and pads wherever the window hangs over the edge of the buffer.
+// Turns a step's window into operands, six cycles later. It reads the scratchpad, takes the zero point
+// from each byte, modulo 256, and gives 0 wherever the window hangs over the edge of the buffer.
 module npu_gather
   import npu_isa_pkg::*;
   import npu_pkg::*;
@@ -12,7 +12,6 @@ module npu_gather
 
     input  compute_t command_i,
     input  window_t  window_i,
-    input  logic     addend_i,
     output logic     fault_o,
 
     output logic [             BAND_ROWS-1:0] read_o,
@@ -22,28 +21,41 @@ module npu_gather
 
     output logic [64*LANES-1:0] operands_o
 );
+  localparam int SPLITS = most_splits(LANES);
+
   typedef struct packed {
-    logic [BAND_ROWS-1:0] kernel_rows;
+    logic valid;
+    logic second;
+    logic shared;
+    logic drop_negative;
+    logic drop_positive;
     length_t start;  // the bytes that are inside the buffer
     length_t stop;
   } bounds_t;
 
   bounds_t asked_q, granted_q, read_q, selected_q, now_q;
   logic [4*BAND_ROWS-1:0] rows_read_q;
+  logic [WORD_BYTES-1:0] in_row_q;
+  logic [7:0] zero_point_q;
   logic unused_bits;
 
-  assign unused_bits = ^{command_i, read_data_i};
+  assign unused_bits = ^{command_i, read_data_i, now_q, in_row_q};
 
   always_ff @(posedge clk_i) begin
-    asked_q.kernel_rows <= window_i.rows;
+    asked_q.valid <= window_i.rows != '0;
+    {asked_q.second, asked_q.shared} <= {window_i.second, window_i.shared};
+    {asked_q.drop_negative, asked_q.drop_positive} <= {window_i.drop_negative, window_i.drop_positive};
     asked_q.start <= clip(-window_i.column, window_i.length);
-    asked_q.stop <= clip(offset_t'(command_i.input_row_bytes) - window_i.column, window_i.length);
+    asked_q.stop <= window_i.second ? window_i.length :
+        clip(offset_t'(command_i.input_row_bytes) - window_i.column, window_i.length);
     read_length_o <= window_i.length;
     {now_q, selected_q, read_q, granted_q} <= {selected_q, read_q, granted_q, asked_q};
     rows_read_q <= {rows_read_q[3*BAND_ROWS-1:0], read_o};
+    in_row_q <= {WORD_BYTES{1'b1}} << selected_q.start & ~({WORD_BYTES{1'b1}} << selected_q.stop);
+    zero_point_q <= selected_q.second ? command_i.second_zero_point : command_i.zero_point;
   end
 
-  logic [BAND_ROWS-1:0] outside;
+  logic [BAND_ROWS-1:0] outside, in_buffer;
 
   for (genvar i = 0; i < BAND_ROWS; i++) begin : g_row
     offset_t row;
@@ -54,38 +66,64 @@ module npu_gather
     assign outside[i] = read_o[i] && asked_q.start < asked_q.stop && 32'(last) >= SCRATCHPAD_BYTES;
 
     always_ff @(posedge clk_i) begin
-      read_o[i] <= window_i.rows[i] && (addend_i || unsigned'(row) < OFFSET_BITS'(command_i.input_bytes));
+      read_o[i] <= window_i.rows[i] &&
+          (window_i.second || unsigned'(row) < OFFSET_BITS'(command_i.input_bytes));
       if (window_i.rows[i]) begin
         read_addresses_o[COUNT_BITS*i+:COUNT_BITS] <=
-            (addend_i ? '0 : command_i.source) + count_t'(row) + count_t'(window_i.column);
+            (window_i.second ? '0 : command_i.source) + count_t'(row) + count_t'(window_i.column);
       end
     end
   end
 
   always_ff @(posedge clk_i) fault_o <= outside != '0;
 
-  logic [BAND_ROWS-1:0] in_kernel, in_buffer;
-
-  assign in_kernel = now_q.kernel_rows;
   assign in_buffer = rows_read_q[3*BAND_ROWS+:BAND_ROWS];
 
   function automatic logic [7:0] operand(int row, int index);
-    logic is_data;
-    is_data = in_buffer[row] && length_t'(index) >= now_q.start && length_t'(index) < now_q.stop;
-    operand = in_kernel[row] ? command_i.padding : '0;
-    if (is_data) operand = read_data_i[8*(WORD_BYTES*row+index)+:8] ^ {command_i.signed_input, 7'd0};
+    return in_buffer[row] && in_row_q[index] ? read_data_i[8*(WORD_BYTES*row+index)+:8] - zero_point_q : '0;
+  endfunction
+
+  function automatic logic [63:0] eight_from(int first);
+    for (int mac = 0; mac < MACS_PER_LANE; mac++) eight_from[8*mac+:8] = operand(0, first + mac);
+  endfunction
+
+  function automatic logic [7:0] rectified(logic [7:0] value);
+    return (value > command_i.input_limit ? now_q.drop_negative : now_q.drop_positive) ? '0 : value;
   endfunction
 
   always_ff @(posedge clk_i) begin
-    if (in_kernel != '0 && command_i.mode == MODE_DOT) begin : broadcast
-      logic [63:0] shared;
-      for (int mac = 0; mac < MACS_PER_LANE; mac++) shared[8*mac+:8] = operand(0, mac);
-      operands_o <= {LANES{shared}};
-    end else if (in_kernel != '0) begin
+    if (now_q.valid && now_q.shared) begin : share
+      logic [63:0] eight;
+      // When a band is shared, each of its rows gives one byte.
+      eight = eight_from(0) | 64'({operand(2, 0), operand(1, 0), 8'd0});
+      // A pick's window has one byte inside its buffer, which marks the weight to keep.
+      if (command_i.mode == MODE_PICK) begin
+        for (int mac = 0; mac < MACS_PER_LANE; mac++) eight[8*mac+:8] = 8'(in_row_q[mac]);
+      end
+      operands_o <= {LANES{eight}};
+      for (int split = 1; split <= SPLITS; split++) begin
+        if (command_i.split == 2'(split)) begin
+          for (int team = 1; team < 1 << split; team++) begin
+            eight = eight_from(MACS_PER_LANE * team);
+            for (int lane = 0; lane < LANES >> split; lane++) begin
+              operands_o[64*(team*(LANES>>split)+lane)+:64] <= eight;
+            end
+          end
+        end
+      end
+    end else if (now_q.valid && command_i.banded) begin
       for (int lane = 0; lane < LANES; lane++) begin
         operands_o[64*lane+:32] <= {8'd0, operand(2, lane), operand(1, lane), operand(0, lane)};
-        operands_o[64*lane+32+:32] <= command_i.hold ? operands_o[64*lane+:32] : '0;
+        operands_o[64*lane+32+:32] <= command_i.hold ? {8'd0, operands_o[64*lane+:24]} : '0;
       end
+    end else if (now_q.valid) begin
+      for (int lane = 0; lane < LANES; lane++) operands_o[64*lane+:64] <= 64'(rectified(operand(0, lane)));
     end
   end
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (window_i.rows[1]) assert (command_i.banded) else $fatal(1, "a step reads a band unasked");
+  end
+`endif
 endmodule

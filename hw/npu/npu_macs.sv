@@ -1,7 +1,8 @@
 // The eight MACs and the accumulator of every lane, in three stages.
 //
-// Each stage is one loop over the lanes under one enable, on numbers a whole word wide. Synthesis
-// trims the words to the bits in use, and a simulator turns the loops into vector instructions.
+// Operands and weights are differences of two bytes, kept modulo 256. Those above their limit are the
+// negative ones. Each stage is one loop over the lanes under one enable, on numbers a whole word wide.
+// Synthesis trims the words to the bits in use, and a simulator turns the loops into vector instructions.
 module npu_macs
   import npu_isa_pkg::*;
   import npu_pkg::*;
@@ -14,14 +15,17 @@ module npu_macs
     input compute_t command_i,
     input logic [64*LANES-1:0] weights_i,
     input logic [64*LANES-1:0] operands_i,
+    input logic [7:0] weight_limit_i,
+    input logic [7:0] operand_limit_i,
 
-    input logic take_biases_i,  // from weights_i
+    input logic clear_biases_i,
+    input logic take_biases_i,   // from weights_i, which holds byte 0 of every lane's, then byte 1, and so on
+    input logic take_headers_i,  // from weights_i, which holds a header for each lane
     input logic multiply_i,
     input logic reduce_i,
-    input logic prepare_i,      // choose what the next sum starts from
-    input logic addend_i,       // with prepare_i: it is the second half of an add
+    input logic prepare_i,       // choose what the next sum starts from
     input logic accumulate_i,
-    input logic restart_i,      // with accumulate_i: begin that sum
+    input logic restart_i,       // with accumulate_i: begin that sum
 
     input logic                        read_partial_i,   // a cycle before prepare_i
     input logic [$clog2(PARTIALS)-1:0] read_index_i,
@@ -32,6 +36,7 @@ module npu_macs
 );
   // A quad is half a lane: the four MACs whose bytes share a word.
   localparam int QUADS = 2 * LANES;
+  localparam int SPLITS = most_splits(LANES);
 
   logic [32*QUADS-1:0] first_q, second_q, third_q, fourth_q;
   logic [32*LANES-1:0] dots_q, starts_q, biases_q, partials;
@@ -39,32 +44,48 @@ module npu_macs
 
   assign unused_fields = ^command_i;
 
+  function automatic int widened(logic [7:0] difference, logic [7:0] limit);
+    return int'(signed'({difference > limit, difference}));
+  endfunction
+
   function automatic int product(logic [7:0] operand, logic [7:0] weight);
-    return int'(operand) * (int'(weight) - int'(command_i.weight_zero_point));
+    return widened(operand, operand_limit_i) * widened(weight, weight_limit_i);
   endfunction
 
   function automatic int quad_sum(int quad);
     return first_q[32*quad+:32] + second_q[32*quad+:32] + third_q[32*quad+:32] + fourth_q[32*quad+:32];
   endfunction
 
-  // A maximum is always of bytes.
-  function automatic int joined(int sum, int dot);
-    return command_i.mode != MODE_MAX ? sum + dot : sum[7:0] > dot[7:0] ? sum : dot;
+  // Extremes are always of single operands.
+  function automatic int extreme(int so_far, int dot);
+    logic greater;
+    greater = signed'(dot[8:0]) > signed'(so_far[8:0]);
+    return greater == (command_i.formula == FORMULA_MAX) ? dot : so_far;
   endfunction
 
   always_ff @(posedge clk_i) begin
     if (accumulate_i) begin : accumulate
-      logic [32*LANES-1:0] earlier;
+      logic [32*LANES-1:0] earlier, dots;
       earlier = restart_i ? starts_q : sums_o;
-      for (int lane = 0; lane < LANES; lane++) begin
-        sums_o[32*lane+:32] <= joined(earlier[32*lane+:32], dots_q[32*lane+:32]);
+      dots = dots_q;
+      // The first team gathers the others' sums.
+      for (int split = 1; split <= SPLITS; split++) begin
+        if (command_i.split >= 2'(split)) begin
+          for (int lane = 0; lane < LANES >> split; lane++) begin
+            dots[32*lane+:32] = dots[32*lane+:32] + dots[32*(lane+(LANES>>split))+:32];
+          end
+        end
+      end
+      if (command_i.formula == FORMULA_MAX || command_i.formula == FORMULA_MIN) begin
+        for (int lane = 0; lane < LANES; lane++) begin
+          sums_o[32*lane+:32] <= extreme(earlier[32*lane+:32], dots_q[32*lane+:32]);
+        end
+      end else begin
+        for (int lane = 0; lane < LANES; lane++) sums_o[32*lane+:32] <= earlier[32*lane+:32] + dots[32*lane+:32];
       end
     end
 
-    if (prepare_i) begin
-      if (addend_i) starts_q <= {LANES{32'(command_i.addend_bias)}};
-      else starts_q <= command_i.resume ? partials : biases_q;
-    end
+    if (prepare_i) starts_q <= command_i.resume ? partials : biases_q;
 
     if (reduce_i) begin
       for (int lane = 0; lane < LANES; lane++) begin
@@ -84,8 +105,13 @@ module npu_macs
       end
     end
 
-    if (take_biases_i) begin
-      for (int lane = 0; lane < LANES; lane++) biases_q[32*lane+:32] <= weights_i[64*lane+:32];
+    if (clear_biases_i) biases_q <= '0;
+    else if (take_biases_i) begin
+      for (int lane = 0; lane < LANES; lane++) begin
+        for (int i = 0; i < 4; i++) biases_q[32*lane+8*i+:8] <= weights_i[8*(LANES*i+lane)+:8];
+      end
+    end else if (take_headers_i) begin
+      for (int lane = 0; lane < LANES; lane++) biases_q[32*lane+:32] <= 32'(signed'(weights_i[64*lane+:27]));
     end
   end
 
@@ -102,4 +128,10 @@ module npu_macs
       .read_index_i,
       .read_data_o    (partials)
   );
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (multiply_i) assert (!(take_biases_i || take_headers_i)) else $fatal(1, "biases are taken for weights");
+  end
+`endif
 endmodule

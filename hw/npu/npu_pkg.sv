@@ -11,14 +11,13 @@ package npu_pkg;
 
   // How many commands each engine has been given, or has finished.
   typedef struct packed {
-    logic [23:0] stores;
-    logic [23:0] computes;
-    logic [23:0] loads;
+    logic [PROGRESS_BITS-1:0] stores;
+    logic [PROGRESS_BITS-1:0] computes;
+    logic [PROGRESS_BITS-1:0] loads;
   } progress_t;
 
-  localparam logic [1:0] PLACE_SCRATCHPAD = 2'd0;
-  localparam logic [1:0] PLACE_WEIGHTS = 2'd1;
-  localparam logic [1:0] PLACE_FETCH = 2'd2;
+  // Besides the places that a transfer can name, a burst may bring commands.
+  localparam logic [1:0] PLACE_FETCH = 2'd3;
 
   // The chip's end of an AXI4 burst.
   typedef struct packed {
@@ -37,24 +36,39 @@ package npu_pkg;
 
   // What the lanes do with one slot of their pipeline.
   typedef struct packed {
-    logic biases;  // its weight row is the first of a header
-    logic scales;  // its weight row is the second
+    logic weights;  // it reads a row of the weight memory
+    logic entries;  // the row holds eight entries of a table
+    logic biases;  // or a group's biases
+    logic scales;  // or its headers
+    logic fill;  // its operands go to the weight memory
+    logic factor;  // its operands are the next steps' weights
+    logic ones;  // its weights are all 1
     logic multiply;
+    logic second;  // its operands are the second of a pair
     logic first;  // of an output's steps
     logic last;
-    logic augend;  // the first step of an add
-    logic addend;  // the second
+    logic augend;  // its sum is the first term of a pair's formula
+    logic addend;  // or the second
     length_t written;  // how many lanes write their result
-    count_t destination;
+    count_t destination;  // in bytes; for `entries` and `fill`, in eights of bytes
   } step_t;
 
-  // Where one step reads, relative to the input buffer.
+  // Where one step reads, relative to the input buffer. A second operand's row is an address.
   typedef struct packed {
     offset_t row;
     offset_t column;
     length_t length;
     logic [BAND_ROWS-1:0] rows;  // which rows of the band the kernel has
+    logic second;
+    logic shared;  // the lanes share the bytes, instead of taking one each
+    logic drop_negative;
+    logic drop_positive;
   } window_t;
+
+  // The most teams that the lanes can form is 2**this: each takes 8 bytes of one scratchpad word.
+  function automatic int most_splits(int lanes);
+    return lanes > BEAT_BYTES ? $clog2(lanes / MACS_PER_LANE) : 1;
+  endfunction
 
   function automatic length_t clip(offset_t value, length_t limit);
     if (value < 0) return '0;

@@ -1,4 +1,5 @@
-// One engine's commands. Each is gathered, waits for those that it follows, runs, and is reported.
+// One engine's commands. While one runs and is reported, the next is gathered and waits for those
+// that it follows.
 module npu_queue
   import npu_isa_pkg::*;
   import npu_pkg::*;
@@ -19,22 +20,33 @@ module npu_queue
     output logic             start_o,
     input  logic             done_i,
 
-    output logic        report_o,
-    output logic [31:0] report_address_o,
-    input  logic        report_granted_i,
+    output logic report_o,
+    input  logic report_granted_i,
 
     output logic awaits_command_o,
     output logic awaits_load_o,
     output logic awaits_store_o
 );
-  localparam logic [1:0] GATHER = 2'd0, WAIT = 2'd1, RUN = 2'd2, REPORT = 2'd3;
+  typedef enum logic [1:0] {
+    FIRST_BEAT,
+    LATER_BEATS,
+    WAIT,  // for the commands that it follows
+    READY
+  } next_state_e;
 
-  logic [1:0] state_q;
+  typedef enum logic [1:0] {
+    IDLE,
+    RUN,
+    REPORT
+  } state_e;
+
+  next_state_e next_state_d, next_state_q;
+  state_e state_d, state_q;
   logic [2:0] gathered_q;
   logic [BEATS*BEAT_BITS-1:0] beats_q;
   logic [BEAT_BITS-1:0] head;
-  logic head_valid, pop, empty, unused_bits;
-  command_t command;
+  logic head_valid, pop, empty, starts, needs_load, needs_compute, needs_store, unused_bits;
+  command_t arriving, next, running;
 
   npu_fifo #(
       .WIDTH(BEAT_BITS),
@@ -51,32 +63,66 @@ module npu_queue
       .empty_o(empty)
   );
 
-  assign pop = head_valid && state_q == GATHER;
-  assign command_o = beats_q[WIDTH-1:0];
-  assign command = beats_q[$bits(command_t)-1:0];
-  assign unused_bits = ^{beats_q, command.opcode};
+  assign arriving = head[$bits(command_t)-1:0];
+  assign next = beats_q[$bits(command_t)-1:0];
+  assign running = command_o[$bits(command_t)-1:0];
+  assign unused_bits = ^{beats_q, arriving, next, running};
+
+  assign pop = head_valid && (next_state_q == FIRST_BEAT || next_state_q == LATER_BEATS);
+  assign needs_load = next_state_q == WAIT && finished_i.loads < next.after_loads;
+  assign needs_compute = next_state_q == WAIT && finished_i.computes < next.after_computes;
+  assign needs_store = next_state_q == WAIT && finished_i.stores < next.after_stores;
+  assign starts = state_q == IDLE && next_state_q == READY;
+
   assign report_o = rst_ni && state_q == REPORT;
-  assign report_address_o = command.report;
-  assign awaits_command_o = state_q == GATHER && empty;
-  assign awaits_load_o = state_q == WAIT && finished_i.loads < command.after_loads;
-  assign awaits_store_o = state_q == WAIT && finished_i.stores < command.after_stores;
+  assign awaits_command_o = state_q == IDLE && next_state_q == FIRST_BEAT && empty;
+  assign awaits_load_o = state_q == IDLE && needs_load;
+  assign awaits_store_o = state_q == IDLE && needs_store;
+
+  always_comb begin
+    next_state_d = next_state_q;
+    case (next_state_q)
+      FIRST_BEAT:
+      if (pop && arriving.beats == 1) next_state_d = WAIT;
+      else if (pop) next_state_d = LATER_BEATS;
+      LATER_BEATS: if (pop && gathered_q + 1'b1 == next.beats) next_state_d = WAIT;
+      WAIT: if (!(needs_load || needs_compute || needs_store)) next_state_d = READY;
+      default: if (starts) next_state_d = FIRST_BEAT;
+    endcase
+    if (!rst_ni) next_state_d = FIRST_BEAT;
+  end
+
+  always_comb begin
+    state_d = state_q;
+    case (state_q)
+      IDLE: if (starts) state_d = RUN;
+      RUN:
+      if (done_i && running.report) state_d = REPORT;
+      else if (done_i) state_d = IDLE;
+      default: if (report_granted_i) state_d = IDLE;
+    endcase
+    if (!rst_ni) state_d = IDLE;
+  end
 
   always_ff @(posedge clk_i) begin
-    start_o <= 1'b0;
-    case (state_q)
-      GATHER:
-      if (pop) begin
-        beats_q <= {head, beats_q[BEATS*BEAT_BITS-1:BEAT_BITS]};
-        gathered_q <= gathered_q + 1'b1;
-        if (gathered_q == 3'(BEATS - 1)) {state_q, gathered_q} <= {WAIT, 3'd0};
+    next_state_q <= next_state_d;
+    state_q <= state_d;
+    start_o <= rst_ni && starts;
+    if (starts) command_o <= beats_q[WIDTH-1:0];
+    if (starts || !rst_ni) begin
+      beats_q <= '0;
+      gathered_q <= '0;
+    end else if (pop) begin
+      for (int beat = 0; beat < BEATS; beat++) begin
+        if (gathered_q == 3'(beat)) beats_q[BEAT_BITS*beat+:BEAT_BITS] <= head;
       end
-      WAIT:
-      if (!awaits_load_o && !awaits_store_o && finished_i.computes >= command.after_computes) begin
-        {state_q, start_o} <= {RUN, 1'b1};
-      end
-      RUN: if (done_i) state_q <= command.report != 0 ? REPORT : GATHER;
-      REPORT: if (report_granted_i) state_q <= GATHER;
-    endcase
-    if (!rst_ni) {state_q, gathered_q, start_o} <= {GATHER, 3'd0, 1'b0};
+      gathered_q <= gathered_q + 1'b1;
+    end
   end
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (rst_ni && done_i) assert (state_q == RUN) else $fatal(1, "an engine finishes with no command");
+  end
+`endif
 endmodule

@@ -28,9 +28,10 @@ module npu_reader
     output count_t                beat_address_o,
     output logic [BEAT_BYTES-1:0] beat_strobes_o,
     output logic [ BEAT_BITS-1:0] beat_o,
-    input  logic                  scratchpad_ready_i,  // the other places always are
+    output logic                  beat_ends_load_o,
+    input  logic                  beat_ready_i,
 
-    output logic       finished_load_o,
+    output logic       finished_load_o,    // unless it is packed: the decoder finishes those
     output logic       loading_weights_o,  // what the oldest load in flight brings
     output logic [4:0] beats_o,            // asked for in this cycle
     output logic       fault_o,
@@ -38,7 +39,7 @@ module npu_reader
 );
   burst_t burst;
   landing_t landing;
-  logic accept, full, empty, landing_valid, arrives, leaves, ends_command_q;
+  logic accept, full, empty, landing_valid, arrives;
   logic [3:0] beat_index_q;
 
   assign fetch_ready_o = !m_axi_arvalid && !full;
@@ -68,16 +69,15 @@ module npu_reader
       .empty_o(empty)
   );
 
-  assign leaves = beat_place_o != PLACE_SCRATCHPAD || scratchpad_ready_i;
-  assign m_axi_rready = landing_valid && (!beat_valid_o || leaves);
+  assign m_axi_rready = landing_valid && (!beat_valid_o || beat_ready_i);
   assign arrives = m_axi_rvalid && m_axi_rready;
   assign idle_o = empty && !beat_valid_o;
 
   always_ff @(posedge clk_i) begin
-    finished_load_o <= beat_valid_o && leaves && ends_command_q;
+    finished_load_o <= beat_valid_o && beat_ready_i && beat_ends_load_o && beat_place_o != PLACE_PACKED;
     fault_o <= arrives && m_axi_rresp != 2'b00;
-    if (landing_valid && landing.place != PLACE_FETCH) loading_weights_o <= landing.place == PLACE_WEIGHTS;
-    if (beat_valid_o && leaves) beat_valid_o <= 1'b0;
+    if (landing_valid && landing.place != PLACE_FETCH) loading_weights_o <= landing.place != PLACE_SCRATCHPAD;
+    if (beat_valid_o && beat_ready_i) beat_valid_o <= 1'b0;
     if (arrives) begin
       beat_valid_o <= m_axi_rresp == 2'b00;
       beat_o <= m_axi_rdata;
@@ -86,9 +86,18 @@ module npu_reader
       beat_strobes_o <= strobes(
           beat_index_q == 0 ? landing.first_byte : 4'd0, m_axi_rlast ? landing.last_byte : 4'd15
       );
-      ends_command_q <= landing.ends_command && m_axi_rlast;
+      beat_ends_load_o <= landing.ends_command && m_axi_rlast;
       beat_index_q <= m_axi_rlast ? '0 : beat_index_q + 1'b1;
     end
     if (!rst_ni) {beat_valid_o, beat_index_q, finished_load_o, loading_weights_o, fault_o} <= '0;
   end
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (rst_ni && arrives && !m_axi_rlast) begin
+      assert (beat_index_q != 15) else $fatal(1, "a read burst runs past 16 beats");
+    end
+    if (rst_ni && idle_o) assert (!m_axi_arvalid) else $fatal(1, "the reader is idle with a burst on offer");
+  end
+`endif
 endmodule

@@ -1,39 +1,63 @@
 // TFLite's scaling and clamping of every lane's sum, in five stages around one multiplier a lane.
+//
+// A pair's two terms are scaled as the command says. Their total then goes round again, four cycles
+// after the second term came in, and a squared difference once more. Those slots must be empty.
 module npu_requantizer
   import npu_isa_pkg::*;
 #(
-    parameter int LANES = 4
+    parameter int LANES = 4,
+    localparam int SLOTS = LANES / SOFTMAX_LANES
 ) (
     input logic clk_i,
+    input logic rst_ni,
 
     input compute_t command_i,
 
-    input logic                take_scales_i,
-    input logic [64*LANES-1:0] scales_i,
+    input logic                take_headers_i,
+    input logic [64*LANES-1:0] headers_i,
 
-    // The first two sums of an add are scaled as the command says. Then their total goes round again,
-    // with no left shift, in the slot after the next add's second sum, which must be empty.
     input logic                valid_i,
     input logic                augend_i,
     input logic                addend_i,
     input logic [32*LANES-1:0] sums_i,
 
-    output logic [8*LANES-1:0] results_o  // five cycles after a sum, or nine after an add's second
+    // The softmax borrows the first lanes' multipliers, and rounds twice.
+    input logic                lend_i,
+    input logic [32*SLOTS-1:0] lent_values_i,
+    input logic [32*SLOTS-1:0] lent_factors_i,
+    input logic [         5:0] lent_shift_i,
+
+    output logic [32*SLOTS-1:0] scaled_o,  // four cycles after they came in
+    output logic [ 8*LANES-1:0] results_o  // five cycles after a sum last came in
 );
   localparam int SHIFT = 0, MULTIPLY = 1, ROUND = 2, SCALE = 3;
 
   // Bit n says what the registers of stage n hold.
-  logic [SCALE:SHIFT] valid_q, augend_q, addend_q;
-  logic again, unused_bits;
+  logic [SCALE:SHIFT] valid_q, augend_q, addend_q, square_q;
+  logic total, squares, unused_bits;
 
-  assign again = addend_q[SCALE];
-  assign unused_bits = ^{command_i, scales_i};
+  assign total = addend_q[SCALE];
+  assign squares = command_i.formula == FORMULA_SQUARED_DIFFERENCE;
+  assign unused_bits = ^{command_i, headers_i};
 
   always_ff @(posedge clk_i) begin
-    valid_q  <= {valid_q[ROUND:SHIFT], valid_i || again};
+    valid_q  <= {valid_q[ROUND:SHIFT], valid_i || total || square_q[SCALE] || lend_i};
     augend_q <= {augend_q[ROUND:SHIFT], augend_i};
     addend_q <= {addend_q[ROUND:SHIFT], addend_i};
+    square_q <= {square_q[ROUND:SHIFT], total && squares};
+    if (!rst_ni) {valid_q, augend_q, addend_q, square_q} <= '0;
   end
+
+  function automatic scale_t scale_of(header_t header);
+    logic [5:0] right_shift;
+    logic [4:0] left_shift;
+    logic unused_bias;
+    unused_bias = ^header.bias;
+    right_shift = 6'd31 - header.shift;
+    left_shift = '0;
+    if (!command_i.scale.round_once && !header.shift[5]) {right_shift, left_shift} = {6'd31, header.shift[4:0]};
+    return {command_i.scale.round_once, right_shift, left_shift, header.multiplier};
+  endfunction
 
   // What to add before the one shift. Rounding at bit 31 first moves the tie by 2**30, away from zero.
   function automatic longint rounding(logic negative, logic once, logic [5:0] shift);
@@ -58,52 +82,81 @@ module npu_requantizer
 
   logic [64*LANES-1:0] scales_q, products_q, roundings_q, rounded_q;
   logic [32*LANES-1:0] values_q, factors_q, scaled_q, augends_q;
-  logic [8*LANES-1:0] value_shifts_q, product_shifts_q, rounded_shifts_q;
+  logic [8*LANES-1:0] value_shifts_q, product_shifts_q, rounded_shifts_q;  // bit 6 says to round once
+
+  assign scaled_o = scaled_q[32*SLOTS-1:0];
 
   always_ff @(posedge clk_i) begin
-    if (valid_q[SCALE] && !augend_q[SCALE] && !again) begin
+    if (valid_q[SCALE] && !(augend_q[SCALE] || total || square_q[SCALE])) begin
       for (int lane = 0; lane < LANES; lane++) results_o[8*lane+:8] <= clamped(scaled_q[32*lane+:32]);
-    end
-
-    if (valid_q[ROUND]) begin
-      for (int lane = 0; lane < LANES; lane++) begin
-        scaled_q[32*lane+:32] <= saturated(signed'(rounded_q[64*lane+:64]) >>> rounded_shifts_q[8*lane+:8]);
-      end
     end
 
     if (valid_q[MULTIPLY]) begin
       for (int lane = 0; lane < LANES; lane++) begin
         rounded_q[64*lane+:64] <= products_q[64*lane+:64] + roundings_q[64*lane+:64];
       end
-      rounded_shifts_q <= product_shifts_q;
     end
 
     if (valid_q[SHIFT]) begin
       for (int lane = 0; lane < LANES; lane++) begin : multiply
-        int value;
-        logic [31:0] factor;  // round_once, then the multiplier
+        int value, factor;
         value  = values_q[32*lane+:32];
         factor = factors_q[32*lane+:32];
-        products_q[64*lane+:64]  <= longint'(value) * longint'(factor[30:0]);
-        roundings_q[64*lane+:64] <= rounding(value < 0, factor[31], value_shifts_q[8*lane+:6]);
+        products_q[64*lane+:64]  <= longint'(value) * longint'(factor);
+        roundings_q[64*lane+:64] <= rounding(value < 0, value_shifts_q[8*lane+6], value_shifts_q[8*lane+:6]);
       end
-      product_shifts_q <= value_shifts_q;
     end
 
-    if (valid_i || again) begin
-      for (int lane = 0; lane < LANES; lane++) begin : shift
-        scale_t scale;
-        scale = scales_q[64*lane+:$bits(scale_t)];
-        if (augend_i) scale = command_i.input_scale;
-        if (addend_i) scale = command_i.addend_scale;
-        values_q[32*lane+:32] <=
-            again ? augends_q[32*lane+:32] + scaled_q[32*lane+:32] : sums_i[32*lane+:32] << scale.left_shift;
-        factors_q[32*lane+:32] <= {scale.round_once, scale.multiplier};
-        value_shifts_q[8*lane+:8] <= 8'(scale.right_shift);
+    if (total) begin : join_terms
+      logic subtracts;
+      subtracts = command_i.formula == FORMULA_SUBTRACT || squares;
+      for (int lane = 0; lane < LANES; lane++) begin : join_lane
+        int joined;
+        joined = augends_q[32*lane+:32] + (scaled_q[32*lane+:32] ^ {32{subtracts}}) + 32'(subtracts);
+        values_q[32*lane+:32] <= joined;
+        // A difference that is squared has 17 bits.
+        factors_q[32*lane+:32] <= squares ? 32'(signed'(joined[17:0])) : 32'(command_i.scale.multiplier);
       end
+      value_shifts_q <= squares ? '0 : {LANES{1'b0, command_i.scale.round_once, command_i.scale.right_shift}};
+    end else if (valid_i || square_q[SCALE]) begin : shift_sums
+      scale_t common;
+      logic [32*LANES-1:0] sums;
+      common = augend_i ? command_i.first_scale : addend_i ? command_i.second_scale : command_i.scale;
+      sums = square_q[SCALE] ? scaled_q : sums_i;
+      for (int lane = 0; lane < LANES; lane++) begin : shift_lane
+        scale_t scale;
+        scale = command_i.scaled ? scales_q[64*lane+:$bits(scale_t)] : common;
+        values_q[32*lane+:32] <= sums[32*lane+:32] << scale.left_shift;
+        factors_q[32*lane+:32] <= 32'(scale.multiplier);
+        value_shifts_q[8*lane+:8] <= {1'b0, scale.round_once, scale.right_shift};
+      end
+    end else if (lend_i) begin
+      values_q[32*SLOTS-1:0] <= lent_values_i;
+      factors_q[32*SLOTS-1:0] <= lent_factors_i;
+      value_shifts_q[8*SLOTS-1:0] <= {SLOTS{2'b00, lent_shift_i}};
     end
 
     if (augend_q[SCALE]) augends_q <= scaled_q;
-    if (take_scales_i) scales_q <= scales_i;
+
+    if (valid_q[ROUND]) begin
+      for (int lane = 0; lane < LANES; lane++) begin
+        scaled_q[32*lane+:32] <= saturated(signed'(rounded_q[64*lane+:64]) >>> rounded_shifts_q[8*lane+:6]);
+      end
+    end
+    if (valid_q[MULTIPLY]) rounded_shifts_q <= product_shifts_q;
+    if (valid_q[SHIFT]) product_shifts_q <= value_shifts_q;
+
+    if (take_headers_i) begin
+      for (int lane = 0; lane < LANES; lane++) scales_q[64*lane+:64] <= 64'(scale_of(headers_i[64*lane+:64]));
+    end
   end
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (rst_ni) begin
+      assert (3'(valid_i) + 3'(total) + 3'(square_q[SCALE]) + 3'(lend_i) <= 1)
+      else $fatal(1, "two sums meet at the requantizer");
+    end
+  end
+`endif
 endmodule

@@ -46,12 +46,18 @@ module npu_writer
     logic [BEAT_BYTES-1:0] strobes;
   } beat_t;
 
+  typedef enum logic {
+    IDLE,
+    ISSUING  // the beats of one burst
+  } state_e;
+
+  state_e state_q;
   burst_t burst;
   logic free, take_report, accept, full, ends_command, unused_place;
-  logic active_q, is_report_q, reporting_q;
+  logic is_report_q, reporting_q;
   logic [3:0] beats_left_q, first_byte_q, last_byte_q;
 
-  assign free = !active_q && !m_axi_awvalid && !full;
+  assign free = state_q == IDLE && !m_axi_awvalid && !full;
   assign take_report = report_valid_i && !reporting_q;
   assign store_ready_o = free && !take_report;
   assign accept = free && (take_report || store_valid_i);
@@ -64,7 +70,7 @@ module npu_writer
   logic has_room, issue, sent, unused_full, unused_empty;
   beat_t issued_q, selected_q, ready_q;
 
-  assign has_room = active_q && reserved_q < 4'(DEPTH);
+  assign has_room = state_q == ISSUING && reserved_q < 4'(DEPTH);
   assign read_o = has_room && !is_report_q;
   assign issue = has_room && (is_report_q || read_granted_i);
   assign sent = m_axi_wvalid && m_axi_wready;
@@ -75,7 +81,8 @@ module npu_writer
     if (report_sent_o) reporting_q <= 1'b0;
     if (accept) begin
       {m_axi_awvalid, m_axi_awaddr, m_axi_awlen} <= {1'b1, burst.beat_address, 8'd0, burst.length};
-      {active_q, is_report_q, beats_left_q} <= {1'b1, take_report, burst.length};
+      state_q <= ISSUING;
+      {is_report_q, beats_left_q} <= {take_report, burst.length};
       {first_byte_q, last_byte_q} <= {burst.landing.first_byte, burst.landing.last_byte};
       read_address_o <= burst.landing.on_chip;
       if (take_report) reporting_q <= 1'b1;
@@ -89,13 +96,14 @@ module npu_writer
       first_byte_q <= '0;
       read_address_o <= read_address_o + count_t'(BEAT_BYTES);
       beats_left_q <= beats_left_q - 1'b1;
-      active_q <= beats_left_q != 0;
+      if (beats_left_q == 0) state_q <= IDLE;
     end
     selected_q <= issued_q;
     ready_q <= selected_q;
     reserved_q <= reserved_q + 4'(issue) - 4'(sent);
 
-    if (!rst_ni) {m_axi_awvalid, active_q, reporting_q, reserved_q, issued_q, selected_q, ready_q} <= '0;
+    if (!rst_ni) state_q <= IDLE;
+    if (!rst_ni) {m_axi_awvalid, reporting_q, reserved_q, issued_q, selected_q, ready_q} <= '0;
   end
 
   // Bytes without a strobe are cleared: they hold other tensors, or nothing at all.
@@ -142,4 +150,11 @@ module npu_writer
     finished_store_o <= rst_ni && m_axi_bvalid && m_axi_bready && ends_command;
     fault_o <= rst_ni && m_axi_bvalid && m_axi_bready && m_axi_bresp != 2'b00;
   end
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (rst_ni) assert (reserved_q <= 4'(DEPTH)) else $fatal(1, "more beats are reserved than have room");
+    if (rst_ni && idle_o) assert (!m_axi_awvalid) else $fatal(1, "the writer is idle with a burst on offer");
+  end
+`endif
 endmodule

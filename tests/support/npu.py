@@ -5,6 +5,7 @@ import math
 from byoc.accelerators.npu import Npu
 from byoc.accelerators.npu.codegen import compile_region
 from byoc.accelerators.npu.config import Config
+from byoc.accelerators.npu.patterns import patterns_for
 from byoc.compiler import plan
 from byoc.ops import Window, layers, reshape
 from tests.support.compare import placement, run_like_interpreter
@@ -21,13 +22,17 @@ CONFIGURATIONS = [
 
 
 class Sliver(Config):
-    scratchpad_bytes, weight_rows, partials = 1536, 24, 4
+    scratchpad_bytes, weight_rows, partials = 1536, 36, 4
 
 
 class Cramped(Npu):
     """Compiles for a sliver of the memory that it has, so that small layers are tiled in every way."""
 
     name = "npu"
+
+    @property
+    def patterns(self):
+        return patterns_for(Sliver(self.lanes, 0))
 
     def image(self, region):
         return compile_region(Sliver(self.lanes, 0), region)

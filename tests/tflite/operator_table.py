@@ -6,9 +6,8 @@ python -m tests.tflite.operator_table
 from pathlib import Path
 
 import byoc
+from byoc.compiler import plan
 from byoc.ops import reshape
-from byoc.partition import Partitioner
-from byoc.passes import apply_passes
 from byoc.tflite.folding import FOLDED
 from byoc.tflite.operators import ROWS
 from tests.tflite.cases import build
@@ -32,7 +31,7 @@ def best_share(target, graphs):
     owners = [
         {
             owner
-            for owner, region in Partitioner([target]).partition(graph).regions
+            for owner, region in plan(graph, [target]).regions
             if any(node.op is not reshape for node in region.nodes)
         }
         for graph in graphs
@@ -42,7 +41,7 @@ def best_share(target, graphs):
 
 def line(code, targets):
     names = {dtype: SHORT.get(dtype.name, dtype.name) for dtype in ROWS[code].op.types}
-    graphs = {dtype: [apply_passes(build(code, dtype, seed)[0]) for seed in range(12)] for dtype in names}
+    graphs = {dtype: [build(code, dtype, seed)[0] for seed in range(12)] for dtype in names}
     cells = [f"`{code}`", " ".join(names.values())]
     for target in targets:
         shares = {name: best_share(target, graphs[dtype]) for dtype, name in names.items()}

@@ -145,7 +145,7 @@ def test_a_pytorch_export_offloads_as_fully_as_a_keras_one():
     data = net.conv(layers.pad(data, widths=margins), 8, 3, stride=2, padding="valid", name="conv")
     data = net.depthwise(layers.pad(data, widths=margins), stride=2, padding="valid", name="depthwise")
     rows = byoc.explain(parse_model(serialize_model(net.build(data))), "npu")
-    assert {row.name: row.target for row in rows} == {"to_nhwc": "cpu", "conv": "npu", "depthwise": "npu"}
+    assert {row.name: row.target for row in rows} == {"to_nhwc": "npu", "conv": "npu", "depthwise": "npu"}
 
 
 def test_labels_and_pixel_scaling_travel_in_the_file():

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from byoc.accelerators.npu.isa import BANKS, BEAT_BYTES, MACS_PER_LANE
+from byoc.accelerators.npu.isa import BANKS, BEAT_BYTES, MACS_PER_LANE, TABLE_BYTES
 
 FIFO_BYTES = 3200
 """Covers the command, burst and write-data FIFOs."""
+LEAST_WEIGHT_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,18 @@ class Config:
     sram_bytes: int
     bytes_per_cycle: float = 12
     latency: int = 500
-    """Of system memory. With `bytes_per_cycle` it guides the schedule, never a result."""
+    write_latency: int = 250
+    """These three describe system memory. They guide the schedule, and never change a result."""
+
+    @cached_property
+    def most_splits(self) -> int:
+        """The lanes can form up to 2**this teams, which each take 8 bytes of one word."""
+        return (self.word_bytes // MACS_PER_LANE).bit_length() - 1
+
+    @cached_property
+    def _shared_bytes(self) -> int:
+        """What the FIFOs and the lanes' tables leave."""
+        return self.sram_bytes - FIFO_BYTES - self.lanes * TABLE_BYTES
 
     @cached_property
     def row_bytes(self) -> int:
@@ -29,18 +41,16 @@ class Config:
 
     @cached_property
     def weight_rows(self) -> int:
-        return self.sram_bytes // 3 // self.row_bytes
+        return max(self._shared_bytes // 3 // self.row_bytes, LEAST_WEIGHT_ROWS)
 
     @cached_property
     def partials(self) -> int:
-        """32-bit sums per lane, in at most an eighth of the memory."""
-        return min(64, 1 << (self.sram_bytes // 8 // (4 * self.lanes)).bit_length() - 1)
+        """32-bit sums per lane, in at most an eighth of that."""
+        return min(64, 1 << (self._shared_bytes // 8 // (4 * self.lanes)).bit_length() - 1)
 
     @cached_property
     def scratchpad_bytes(self) -> int:
-        rest = (
-            self.sram_bytes - self.weight_rows * self.row_bytes - 4 * self.lanes * self.partials - FIFO_BYTES
-        )
+        rest = self._shared_bytes - self.weight_rows * self.row_bytes - 4 * self.lanes * self.partials
         return rest - rest % (BANKS * self.word_bytes)
 
     @property

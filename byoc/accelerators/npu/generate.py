@@ -8,15 +8,18 @@ from byoc.accelerators.npu import isa
 PACKAGE = Path("hw/npu/npu_isa_pkg.sv")
 MANUAL = Path("docs/npu-isa.md")
 TABLES_FOLLOW = "<!-- The rest is written by `python -m byoc.accelerators.npu.generate`. -->\n"
-CONSTANTS = "BEAT_BYTES BURST_BYTES MACS_PER_LANE BAND_ROWS BANKS OFFSET_BITS COUNT_BITS".split()  # noqa: SIM905
+CONSTANTS = [name for name, value in vars(isa).items() if name.isupper() and type(value) is int]
 ENUMS: dict[type[isa.Documented], int] = {
-    isa.Engine: 4,
-    isa.Mode: 2,
+    isa.Engine: 2,
+    isa.Base: 2,
+    isa.Place: 2,
+    isa.Mode: 3,
+    isa.Formula: 3,
     isa.Fault: 3,
     isa.Register: 8,
     isa.CounterId: 3,
 }
-RECORDS: list[type[isa.Record]] = [isa.Scale, isa.Command, isa.Transfer, isa.Compute]
+RECORDS: list[type[isa.Record]] = [isa.Scale, isa.Header, isa.Command, isa.Transfer, isa.Compute]
 
 
 def _verilog_type(field: isa.BitField) -> str:
@@ -31,8 +34,8 @@ def _package_lines() -> Iterator[str]:
     yield "  /* verilator lint_off UNUSEDPARAM */"
     yield from (f"  localparam int {name} = {getattr(isa, name)};" for name in CONSTANTS)
     yield f"  localparam int COUNTERS = {len(isa.CounterId)};"
-    yield f"  localparam int TRANSFER_BEATS = {isa.Transfer.beats()};"
-    yield f"  localparam int COMPUTE_BEATS = {isa.Compute.beats()};"
+    yield f"  localparam int TRANSFER_BEATS = {isa.Transfer.most_beats()};"
+    yield f"  localparam int COMPUTE_BEATS = {isa.Compute.most_beats()};"
     for enum, width in ENUMS.items():
         yield ""
         for member in enum:

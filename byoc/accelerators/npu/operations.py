@@ -1,32 +1,17 @@
-"""A region as operations of one form: a window slides over an NHWC tensor, and each sum is requantized."""
+"""The kinds of work that the lanes do, and what part of its inputs each needs for a part of its output."""
 
-import math
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from byoc import ops
-from byoc.accelerators.npu.boxes import Box, Size, ceil_div
-from byoc.accelerators.npu.isa import Mode, Scale
-from byoc.backend import Match, Region, Window, fold_bias, span
-from byoc.ir import Array, Shape, Value, int8
+from byoc.accelerators.npu.boxes import Box, ceil_div
+from byoc.accelerators.npu.isa import Formula, Mode, Scale
+from byoc.accelerators.npu.layouts import View
+from byoc.backend import Window
+from byoc.ir import Array
 
 POINT = Window((1, 1))
-
-
-class View(NamedTuple):
-    """A tensor's bytes as a batch of images. A reshape is only another view."""
-
-    storage: Value
-    batch: int
-    size: Size
-
-    @classmethod
-    def of(cls, storage: Value, shape: Shape) -> "View":
-        *batch, height, width, channels = (1, 1, 1, *shape)
-        return cls(storage, math.prod(batch), (height, width, channels))
 
 
 def scale(multiplier: int, shift: int, rounding: str, left_shift: int = 0) -> Scale:
@@ -37,55 +22,80 @@ def scale(multiplier: int, shift: int, rounding: str, left_shift: int = 0) -> Sc
 
 
 def reciprocal(count: int) -> Scale:
-    """Rounded up, so that a tie stays one."""
+    """1 / count, rounded up so that a tie stays one."""
     bits = 30 + (count - 1).bit_length()
     return Scale(ceil_div(1 << bits, count), 0, bits, round_once=True)
 
 
-@dataclass(frozen=True, eq=False)
+class Centre(NamedTuple):
+    """How the lanes read stored bytes: less a zero point, which leaves at most `limit`."""
+
+    zero_point: int = 0
+    limit: int = 255
+
+    @classmethod
+    def of(cls, dtype: np.dtype, zero_point: int) -> "Centre":
+        return cls(zero_point % 256, int(np.iinfo(dtype).max) - zero_point)
+
+
+@dataclass(eq=False)
+class Finish:
+    """What becomes of each sum. By default an unsigned byte stays as it is."""
+
+    scale: Scale = field(default_factory=lambda: reciprocal(1))
+    factors: tuple[Array, Array] | None = None
+    """A multiplier and a shift for each channel, which stand for `scale` but for its rounding."""
+    biases: Array | None = None
+    zero_point: int = 0
+    bounds: tuple[int, int] = (0, 255)
+    table: Array | None = None
+    """Applied last. It holds bytes, and is indexed by the result's bits."""
+
+
+@dataclass(eq=False, kw_only=True)
 class Operation:
     name: str
-    inputs: tuple[View, ...]
+    """The layer that its cycles are charged to."""
+    inputs: list[View]
     output: View
-    mode: Mode = Mode.LANEWISE
-    window: Window = POINT
-    weights: Array | None = None
-    """uint8 [outputs, height, width, inputs of a group]. None stands for ones."""
-    biases: Array = field(default_factory=lambda: np.zeros(1, np.int32))
-    scales: tuple[Scale, ...] | None = (reciprocal(1),)
-    """Like the biases, one for all channels or one each. None divides by the pixels in the window."""
-    input_scales: tuple[Scale, ...] = ()
-    """Of an add."""
-    zero_points: tuple[int, ...] = (0,)
-    """Of the inputs."""
-    weight_zero_point: int = 0
-    output_zero_point: int = 0
-    bounds: tuple[int, int] = (0, 255)
+    centres: tuple[Centre, ...] = (Centre(),)
+    """For the first input, and for the weights or the second input."""
+    finish: Finish = field(default_factory=Finish)
 
-    @cached_property
+    @property
     def settings(self) -> dict[str, Any]:
         """The fields that all its compute commands share."""
-        is_signed = self.inputs[0].storage.dtype == int8
-        settings: dict[str, Any] = {
-            "mode": self.mode,
-            "signed_input": is_signed,
-            "padding": self.zero_points[0] + 128 * is_signed,
-            "weight_zero_point": self.weight_zero_point,
-            "minimum": self.bounds[0] - self.output_zero_point,
-            "maximum": self.bounds[1] - self.output_zero_point,
-            "output_zero_point": self.output_zero_point % 256,
+        finish = self.finish
+        return {
+            "zero_point": self.centres[0].zero_point,
+            "input_limit": self.centres[0].limit,
+            "weight_limit": self.centres[1].limit if self.centres[1:] else 255,
+            "minimum": finish.bounds[0] - finish.zero_point,
+            "maximum": finish.bounds[1] - finish.zero_point,
+            "output_zero_point": finish.zero_point % 256,
+            "scale": finish.scale,
         }
-        if self.mode is Mode.ADD:
-            settings["addend_bias"] = -self.zero_points[1] - 128 * is_signed
-            settings["input_scale"], settings["addend_scale"] = self.input_scales
-        return settings
 
-    @cached_property
-    def folded_biases(self) -> Array:
-        """The MACs take inputs with their zero point still in."""
-        # A window of ones weighs as much as one weight of its area.
-        weights = np.array([[math.prod(self.window.size)]]) if self.weights is None else self.weights
-        return fold_bias(weights, self.biases, self.settings["padding"], self.weight_zero_point)
+    def kernel(self, outputs: range) -> Box:
+        """The taps and input channels that some output channels sum over."""
+        return Box(range(1), range(1), range(1))
+
+    def needs(self, outputs: Box, kernel: Box) -> list[Box]:
+        """What some outputs read of each input, through a part of their kernel."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False, kw_only=True)
+class Sliding(Operation):
+    """A window slides over the input: a convolution, a pool, a sum or a pad."""
+
+    mode: Mode = Mode.LANEWISE
+    formula: Formula = Formula.SUM
+    window: Window = POINT
+    weights: Array | None = None
+    """[outputs, height, width, inputs of a group], less their zero point modulo 256. None stands for ones."""
+    averages: bool = False
+    """Whether each sum is divided by the number of pixels that its window has inside the input."""
 
     @property
     def is_grouped(self) -> bool:
@@ -94,9 +104,8 @@ class Operation:
         return self.mode is Mode.DOT and self.weights is not None and self.weights.shape[3] != depth
 
     def kernel(self, outputs: range) -> Box:
-        """The taps and input channels that some output channels sum over."""
-        if self.mode is Mode.DOT and self.weights is not None:
-            depth = self.weights.shape[3]
+        if self.mode is Mode.DOT:
+            depth = self.inputs[0].size[2] if self.weights is None else self.weights.shape[3]
             per_group = self.output.size[2] * depth // self.inputs[0].size[2]
             outputs = range(outputs.start // per_group * depth, ceil_div(outputs.stop, per_group) * depth)
         return Box(range(self.window.size[0]), range(self.window.size[1]), outputs)
@@ -106,131 +115,88 @@ class Operation:
         window = self.window
         return output * window.stride[axis] + tap * window.dilation[axis] - window.padding[axis][0]
 
-    def reads(self, axis: int, outputs: range, taps: range | None = None) -> range:
-        """The rows, columns or channels of the input that some outputs read, through some of their taps."""
-        if axis == 2:
-            return self.kernel(outputs).channels if taps is None else taps
-        window = self.window
-        if taps is not None:
-            before = -self.origin(axis, 0, taps.start)
-            window = replace(window, size=(len(taps),) * 2, padding=((before, 0),) * 2)
-        inputs = span(window, axis, self.inputs[0].size[axis], outputs.start, outputs.stop).inputs
-        return range(inputs.start, inputs.stop if outputs else inputs.start)
+    def reads(self, axis: int, outputs: range, taps: range) -> range:
+        """The rows or columns of the input that some outputs read, through some of their taps."""
+        if not outputs:
+            return outputs
+        first, last = self.origin(axis, outputs.start, taps.start), self.origin(axis, outputs[-1], taps[-1])
+        return range(max(first, 0), min(last + 1, self.inputs[0].size[axis]))
 
-    def needs(self, outputs: Box, kernel: Box) -> Box:
-        return Box(*(self.reads(axis, outputs[axis], kernel[axis]) for axis in range(3)))
-
-
-class Lowered(NamedTuple):
-    layers: list[Operation]
-    outputs: list[Value]
-    """The storage of each of the region's outputs."""
+    def needs(self, outputs: Box, kernel: Box) -> list[Box]:
+        rows, columns = (
+            self.reads(0, outputs.rows, kernel.rows),
+            self.reads(1, outputs.columns, kernel.columns),
+        )
+        return [Box(rows, columns, kernel.channels)]
 
 
-def lower(region: Region) -> Lowered:
-    aliases: dict[Value, Value] = {}
-    # Each output needs bytes of its own, which a layer writes.
-    spoken_for = {*region.inputs, *region.constants, *region.outputs}
-    layers = []
-    for match in region.matches:
-        data = aliases.get(match["data"], match["data"])
-        is_output = region.is_output(match.output)
-        if match.root.op is ops.reshape and not (is_output and data in spoken_for):
-            aliases[match.output] = data
-            spoken_for |= {data} if is_output else set()
-        else:
-            layers.append(_layer(match, aliases))
-    return Lowered(layers, [aliases.get(output, output) for output in region.outputs])
+@dataclass(eq=False, kw_only=True)
+class Elementwise(Operation):
+    """A copy of one input, or a formula of two. An input's axes of extent 1 are broadcast."""
+
+    formula: Formula = Formula.SUM
+    input_scales: tuple[Scale, ...] = ()
+
+    def needs(self, outputs: Box, kernel: Box) -> list[Box]:
+        return [
+            outputs
+            if view.size == self.output.size
+            else Box(
+                *(span if extent > 1 else range(1) for span, extent in zip(outputs, view.size, strict=True))
+            )
+            for view in self.inputs
+        ]
 
 
-def _layer(match: Match, aliases: dict[Value, Value]) -> Operation:
-    """A copy, which the match's nodes then refine one by one."""
-    operands = [match[name] for name in ("data", "addend") if name in match]
-    limits = np.iinfo(match.output.dtype)
-    shape = match.output.shape if match.root.op is ops.reshape else operands[0].shape
-    layer = Operation(
-        match.layer,
-        tuple(View.of(aliases.get(operand, operand), shape) for operand in operands),
-        View.of(match.output, match.output.shape),
-        bounds=(limits.min, limits.max),
-    )
-    for node in match.nodes:
-        layer = _REFINEMENTS[node.op](layer, match, **node.attrs)
-    return layer
+@dataclass(eq=False, kw_only=True)
+class MatrixProduct(Operation):
+    """In each row, output[x, n] is the dot product of one input's column x and the other's column n."""
+
+    def kernel(self, outputs: range) -> Box:
+        return Box(range(1), range(1), range(self.inputs[0].size[2]))
+
+    def needs(self, outputs: Box, kernel: Box) -> list[Box]:
+        return [Box(outputs.rows, span, kernel.channels) for span in (outputs.columns, outputs.channels)]
 
 
-def _products(
-    layer: Operation, match: Match, data_zero_point: int, weight_zero_point: int, **_: Any
-) -> Operation:
-    node, weights = match.nodes[0], match["weights"].array
-    if weights.dtype == int8:
-        weights, weight_zero_point = weights.view(np.uint8) ^ 0x80, weight_zero_point + 128
-    layer = replace(layer, zero_points=(data_zero_point,), weight_zero_point=weight_zero_point)
-    if node.op is ops.dense:
-        return replace(layer, mode=Mode.DOT, weights=weights[:, None, None])
-    if node.op is ops.depthwise_conv2d:
-        weights = weights.transpose(3, 1, 2, 0)
-    lanewise = weights.shape[3] == 1 and len(weights) == match["data"].shape[3]
-    return replace(
-        layer, mode=Mode.LANEWISE if lanewise else Mode.DOT, window=Window.of(node), weights=weights
-    )
+@dataclass(eq=False, kw_only=True)
+class Transposition(Operation):
+    """Columns become channels, and channels columns."""
+
+    def needs(self, outputs: Box, kernel: Box) -> list[Box]:
+        return [Box(outputs.rows, outputs.channels, outputs.columns)]
 
 
-def _requantize(
-    layer: Operation, match: Match, rounding: str, input_zero_point: int, zero_point: int, **attrs: Any
-) -> Operation:
-    factors = zip(
-        match["multiplier"].array.ravel().tolist(), match["shift"].array.ravel().tolist(), strict=True
-    )
-    scales = tuple(scale(multiplier, shift, rounding) for multiplier, shift in factors)
-    if len(scales) > 1 and layer.weights is None:
-        layer = replace(layer, weights=np.ones((len(scales), 1, 1, 1), np.uint8))
-    layer = replace(layer, scales=scales, biases=layer.biases - np.int32(input_zero_point))
-    return replace(layer, output_zero_point=zero_point, bounds=(attrs["minimum"], attrs["maximum"]))
+class Taps(NamedTuple):
+    """Along one axis, the first input that each output reads, and its weights for that one and the next."""
+
+    firsts: Array
+    weights: Array
+    """[outputs, 1 or 2]. Each output is divided by the sum of its weights."""
 
 
-def _add(
-    layer: Operation, _: Match, zero_points: Any, multipliers: Any, shifts: Any, left_shift: int
-) -> Operation:
-    factors = zip(multipliers, shifts, strict=True)
-    scales = tuple(scale(multiplier, shift, "twice", left_shift) for multiplier, shift in factors)
-    return replace(layer, mode=Mode.ADD, zero_points=zero_points, input_scales=scales)
+@dataclass(eq=False, kw_only=True)
+class Resampling(Operation):
+    """Each output pixel is an input pixel, or a blend of four: a resize, or a gather."""
+
+    taps: tuple[Taps, Taps]
+
+    def _reads(self, axis: int, outputs: range) -> range:
+        if not outputs:
+            return outputs
+        firsts, weights = self.taps[axis]
+        firsts = firsts[outputs.start : outputs.stop]
+        return range(int(firsts.min()), min(int(firsts.max()) + weights.shape[1], self.inputs[0].size[axis]))
+
+    def needs(self, outputs: Box, kernel: Box) -> list[Box]:
+        return [Box(self._reads(0, outputs.rows), self._reads(1, outputs.columns), outputs.channels)]
 
 
-def _sum(layer: Operation, match: Match, axes: tuple[int, ...], zero_point: int, **_: Any) -> Operation:
-    """The last of the axes becomes the width. Any others become the height, as in a global pool."""
-    shape, first, last = match["data"].shape, min(axes), max(axes)
-    outer, inner = math.prod(shape[:first]), math.prod(shape[last + 1 :])
-    size = math.prod(shape[first:last]), shape[last]
-    batch, rows = (1, outer) if first == last else (outer, 1)
-    data = View(layer.inputs[0].storage, batch, (rows * size[0], size[1], inner))
-    output = View(match.output, batch, (rows, 1, inner))
-    return replace(layer, inputs=(data,), output=output, window=Window(size), zero_points=(zero_point,))
+@dataclass(eq=False, kw_only=True)
+class Softmax(Operation):
+    """Over each pixel's channels."""
 
+    exponentials: Array
 
-def _max_pool(layer: Operation, match: Match, **_: Any) -> Operation:
-    # Counted from the least value, padding is 0 and never wins.
-    least = np.iinfo(match.output.dtype).min
-    layer = replace(layer, mode=Mode.MAX, window=Window.of(match.nodes[0]))
-    return replace(layer, zero_points=(least,), output_zero_point=least)
-
-
-def _pad(layer: Operation, _: Match, widths: Any, value: int) -> Operation:
-    layer = replace(layer, window=Window((1, 1), padding=widths[1:3]))
-    return replace(layer, zero_points=(int(value),), output_zero_point=int(value))
-
-
-_REFINEMENTS: dict[Any, Any] = {
-    ops.conv2d: _products,
-    ops.depthwise_conv2d: _products,
-    ops.dense: _products,
-    ops.bias_add: lambda layer, match: replace(layer, biases=match["bias"].array),
-    ops.requantize: _requantize,
-    ops.quantized_add: _add,
-    ops.reduce_sum: _sum,
-    ops.max_pool: _max_pool,
-    ops.average_pool: lambda layer, match, **_: replace(layer, window=Window.of(match.nodes[0]), scales=None),
-    ops.clamp: lambda layer, _, minimum, maximum: replace(layer, bounds=(minimum, maximum)),
-    ops.pad: _pad,
-    ops.reshape: lambda layer, *_, **__: layer,
-}
+    def needs(self, outputs: Box, kernel: Box) -> list[Box]:
+        return [outputs]

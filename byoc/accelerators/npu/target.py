@@ -9,7 +9,7 @@ from byoc.accelerators.npu import driver
 from byoc.accelerators.npu.codegen import Executable, compile_region
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import MACS_PER_LANE
-from byoc.accelerators.npu.patterns import PATTERNS
+from byoc.accelerators.npu.patterns import patterns_for
 from byoc.backend import Kernel, Meter, Pattern, Region, parameter
 from byoc.files import shipped
 from byoc.ir import Array, quoted
@@ -18,7 +18,7 @@ WATCHDOG_CYCLES = 1_000_000
 
 
 class Npu(rtl.RtlTarget):
-    """Runs convolutions, pools, additions and requantization on 8-bit data, a whole region at a time."""
+    """Runs 8-bit convolutional networks and transformers, a whole region at a time."""
 
     lanes: int = parameter(32, "vector lanes of 8 MACs each", choices=(4, 8, 16, 32, 64))
     sram_kib: int = parameter(384, "all on-chip memory, in KiB", minimum=32, maximum=1024)
@@ -29,6 +29,9 @@ class Npu(rtl.RtlTarget):
         500, "cycles until system memory answers a read", minimum=1, maximum=100_000
     )
     write_latency: int = parameter(250, "cycles until it answers a write", minimum=1, maximum=100_000)
+    read_bytes_in_flight: int = parameter(
+        16384, "the most bytes of reads that system memory has under way", minimum=256, maximum=16384
+    )
 
     counters: ClassVar[Mapping[str, str]] = {
         "stall_weights": "waiting for weights",
@@ -40,7 +43,7 @@ class Npu(rtl.RtlTarget):
 
     @property
     def patterns(self) -> Sequence[Pattern]:
-        return PATTERNS
+        return patterns_for(self.config)
 
     @property
     def peak_macs_per_cycle(self) -> int:
@@ -48,7 +51,8 @@ class Npu(rtl.RtlTarget):
 
     @property
     def config(self) -> Config:
-        return Config(self.lanes, self.sram_kib * 1024, self.bytes_per_cycle, self.read_latency)
+        bandwidth = min(self.bytes_per_cycle, self.read_bytes_in_flight / self.read_latency)
+        return Config(self.lanes, self.sram_kib * 1024, bandwidth, self.read_latency, self.write_latency)
 
     def design(self, watchdog: int = WATCHDOG_CYCLES) -> rtl.Design:
         memory = rtl.AxiMemory(
@@ -56,6 +60,7 @@ class Npu(rtl.RtlTarget):
             bytes_per_cycle=self.bytes_per_cycle,
             read_latency=self.read_latency,
             write_latency=self.write_latency,
+            read_bytes_in_flight=self.read_bytes_in_flight,
         )
         return rtl.Design(
             "npu.f",
@@ -90,4 +95,4 @@ class Npu(rtl.RtlTarget):
         return kernel
 
     def fingerprint(self) -> str:
-        return cache.digest(super().fingerprint(), cache.digest_of_files(Path(__file__).parent.glob("*.py")))
+        return cache.digest(super().fingerprint(), cache.digest_of_files(Path(__file__).parent.rglob("*.py")))

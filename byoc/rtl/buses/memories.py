@@ -33,6 +33,8 @@ class AxiMemory(Bus):
     """How much unused bandwidth can be saved up."""
     outstanding: int = 64
     """Bursts in flight, each way."""
+    read_bytes_in_flight: int = 0
+    """The most bytes of reads that are asked for and not yet answered, or 0 for no such limit."""
     bus_errors: bool = False
     """Answer an access outside the buffers with DECERR, where by default it raises."""
     shares: str | None = None
@@ -44,7 +46,13 @@ class AxiMemory(Bus):
         "write_latency": 1,
         "burst_bytes": 1,
         "outstanding": 1,
+        "read_bytes_in_flight": 0,
     }
+
+    @property
+    def assumptions(self) -> dict[str, float]:
+        limit = {"read_bytes_in_flight": self.read_bytes_in_flight} if self.read_bytes_in_flight else {}
+        return super().assumptions | limit
 
     def bind(self, binding: Binding) -> None:
         binding.require_direction("arvalid awvalid", False, "bind it with rtl.Axi or rtl.AxiLite")

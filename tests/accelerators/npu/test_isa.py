@@ -16,10 +16,14 @@ def records(kind):
     def values(field):
         if issubclass(field.kind, isa.Record):
             return records(field.kind)
+        if issubclass(field.kind, isa.Documented):
+            return st.sampled_from(field.kind)
         least = -field.signed << field.width - 1
         return st.integers(least, least + 2**field.width - 1).map(field.kind)
 
-    return st.builds(kind, **{field.name: values(field) for field in isa.layout(kind)})
+    return st.builds(
+        kind, **{field.name: values(field) for field in isa.layout(kind) if field.name != "opcode"}
+    )
 
 
 @given(st.lists(st.one_of(*map(records, isa.COMMANDS.values())), max_size=3))
@@ -30,21 +34,21 @@ def test_commands_decode_to_themselves(commands):
 def test_disassembly_numbers_commands_by_engine_and_leaves_out_zeros():
     commands = [
         isa.Load(address=0x2000, row_bytes=48, rows=1),
-        isa.Load(to_weights=True),
-        isa.Compute(after_loads=2, first_row=-64, input_scale=isa.Scale(5, right_shift=31)),
+        isa.Load(place=isa.Place.PACKED, base=isa.Base.INPUTS),
+        isa.Compute(after_loads=2, first_row=-64, first_scale=isa.Scale(5, right_shift=31)),
     ]
     assert disassemble(b"".join(command.encode() for command in commands)).splitlines() == [
-        "    1 load    address=0x2000 row_bytes=48 rows=1",
-        "    2 load    to_weights",
-        "    1 compute after_loads=2 dot first_row=-64 input_scale=(multiplier=5 right_shift=31)",
+        "    1 load    constants address=0x2000 row_bytes=48 rows=1",
+        "    2 load    packed inputs",
+        "    1 compute after_loads=2 dot first_row=-64 first_scale=(multiplier=5 right_shift=31)",
     ]
 
 
 @pytest.mark.parametrize(
     ("stream", "message"),
     [
-        (bytes(32), "byte 0 has the unknown opcode 0"),
-        (isa.Load().encode() + b"\2", "inside the command at byte 32"),
+        (bytes(32), "byte 0 has the opcode 0 and 0 beats"),
+        (isa.Load().encode() + isa.Load(rows=1).encode()[:16], "inside the command at byte 16"),
     ],
 )
 def test_a_damaged_stream_is_named(stream, message):

@@ -8,7 +8,7 @@ from byoc import ops, rtl
 from byoc.accelerators.npu import Npu, driver, isa
 from byoc.errors import HardwareError, TargetError
 from byoc.ops import layers
-from tests.support import Network, placement, random_inputs, run_like_interpreter
+from tests.support import Network, random_inputs, run_like_interpreter
 from tests.support.npu import SMALLEST, run_on_npu
 
 
@@ -29,10 +29,9 @@ def test_bad_parameters_are_refused(parameters, message):
     ("dtype", "layer", "reason"),
     [
         ("int16", lambda net, x: net.conv(x, 2), "reads and writes int8 and uint8, not int16"),
-        ("int8", lambda net, x: net.add(x, net.data(3)), "adds tensors of one shape"),
-        ("int8", lambda net, x: layers.add(x, x, output=net.quant(1e-8)), "scale is too fine"),
-        ("int8", lambda net, x: net.mean(x, (1, 3)), "sums over neighbouring axes"),
-        ("int8", lambda net, x: layers.pad(x, widths=((0, 0),) * 3 + ((1, 1),)), "only the height and width"),
+        ("int8", lambda net, x: layers.add(x, net.data(3), output=net.quant(1e-8)), "scale is too fine"),
+        ("int8", lambda net, x: ops.resize_bilinear(x, size=(7, 9)), "blends pixels with weights of 8 bits"),
+        ("int8", lambda net, x: net.softmax(net.data(1, 9000)), "over 9,000 values needs more sram_kib"),
     ],
 )
 def test_what_it_cannot_run_stays_on_the_cpu_with_a_reason(dtype, layer, reason):
@@ -71,19 +70,18 @@ def small():
 
 
 def test_each_cycle_has_one_layer_and_one_cause(small, tmp_path):
-    program = run_like_interpreter(small, [SMALLEST])
-    assert [layer for layer, target in placement(program).items() if target != "npu"] == ["softmax"]
+    program = run_on_npu(small, SMALLEST)
     profile = program.profile.to_dict()
-    rows = {row["name"]: row for row in profile["layers"] if row["target"] == "npu"}
+    rows = {row["name"]: row for row in profile["layers"]}
     # `stall_pipeline` is what the other counters leave, so a cycle that they miss or count twice shows there.
     (stage,) = (each for each in program.stages if each.target is SMALLEST)
     commands = str(SMALLEST.image(stage.region)).lower().count("compute")
     assert all(row["stall_pipeline"] > 0 for row in rows.values())
-    assert 10 * commands < profile["stall_pipeline"] < 40 * commands
+    assert 10 * commands < profile["stall_pipeline"] - rows["softmax"]["stall_pipeline"] < 40 * commands
     # 36 pixels, in 6 groups of one step and in 2 groups of three.
     assert rows["expand"]["compute_cycles"] == rows["project"]["compute_cycles"] == 216
     assert rows["stem"]["stall_command"] > SMALLEST.read_latency
-    assert rows["logits"]["stall_output"] > SMALLEST.write_latency
+    assert rows["softmax"]["stall_output"] > SMALLEST.write_latency
     assert rows["stem"]["bytes_read"] > small.inputs[0].type.size
     assert rows["expand"]["bytes_written"] == 0
 
@@ -106,4 +104,4 @@ def test_a_fault_becomes_an_error_that_names_it():
     with SMALLEST.design().build().simulate() as device:
         stream = device.memory.map(np.frombuffer(isa.Load(rows=0).encode(), np.uint8))
         with pytest.raises(HardwareError, match="transfer fault: a load or store that is empty"):
-            driver.execute(device, stream.address, 32)
+            driver.execute(device, stream.address, 16)

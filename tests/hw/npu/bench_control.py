@@ -31,6 +31,12 @@ async def registers_honour_strobes_and_refuse_unknown_addresses(dut):
     await host.write_byte(Register.STREAM_ADDRESS + 1, 0xAA)
     assert await host.read_dwords(Register.STREAM_ADDRESS, 2) == [0x1122AA44, 0x55667788]
     assert (unit.stream_address, unit.stream_bytes) == (0x1122AA44, 0x55667788)
+    addresses = [random.getrandbits(32) for _ in range(4)]
+    await host.write_dwords(Register.BASES, addresses)
+    await host.write_dword(Register.REPORTS, 0x4000)
+    assert await host.read_dwords(Register.BASES, 4) == addresses
+    assert unit.bases == sum(address << 32 * base for base, address in enumerate(addresses))
+    assert await host.read_dword(Register.REPORTS) == unit.reports_address == 0x4000
     assert (await host.read_dword(Register.COUNTERS + 20), unit.counter_word) == (0xC0FFEE, 5)
     assert (await host.read(0x80, 4)).resp == (await host.write(0x80, bytes(4))).resp == AxiResp.SLVERR
 
@@ -78,14 +84,15 @@ async def counters_add_up_and_carry_into_their_high_words(dut):
 
 @test
 async def counters_report_for_one_engine_at_a_time(dut):
-    unit = await Unit.reset(dut, timing=1, request_addresses=0x3000 << 64 | 0x2000 << 32 | 0x1000)
-    await unit.tick()
-    for request, winner, address in (0b110, 0b010, 0x2000), (0b100, 0b100, 0x3000), (0b111, 0b001, 0x1000):
+    unit = await Unit.reset(dut, timing=1, reports_address=0x2000)
+    await unit.tick(run=1)
+    for request, winner, address in (0b110, 0b010, 0x2000), (0b100, 0b100, 0x2020), (0b111, 0b001, 0x2040):
         await unit.set(request=request, report_sent=0)
         cycles = (await counter_values(unit))[CounterId.CYCLES]
         assert unit.granted == winner
         await unit.tick()
         assert (unit.granted, unit.report_valid, unit.report % 2**32) == (0, 1, cycles)
+        assert unit.report >> 224 == winner.bit_length()
         assert 16 * unpack("burst_t", unit.report_burst).beat_address == address
         await unit.tick(report_sent=1)
 
@@ -126,7 +133,7 @@ async def fetch_refuses_bad_streams(dut):
         bytes(32),
         Load(after_loads=1).encode(),
         Store(after_computes=1).encode(),
-        Compute().encode()[:48],
+        Compute(second=1).encode()[:48],
     ):
         assert (await deal(dut, stream))[0].fault
     assert (await deal(dut, Load().encode(), address=0x1010))[0].fault
@@ -135,10 +142,11 @@ async def fetch_refuses_bad_streams(dut):
 @test
 async def queue_starts_a_command_after_those_it_follows_and_then_reports(dut):
     unit = await Unit.reset(dut)
-    commands = Load(after_loads=1, after_computes=2, after_stores=3, report=0x40), Load(rows=7)
-    for command in commands:
-        await unit.tick(push=1, beat=command.encode()[:16])
-        await unit.tick(beat=command.encode()[16:])
+    commands = Load(after_loads=1, after_computes=2, after_stores=3, report=True, rows=7), Load(address=7)
+    stream = b"".join(map(Command.encode, commands))
+    assert len(stream) == 3 * 16
+    for at in range(0, len(stream), 16):
+        await unit.tick(push=1, beat=stream[at : at + 16])
     for loads, computes, stores in (0, 2, 3), (1, 1, 3), (1, 2, 2):
         for _ in range(4):
             await unit.tick(
@@ -147,13 +155,14 @@ async def queue_starts_a_command_after_those_it_follows_and_then_reports(dut):
             assert not unit.start
         assert (unit.awaits_load, unit.awaits_store) == (loads < 1, stores < 3)
     await unit.tick(finished=pack("progress_t", loads=1, computes=2, stores=3))
+    await unit.tick()
     assert (unit.start, unit.command) == (1, word(commands[0].encode()))
     await unit.tick(done=1)
-    await unit.tick(done=0)
-    assert (unit.report, unit.report_address) == (1, 0x40)
+    for _ in range(5):
+        await unit.tick(done=0)
+        assert (unit.report, unit.start) == (1, 0)
     await unit.tick(report_granted=1)
-    while not unit.start:
-        await unit.tick(report_granted=0)
-    assert unit.command == word(commands[1].encode())
+    await unit.tick(report_granted=0)
+    assert (unit.start, unit.command) == (1, word(commands[1].encode()))
     await unit.tick(done=1)
     assert (unit.report, unit.awaits_command) == (0, 1)

@@ -1,9 +1,9 @@
-"""npu_ram, npu_fifo, npu_weights and npu_scratchpad against Python's containers."""
+"""npu_ram, npu_fifo, npu_weights, npu_tables and npu_scratchpad against Python's containers."""
 
 import random
 from collections import deque
 
-from unit import Unit, chance, test
+from unit import Delay, Unit, chance, test
 
 
 @test
@@ -59,14 +59,44 @@ async def misuse_of_a_fifo(dut):
 
 
 @test
-async def weights_go_in_as_beats_and_come_out_as_rows(dut):
-    weights, data = await Unit.reset(dut), random.randbytes(21 * 64)
+async def weights_go_in_as_beats_or_fills_and_come_out_as_rows(dut):
+    weights, data = await Unit.reset(dut), bytearray(random.randbytes(21 * 64))
     for address in random.sample(range(0, len(data), 16), len(data) // 16):
-        await weights.tick(write=1, write_address=address, write_data=data[address : address + 16])
+        await weights.tick(load_valid=1, load_address=address, load_beat=bytes(data[address : address + 16]))
+    for index in random.sample(range(21 * 8), 30):
+        data[8 * index : 8 * index + 8] = eight = random.randbytes(8)
+        await weights.tick(fill=1, fill_index=index, operands=eight, load_beat=0)
+        assert not weights.load_ready
+    await weights.tick(fill=0, load_valid=0)
     for row in range(21):
-        await weights.tick(write=0, read=1, read_row=row)
-        await weights.tick(read=0)
-        assert weights.low_bytes("read_data", 64) == data[64 * row : 64 * row + 64]
+        await weights.tick(read=1, read_row=row, take_row=0)
+        await weights.tick(read=0, take_row=1)
+        assert weights.low_bytes("weights", 64) == data[64 * row : 64 * row + 64]
+
+
+@test
+async def weights_may_be_ones_or_each_lanes_first_operand(dut):
+    weights, operands = await Unit.reset(dut), random.randbytes(64)
+    await weights.tick(take_ones=1)
+    assert weights.low_bytes("weights", 64) == bytes([1] * 64)
+    await weights.tick(take_ones=0, take_factors=1, operands=operands)
+    await weights.tick(take_factors=0, operands=0)
+    assert weights.low_bytes("weights", 64) == b"".join(bytes([each, *[0] * 7]) for each in operands[::8])
+
+
+@test
+async def tables_give_a_byte_for_each_lane_or_a_word_for_each_four(dut):
+    tables = await Unit.reset(dut)
+    for softmax in False, True:
+        planes, expected = random.randbytes(1024 if softmax else 256), Delay(2, None)
+        for index in range(len(planes) // 8):
+            await tables.tick(softmax=softmax, write=1, write_index=index, row=planes[index // 8 * 64 :][:64])
+        for turn in range(42):
+            results, distances = random.randbytes(8), random.randbytes(2)
+            await tables.tick(write=0, read=turn < 40, results=results, distances=distances)
+            words = b"".join(planes[distance::256] for distance in distances)
+            if right := expected(words if softmax else results.translate(planes)):
+                assert tables.low_bytes("entries", 8) == right
 
 
 async def filled_scratchpad(dut):

@@ -11,13 +11,24 @@ from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiSlave
 
 import byoc
-from byoc.accelerators.npu.isa import Command, Compute, CounterId, Fault, Load, Mode, Register, Store
-from byoc.ops import layers
+from byoc.accelerators.npu.isa import (
+    Base,
+    Command,
+    Compute,
+    CounterId,
+    Fault,
+    Load,
+    Mode,
+    Place,
+    Register,
+    Store,
+)
+from byoc.ops import layers, transpose
 from tests.support import Network, random_inputs
 from tests.support.npu import SMALLEST, image_of
 
 test = cocotb.test(timeout_time=300, timeout_unit="us")
-MEMORY_BYTES, STREAM = 2**18, 0x1000
+MEMORY_BYTES, REPORTS, STREAM = 2**18, 0x200, 0x1000
 OFFERS = {
     "m_axi_aw": "addr len",
     "m_axi_w": "data strb last",
@@ -114,19 +125,24 @@ class System:
 
     async def infer(self, graph):
         image, inputs = image_of(graph, SMALLEST), random_inputs(graph)
-        self.memory.put(image.weights_address, image.weights)
-        self.memory.put(image.stream_address, image.stream)
-        for tensor, array in zip(image.inputs, inputs, strict=True):
-            self.memory.put(image.tensors[tensor], array.tobytes())
+        starts = itertools.accumulate(size + 16 + -size % 16 for size in [0x8000, *image.sizes.values()])
+        bases = dict(zip(Base, starts, strict=False))
+        self.memory.put(bases[Base.CONSTANTS], image.constants)
+        for offset, array in zip(image.inputs.values(), inputs, strict=True):
+            self.memory.put(bases[Base.INPUTS] + offset, array.tobytes())
+        self.memory.put(STREAM, image.stream)
         before, self.beats = np.array(self.memory.bytes), dict.fromkeys(self.beats, 0)
-        assert await self.run(image.stream, image.stream_address) is Fault.NONE
+        await self.host.write_dwords(Register.BASES, list(bases.values()))
+        await self.host.write_dword(Register.REPORTS, REPORTS)
+        assert await self.run(image.stream) is Fault.NONE
 
-        for tensor, expected in zip(image.outputs, byoc.interpret(graph, *inputs), strict=True):
-            assert self.memory.bytes[image.tensors[tensor] :][: expected.size] == expected.tobytes()
         changed = before != np.array(self.memory.bytes)
-        changed[image.reports_address :][: image.reports_bytes] = False
-        for tensor in image.tensors.keys() - image.inputs:
-            changed[image.tensors[tensor] :][: tensor.type.size] = False
+        for offset, expected in zip(image.outputs.values(), byoc.interpret(graph, *inputs), strict=True):
+            place = slice(bases[Base.OUTPUTS] + offset, bases[Base.OUTPUTS] + offset + expected.size)
+            assert self.memory.bytes[place] == expected.tobytes()
+            changed[place] = False
+        changed[REPORTS:][: image.reports_bytes] = False
+        changed[bases[Base.WORKSPACE] :][: image.sizes[Base.WORKSPACE]] = False
         assert not changed.any(), "guard bytes were written"
         counted = await self.host.read_qwords(Register.COUNTERS + 8 * CounterId.BYTES_READ, 2)
         assert counted == [16 * beats for beats in self.beats.values()]
@@ -141,6 +157,11 @@ async def runs_networks_one_after_another(dut):
     both = net.add(stem, net.conv(wide, 2))
     pooled = layers.average_pool(layers.max_pool(both, size=2), size=2, padding="same")
     await system.infer(net.build(net.flip_sign(pooled), net.dense(net.mean(wide), 5)))
+    net = Network("int8")
+    tokens = net.data(3, 5)
+    scores = layers.batch_matmul(tokens, tokens, transpose_right=True, output=net.quant(1.0))
+    gated = layers.multiply(tokens, layers.logistic(tokens, output=net.probability()), output=net.quant())
+    await system.infer(net.build(net.softmax(scores), transpose(gated, axes=(1, 0))))
     # Its input crosses 4 KiB, and its sums take several commands.
     net = Network("int8")
     await system.infer(net.build(net.dense(net.data(1, 4200), 1)))
@@ -155,9 +176,10 @@ LONG_LOAD = Load(address=0x8000, row_bytes=600, rows=1)
 FAULTS = [
     (Fault.COMMAND, [LONG_LOAD, Load(after_stores=1)]),
     (Fault.TRANSFER, [LONG_LOAD, Load(rows=1, row_bytes=16, on_chip=2**20 - 16)]),
-    (Fault.TRANSFER, [Store(rows=1, row_bytes=16, to_weights=True)]),
+    (Fault.TRANSFER, [Store(rows=1, row_bytes=16, place=Place.WEIGHTS)]),
+    (Fault.TRANSFER, [Load(address=0x100, rows=1, row_bytes=16, place=Place.PACKED)]),
     (Fault.COMPUTE, [LONG_LOAD, compute(rows=0)]),
-    (Fault.COMPUTE, [compute(weights=SMALLEST.config.weight_rows - 2)]),
+    (Fault.COMPUTE, [compute(weighted=True, weights=SMALLEST.config.weight_rows)]),
     (Fault.COMPUTE, [compute(source=SMALLEST.config.scratchpad_bytes)]),
     (Fault.COMPUTE, [compute(destination=SMALLEST.config.scratchpad_bytes)]),
     (Fault.COMPUTE, [compute(suspend=True, rows=SMALLEST.config.partials + 1)]),
@@ -171,10 +193,11 @@ FAULTS = [
 @test
 async def stops_at_a_fault_and_then_works_again(dut):
     system = await System.started(dut)
+    system.memory.put(0x100, bytes(16))
     for fault, commands in FAULTS:
         assert await system.run(b"".join(map(Command.encode, commands))) is fault, commands
     assert (await system.host.read(0x80, 4)).resp == (await system.host.write(0x80, bytes(4))).resp != 0
-    endless = compute(uniform=True, rows=10**6, columns=10**6).encode()
+    endless = compute(rows=10**6, columns=10**6).encode()
     assert await system.run(endless + LONG_LOAD.encode(), patience=50) is Fault.STOPPED
     assert await system.run(b"", patience=50) is Fault.NONE
     assert await system.run(bytes(32)) is Fault.COMMAND

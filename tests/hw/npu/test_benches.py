@@ -16,6 +16,7 @@ UNITS = {
     "ram": ("memories", {"DEPTH": 12, "ENABLES": 4}),
     "fifo": ("memories", {}),
     "weights": ("memories", {"LANES": 8, "ROWS": 21}),
+    "tables": ("memories", {"LANES": 8}),
     "scratchpad": ("memories", {"BYTES": 1024}),
     "registers": ("control", {}),
     "counters": ("control", {}),
@@ -24,12 +25,15 @@ UNITS = {
     "bursts": ("transfers", {}),
     "reader": ("transfers", {}),
     "writer": ("transfers", {}),
+    "decoder": ("transfers", {}),
     "loop": ("lanes", {}),
     "sequencer": ("lanes", {}),
     "gather": ("lanes", {}),
     "requantizer": ("lanes", {}),
     "macs": ("lanes", {}),
     "compute": ("lanes", {}),
+    "reciprocal": ("softmax", {"SLOTS": 2}),
+    "softmax": ("softmax", {"LANES": 8}),
 }
 
 

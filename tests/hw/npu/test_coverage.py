@@ -9,6 +9,7 @@ from byoc.accelerators.vadd import Vadd
 from byoc.files import shipped
 from tests.support import Network, run_like_interpreter
 from tests.support.npu import SMALLEST, random_chain, run_on_npu
+from tests.support.random_graphs import random_graph
 
 
 @pytest.mark.system
@@ -19,6 +20,7 @@ def test_line_coverage_of_all_hardware():
         rtl.run_bench(SMALLEST.design(), here / "bench_top.py")
         for seed in range(40):
             run_on_npu(random_chain(np.random.default_rng(seed), SMALLEST, length=3), SMALLEST)
+            run_on_npu(random_graph(seed, SMALLEST, length=6), SMALLEST)
         with rtl.conditions(stalls=0.3):
             run_like_interpreter(Network().small_mobilenet(), [Vadd()])
             net = ops.Builder()

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import deque
 from types import SimpleNamespace
 
 import cocotb
@@ -56,6 +57,17 @@ class Unit:
         await self.set(clk=0)
 
 
+class Delay(deque):
+    """Called once a cycle, it gives back what it was given so many cycles ago."""
+
+    def __init__(self, cycles, idle=0):
+        super().__init__([idle] * cycles)
+
+    def __call__(self, value):
+        self.append(value)
+        return self.popleft()
+
+
 def word(data):
     return int.from_bytes(data, "little")
 
@@ -70,7 +82,8 @@ def chance(share):
 
 def _structs():
     widths = {"count_t": isa.COUNT_BITS, "offset_t": isa.OFFSET_BITS, "length_t": 7, "logic": 1}
-    text = shipped("hw", "npu", "npu_pkg.sv").read_text().replace("BAND_ROWS-1", str(isa.BAND_ROWS - 1))
+    text = shipped("hw", "npu", "npu_pkg.sv").read_text()
+    text = re.sub(r"\[(\w+)-1:0\]", lambda width: f"[{getattr(isa, width[1]) - 1}:0]", text)
     structs = {}
     for body, name in re.findall(r"struct packed \{(.*?)\} (\w+);", text, re.DOTALL):
         structs[name] = fields = {}
