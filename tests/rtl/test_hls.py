@@ -5,13 +5,21 @@ import pytest
 
 import byoc
 from byoc import ops, rtl
-from byoc.backend import Pattern, op, parameter, value
+from byoc.backend import Pattern, Reject, op, parameter, value
+from byoc.explore.check import CheckFailure, check
 from byoc.runtime import MismatchError
+
+
+def fits(match):
+    shapes = {match[name].shape for name in "ab"}
+    if match.output.dtype != np.int32 or len(shapes) > 1 or np.prod(match.output.shape) > 250:
+        return Reject("it takes two arrays of up to 250 int32, of one shape")
+    return None
 
 
 class Copier(rtl.RtlTarget):
     uses_stray: int = parameter(0, "whether a read past the end reaches a result")
-    patterns = (Pattern("add", op(ops.add, value("a"), value("b"))),)
+    patterns = (Pattern("add", op(ops.add, value("a"), value("b")), check=fits),)
 
     def design(self):
         buses = {
@@ -51,3 +59,5 @@ def test_a_mismatch_mentions_the_read_past_the_end():
     )
     with pytest.raises(MismatchError, match=message):
         verify(Copier(uses_stray=1), 9)
+    with pytest.raises(CheckFailure, match=r"past the end of the sums .* and got noise"):
+        check(Copier(uses_stray=1), cases=20)

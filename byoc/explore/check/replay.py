@@ -52,7 +52,7 @@ class Trial:
             ]
             RegionCheck(
                 self.target, self.region, inputs, lambda part, given: interpret(part, *given)
-            ).require(checked)
+            ).require(checked, meter)
         except HardwareError as error:
             return error
         return None
