@@ -137,16 +137,17 @@ def test_without_the_extra_the_error_gives_the_command(monkeypatch, package):
 
 @pytest.mark.system
 def test_a_core_that_traps_gives_no_result():
-    class Floating(Riscv):
-        instruction_set = "rv32imafc"
+    class Compressed(Riscv):
+        instruction_set = "rv32imc"
 
-    with pytest.raises(HardwareError, match="is it a core for rv32imafc"):
-        run_like_interpreter(small_model("float32"), [Floating()])
+    with pytest.raises(HardwareError, match="is it a core for rv32imc"):
+        run_like_interpreter(small_model(), [Compressed()])
 
 
 @pytest.mark.system
-def test_the_core_bears_stalls_and_another_reset_address():
+def test_stalls_another_reset_address_and_no_multiplier():
     class High(Riscv):
+        instruction_set = "rv32i"
         reset_address = 0x4000_0000
 
     with rtl.conditions(stalls=0.3, strict=True):

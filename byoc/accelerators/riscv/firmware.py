@@ -42,36 +42,16 @@ class Firmware(NamedTuple):
     workspace: int
 
 
-def _main(mailbox: int, arguments: Sequence[int]) -> str:
-    """LLVM IR that calls `run` on places in the RAM, and keeps the mailbox."""
-
-    def place(offset: int) -> str:
-        return f"ptr getelementptr (i8, ptr @ram, i32 {offset})"
-
-    count, status, boots = (place(mailbox + 4 * word) for word in Mailbox)
+def _main(arguments: Sequence[int]) -> str:
+    """LLVM IR that calls `run` on places in the RAM. start.S calls it, and defines `count`."""
+    places = ", ".join(f"ptr getelementptr (i8, ptr @ram, i32 {offset})" for offset in arguments)
     return f"""
         @ram = external hidden global i8, align {image.ALIGNMENT}
+        declare void @count()
 
-        define internal void @count() nounwind {{
-            %before = load volatile i32, {count}
-            %after = add i32 %before, 1
-            store volatile i32 %after, {count}
-            ret void
-        }}
-
-        define void @main() nounwind {{
-            %before = load volatile i32, {boots}
-            %after = add i32 %before, 1
-            store volatile i32 %after, {boots}
-            %is_first = icmp eq i32 %before, 0
-            br i1 %is_first, label %first, label %end
-        first:
-            %status = call i32 @run({", ".join(map(place, arguments))})
-            store volatile i32 %status, {status}
-            br label %end
-        end:
-            call void @count()
-            ret void
+        define i32 @main() nounwind {{
+            %status = call i32 @run({places})
+            ret i32 %status
         }}
     """
 
@@ -81,7 +61,7 @@ def build_firmware(region: Graph, machine: Machine, reset_address: int) -> Firmw
     *arrays, workspace = itertools.accumulate(
         map(image.aligned, sizes), initial=STACK_BYTES + image.ALIGNMENT
     )
-    main = _main(STACK_BYTES, [*arrays, workspace])
+    main = _main([*arrays, workspace])
 
     def make() -> tuple[bytes, Image]:
         # A compile from the cache has no use for these modules, which are slow to import.

@@ -9,6 +9,6 @@ SECTIONS {
         BYTE(0)
     }
     ram = .;
-    stack_top = ram + stack_bytes;
+    mailbox = ram + stack_bytes;
     /DISCARD/ : { *(.eh_frame .comment .riscv.attributes) }
 }

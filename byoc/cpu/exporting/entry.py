@@ -23,7 +23,7 @@ def standalone_source(
 ) -> str:
     """A module whose only symbol is `int name(arrays..., workspace)`. Statuses count through all messages.
 
-    `after_step` names a function to call when each step has succeeded. The caller appends its definition.
+    `after_step` names a function to call when each step has succeeded. The caller appends its declaration.
     With `state`, `generated` is the code of `graph.stateless()`, and the state comes before the workspace.
     """
     plan, module = generated.image, ir.Module()
