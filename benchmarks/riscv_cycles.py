@@ -1,4 +1,4 @@
-"""Cycles on the RISC-V host, alone and beside the NPU, and how fast it simulates. Models may be named."""
+"""Cycles on the RISC-V host, and how fast it simulates. Models may be named."""
 
 import sys
 import time
@@ -12,22 +12,15 @@ MODELS = ["kws_ref_model", "vww_96_int8", "pretrainedResnet_quant", "mobilenet_v
 
 
 def main() -> None:
-    print("| model | MACs | `-t riscv` | a MAC | `-t npu -t riscv` | on the host | simulated MHz |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| model | MACs | cycles | cycles a MAC | simulated MHz |\n|---|--:|--:|--:|--:|")
     for name in sys.argv[1:] or MODELS:
         graph = byoc.load(model_path(name))
-        alone, offloaded = (byoc.compile(graph, targets) for targets in (["riscv"], ["npu", "riscv"]))
-        arrays = alone.bind(read_samples(graph, (), None)[0].arrays)
+        program = byoc.compile(graph, ["riscv"])
+        arrays = program.bind(read_samples(graph, (), None)[0].arrays)
         start = time.process_time()
-        alone.execute_verified(arrays, Meter(on_progress=lambda status: None))
-        seconds = time.process_time() - start
-        offloaded.verify(*arrays)
-        base, whole = alone.profile, offloaded.profile
-        print(
-            f"| {name} | {base.macs:,} | {base.cycles:,} | {base.cycles / base.macs:.2f} | {whole.cycles:,} "
-            f"| {whole.host_cycles / whole.cycles:.0%} | {base.cycles / seconds / 1e6:.1f} |",
-            flush=True,
-        )
+        program.execute_verified(arrays, Meter(on_progress=lambda status: None))
+        seconds, cycles, macs = time.process_time() - start, program.profile.cycles, program.profile.macs
+        print(f"| {name} | {macs:,} | {cycles:,} | {cycles / macs:.2f} | {cycles / seconds / 1e6:.1f} |")
 
 
 if __name__ == "__main__":

@@ -125,6 +125,7 @@ def test_a_long_run_tells_the_time_left(monkeypatch):
     program = byoc.compile(net.build(net.conv(net.conv(net.data(1, 12, 12, 8), 8), 16, 3)), ["riscv"])
     program.execute(random_inputs(program.graph), Meter(on_progress=lines.append))
     assert any(re.match(r"riscv: \d+% of the region, about \d+ s left, layer", line) for line in lines)
+    assert not any(": 0%" in line and "left" in line for line in lines)
 
 
 @pytest.mark.parametrize("package", ["ziglang", "pythondata_cpu_vexriscv"])

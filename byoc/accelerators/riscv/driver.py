@@ -13,6 +13,7 @@ from byoc.errors import HardwareError, InputError
 from byoc.ir import Array, quoted
 
 MEMORY = "memory"
+_ENOUGH_TO_ESTIMATE = 0.01  # Of a region's work. The time of less is mostly that of starting.
 
 
 class _Progress:
@@ -27,10 +28,10 @@ class _Progress:
         self._done, self._seconds = step, monotonic() - self._start
 
     def show(self, status: str) -> None:
-        done, total = sum(self._work[: self._done]), sum(self._work)
-        left = self._seconds * total / max(done, 1) - (monotonic() - self._start)
+        share = sum(self._work[: self._done]) / max(sum(self._work), 1)
+        left = self._seconds / share - (monotonic() - self._start) if share >= _ENOUGH_TO_ESTIMATE else 0
         estimate = f"about {left:,.0f} s left, " if left >= 1 else ""
-        self._meter.progress(f"{done / max(total, 1):.0%} of the region, {estimate}{status}")
+        self._meter.progress(f"{share:.0%} of the region, {estimate}{status}")
 
 
 def run_firmware(
