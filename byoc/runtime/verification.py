@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -88,6 +89,11 @@ class RegionCheck:
         mismatch = self._compare(self._region, results, meter)
         if mismatch is None:
             return
+        if self._target.is_host:
+            # A float may round otherwise on another processor, and a later layer may magnify that.
+            if any(differences(*pair).any() for pair in zip(results, self._run_by_layer(), strict=True)):
+                raise mismatch
+            return
         # Fused layers keep their results on the device, so only a shorter region shows them.
         matches = self._region.matches
         for length in range(1, matches.index(mismatch.match) + 1):
@@ -97,6 +103,16 @@ class RegionCheck:
             ):
                 raise earlier
         raise mismatch
+
+    def _run_by_layer(self) -> list[Array]:
+        """The region's outputs, with each layer checked alone on the target's own earlier results."""
+        for _, matches in groupby(self._region.matches, lambda match: match.layer):
+            layer, meter = Region.of(self._region, list(matches)), Meter()
+            results = self._target.compile(layer)(self._inputs_of(layer), meter)
+            if mismatch := self._compare(layer, results, meter):
+                raise mismatch
+            self._inputs.update(zip(layer.outputs, results, strict=True))
+        return [self._inputs[value] for value in self._region.outputs]
 
     def _prefix(self, length: int) -> Region:
         return Region.of(self._region, self._region.matches[:length])

@@ -12,6 +12,7 @@ from byoc import ops, rtl
 from byoc.accelerators.riscv import Riscv
 from byoc.backend import Meter
 from byoc.compiler import plan
+from byoc.cpu.machine import Machine
 from byoc.cpu.planning.codegen import supports
 from byoc.errors import HardwareError, InputError, TargetError, ToolError
 from byoc.rtl.running import native
@@ -99,6 +100,16 @@ def test_verify_checks_the_host_against_the_cpu():
     graph = builder.build(ops.negate(builder.input("x", [3], "int32"), name="minus"))
     with pytest.raises(MismatchError, match=r'layer "minus" .* on faulty differs from the CPU'):
         byoc.compile(graph, [Faulty()]).verify(np.int32([1, 2, 3]))
+
+
+def test_verify_does_not_blame_the_host_for_how_a_float_rounds():
+    """The core has no fused multiply-add, so some exponentials differ in their last bit."""
+    builder, data = ops.Builder(), np.linspace(0, 1, 40, dtype=np.float32)
+    exponential = ops.exp(builder.input("x", [40]), name="exp")
+    graph = builder.build(ops.cast(ops.multiply(exponential, np.float32(2**24), name="up"), dtype="int32"))
+    (got,), (cpu,) = byoc.compile(graph, ["riscv"]).verify(data).outputs, byoc.compile(graph).run(data)
+    np.testing.assert_allclose(got, cpu, rtol=1e-6)
+    assert (got != cpu).any() or Machine.named().isa.name == "portable"
 
 
 def test_a_failure_in_the_firmware_names_its_layer_and_value():
