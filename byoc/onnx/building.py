@@ -16,6 +16,7 @@ from byoc.ops.rules import require
 
 Ints = tuple[int, ...]
 
+_MOST_LAYERS = 5 * limits.MOST_OPERATORS
 _SPARE_BYTES = 1 << 29
 _MOST_BYTES_ADDED_BY_FOLDING = 1 << 24
 _MOST_MACS_FOLDED = 1 << 27
@@ -59,6 +60,7 @@ class LayerBuilder(Builder):
         if not is_known and (dtype := inputs[op.data_operand].dtype) not in op.types:
             raise Unsupported(f"on {dtype}")
         super().append(op, inputs, attrs, name)
+        require(len(self.nodes) <= _MOST_LAYERS, f"the model is past the limit of {_MOST_LAYERS:,} layers")
         node = self.nodes.pop()
         for value in node.outputs:
             limits.check_tensor(value.type)

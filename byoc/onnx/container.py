@@ -68,6 +68,12 @@ class FileNode:
         domain, name = text(self.proto.domain), text(self.proto.op_type)
         return name if domain in ("", "ai.onnx") else f"{domain}.{name}"
 
+    def nested(self) -> Iterator["FileNode"]:
+        """The nodes of its subgraphs, and of theirs."""
+        for node in (node for graph in _subgraphs(self.proto) for node in file_nodes(graph.node)):
+            yield node
+            yield from node.nested()
+
 
 def file_nodes(protos: Sequence[NodeProto]) -> list[FileNode]:
     """The nodes in an order that they can run in. Some tools write them in another."""
@@ -128,6 +134,10 @@ class TensorStore:
         self._files = {location: self._find(location) for location in locations}
         spare(self._files.values())
         self.external_bytes = sum(file.stat().st_size for file in set(self._files.values()))
+        require(
+            self.external_bytes <= limits.MOST_FILE_BYTES,
+            f"its external data is past the limit of {limits.MOST_FILE_BYTES >> 30} GiB",
+        )
 
     def _find(self, location: str) -> Path:
         described = f"its external data {quoted(location)}"

@@ -9,7 +9,8 @@ import numpy as np
 
 from byoc import ops
 from byoc.ir import Graph, Node, Operator, Value, float32
-from byoc.ops import Tensor, layers
+from byoc.onnx.building import reshaped
+from byoc.ops import layers
 from byoc.passes import Rewriter, merge_common_nodes, remove_dead_code, transform
 from byoc.passes.layout import delay_transposes, transposed_bytes
 from byoc.passes.rewrite import Replacement
@@ -27,23 +28,25 @@ FUSED_ACTIVATIONS: dict[Operator, str] = {
     layers.relu_n1_to_1: "relu_n1_to_1",
 }
 _TAKE_ACTIVATIONS = (*WEIGHT_AXES, layers.add, layers.subtract, layers.multiply)
+_LONGEST_CHAIN = 4
+"""A bias, a batch norm's two steps and an activation."""
 
 
 def fuse_layers(graph: Graph) -> Graph:
     graph = merge_common_nodes(graph)
     graph = _merge_reshapes(min(delay_transposes(graph), graph, key=transposed_bytes))
-    while (fused := _fuse_once(graph)) is not graph:
-        graph = remove_dead_code(fused)
+    for _ in range(_LONGEST_CHAIN):
+        graph = remove_dead_code(_fuse_once(graph))
     return merge_common_nodes(_merge_reshapes(graph))
 
 
 def _merge_reshapes(graph: Graph) -> Graph:
+    sources: dict[Value, Value] = {}
+
     def visit(rewriter: Rewriter, node: Node) -> Replacement:
         if node.op is not ops.reshape:
             return None
-        source = node.inputs[0]
-        while (before := graph.producer(source)) and before.op is ops.reshape:
-            source = before.inputs[0]
+        source = sources[node.output] = sources.get(node.inputs[0], node.inputs[0])
         if source.type == node.output.type:
             return rewriter[source]
         return None if source is node.inputs[0] else rewriter.like(node, rewriter[source])
@@ -78,13 +81,9 @@ def _fuse_once(graph: Graph) -> Graph:
             fused = folded
         rebuilt.add(node)
         (result,) = rewriter.like(fused, *rewriter.operands(fused))
-        return _shaped_like(result, node.output)
+        return reshaped(result, *node.output.shape)
 
     return transform(graph, visit)
-
-
-def _shaped_like(result: Tensor, value: Value) -> Tensor:
-    return result if result.shape == value.shape else ops.reshape(result, shape=value.shape)
 
 
 def _folded_into(source: Node, node: Node) -> Node | None:

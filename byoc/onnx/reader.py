@@ -1,9 +1,7 @@
 """Import an .onnx file as a graph of whole operators."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +10,6 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
-from byoc import ops
 from byoc.errors import ByocError, GraphError, ModelError
 from byoc.frontend import cutting, foreign, limits
 from byoc.frontend.batching import read_batched
@@ -20,7 +17,6 @@ from byoc.frontend.shapes import Shapes, input_shapes
 from byoc.ir import (
     DEFAULT_SIGNATURE,
     Graph,
-    Node,
     Quantization,
     Shape,
     TensorType,
@@ -30,8 +26,9 @@ from byoc.ir import (
     quoted,
 )
 from byoc.onnx.building import LayerBuilder, cast
-from byoc.onnx.container import FILE_DTYPES, FileNode, TensorStore, file_nodes, text, type_name
+from byoc.onnx.container import FILE_DTYPES, TensorStore, file_nodes, text, type_name
 from byoc.onnx.fusing import fuse_layers
+from byoc.onnx.naming import with_names
 from byoc.onnx.translation import Translator, default_opset
 from byoc.ops import Tensor
 from byoc.ops.rules import QUANTIZED, require
@@ -126,7 +123,7 @@ class _OnnxReader:
         translator.translate(self._nodes, self._outputs)
         if translator.unsupported:
             way_round = cutting.way_round(
-                self._nodes, translator.unsupported, self._inputs, self._outputs, str
+                self._nodes, translator.unsupported, self._inputs, self._outputs, translator.as_output
             )
             raise GraphError(
                 f"unsupported operators: {translator.describe_unsupported()}; "
@@ -141,7 +138,7 @@ class _OnnxReader:
             tuple(each.value for each in results),
             tuple(self._outputs),
         )
-        return _with_names(fuse_layers(remove_dead_code(graph)), self._nodes)
+        return with_names(fuse_layers(remove_dead_code(graph)), self._nodes)
 
     def _shapes(self, batch: int | None, shapes: Shapes) -> list[Shape]:
         """Open axes that share a name share an extent, so one input's shape can settle the others'."""
@@ -223,32 +220,3 @@ def _axes(name: str, declared: ValueInfoProto, given: Sequence[int] | None) -> l
         else text(axis.dim_param).strip("?")
         for axis in kind.shape.dim
     ]
-
-
-def _with_names(graph: Graph, file_nodes: Sequence[FileNode]) -> Graph:
-    """Name each layer's last result after the layer, and number the results before it."""
-    operators: Mapping[str, str] = {node.outputs[0]: node.operator for node in file_nodes}
-    sizes = Counter(node.layer for node in graph.nodes)
-    renamed = {value: value for value in graph.inputs}
-    for value, name in zip(graph.outputs, graph.output_names, strict=True):
-        renamed.setdefault(value, replace(value, name=name))
-    taken, names = {value.name for value in renamed.values()}, {}
-    nodes: list[Node] = []
-    for node in reversed(graph.nodes):
-        layer, operator = node.layer, operators.get(node.layer, "Cast")
-        if node.op is ops.transpose and sizes[layer] > 1 and operator != "Transpose":
-            layer, operator = f"{layer}.transposed", "Transpose"
-        names[layer] = operator
-        for value in (value for value in node.outputs if value not in renamed):
-            name, number = layer, 0
-            while name in taken:
-                name = f"{layer}.{(number := max(number + 1, len(nodes)))}"
-            taken.add(name)
-            renamed[value] = replace(value, name=name)
-        nodes.append(replace(node, layer=layer))
-
-    def swap(values: Sequence[Value]) -> tuple[Value, ...]:
-        return tuple(renamed.get(value, value) for value in values)
-
-    nodes = [replace(node, inputs=swap(node.inputs), outputs=swap(node.outputs)) for node in reversed(nodes)]
-    return replace(graph, nodes=tuple(nodes), outputs=swap(graph.outputs), operator_names=names)

@@ -75,11 +75,20 @@ class StoredForms:
         self._rounded: dict[tuple[Value, Quantization, str], Tensor | None] = {}
         self._in_other_type: dict[Value, Tensor] = {}
 
-    def note(self, real: Tensor, stored: Tensor) -> None:
-        """Record that a float tensor is a dequantized one."""
+    def note(self, real: Tensor, stored: Tensor) -> Tensor:
+        """Record that a float tensor holds the real values of a quantized one, and return it."""
+        self._exact[real.value] = stored
+        return real
+
+    def dequantize(self, stored: Tensor) -> Tensor:
         source = made_by(stored, layers.quantize)
-        is_shift = source and source[0].dtype in BYTES and _as_int8(source[0]) == _as_int8(stored)
-        self._exact[real.value] = source[0] if is_shift else stored
+        if (
+            source
+            and {source[0].dtype, stored.dtype} == set(BYTES)
+            and _as_int8(source[0]) == _as_int8(stored)
+        ):
+            stored = source[0]
+        return self.note(layers.dequantize(stored), stored)
 
     def quantize(self, real: Tensor, dtype: np.dtype, quant: Quantization) -> Tensor:
         node = self._builder.producers.get(real.value)
@@ -285,7 +294,7 @@ class StoredForms:
             (result,) = self._like(node, [stored], _PROBABILITY if node.op is layers.logistic else quant)
             return self._rescaled(result, quant)
 
-        samples = self._builder.constant(every_value(data.dtype), data.quant)
+        samples = self._builder.constant(every_value(data.dtype).astype(data.dtype), data.quant)
         if (results := applied(samples)) is None:
             return None
         (true,) = evaluate(_on_vector(node), [layers.dequantize(samples).value.array])
@@ -294,8 +303,7 @@ class StoredForms:
         return applied(data) if is_close else None
 
     def _softmax(self, real: Tensor, quant: Quantization) -> Tensor | None:
-        # LiteRT's kernel stops if a row's exponentials sum to 512 or more.
-        if (data := self._bytes(real)) is None or real.shape[-1] >= 512 or quant.scale < 2**-15:
+        if (data := self._bytes(real)) is None or quant.scale < 2**-15:
             return None
         if quant.scale >= _PROBABILITY.scale:
             return self._rescaled(

@@ -83,8 +83,23 @@ class Translator:
             except (ByocError, *_MISFITS) as error:
                 cause = error if isinstance(error, ByocError) else f"its operands do not fit ({error})"
                 self.errors.append(GraphError(f"layer {quoted(layer)} ({printable(node.operator)}): {cause}"))
+            if lacking := sorted(
+                {printable(each.operator) for each in node.nested() if not self._knows(each)}
+            ):
+                self.unsupported[node] = (
+                    f"{self.unsupported.get(node, node.operator)} around {' and '.join(lacking)}"
+                )
             stand_ins = self._stand_ins(node) if node in self.unsupported else {}
             self._scope.tensors.update({name: stand_ins.get(name) for name in node.outputs})
+
+    def _knows(self, node: FileNode) -> bool:
+        is_function = (node.proto.domain, node.proto.op_type, node.proto.overload) in self._functions
+        return is_function or node.operator in TRANSLATIONS or node.operator in (*BY_DEFINITION, "If")
+
+    def as_output(self, name: str) -> str | None:
+        """The name, if it is that of a tensor that was computed and is not a constant."""
+        known = self._scope.tensors.get(name)
+        return name if isinstance(known, Tensor) and not known.value.is_constant else None
 
     def describe_unsupported(self) -> str:
         uses = Counter(self.unsupported.values())
@@ -144,7 +159,7 @@ class Translator:
         if translation:
             values = {name: self._attribute_value(each) for name, each in attributes.items()}
             binding.check_attributes(translation, values)
-        elif not function and node.operator not in (*BY_DEFINITION, "If"):
+        elif not self._knows(node):
             raise Unsupported("")
         operands = [self._operand(text(name), scope) if name else None for name in proto.input]
         while operands and operands[-1] is None:

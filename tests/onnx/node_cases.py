@@ -35,7 +35,7 @@ def _prepared(case):
     """Operands that set shapes become constants, as they are in exported models."""
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     (node,), (inputs, outputs) = model.graph.node, case.data_sets[0]
-    narrows = node.op_type in ("CumSum", "Einsum")  # Their cases are in float64.
+    narrows = node.op_type in ("CumSum", "Einsum", "ReduceLogSumExp")  # Their cases are in float64.
     arrays = {
         declared.name: _array(each, narrows)
         for declared, each in zip(model.graph.input, inputs, strict=False)

@@ -1,6 +1,9 @@
 """ONNX's own tests of every operator that byoc claims."""
 
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -10,6 +13,7 @@ import byoc
 from byoc.errors import ModelError
 from byoc.onnx import parse_model
 from byoc.tflite import serialize_model
+from tests.onnx import operator_table
 from tests.onnx.node_cases import OPERATORS, node_cases
 from tests.support.litert import litert_outputs
 
@@ -62,3 +66,15 @@ def test_a_case_of_each_operator_passes_as_cpu_code():
     for case, graph in {case.operator: (case, graph) for case, graph in imported_cases()}.values():
         program = byoc.compile(graph, byoc.target("cpu", checked_memory=True, threads=1))
         assert_close(program.run(*case.inputs), case.outputs, case.name)
+
+
+def test_the_manual_lists_the_types_in_which_each_operator_agrees_with_the_reference():
+    assert operator_table.PAGE.read_text() == operator_table.page(), "run python -m tests.onnx.operator_table"
+
+
+def test_mutated_models_run_or_are_refused():
+    command = [sys.executable, "-m", "tests.onnx.fuzz", "0", "400"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+    assert "'ran'" in done.stdout
+    assert "'refused on import'" in done.stdout

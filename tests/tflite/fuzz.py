@@ -108,10 +108,10 @@ def mutated(seed):
     return damage_bytes(rng, content)
 
 
-def attempt(content):
+def attempt(content, parse):
     stage = "refused on import"
     try:
-        graph = parse_model(content)
+        graph = parse(content)
         stage = "refused later"
         output_labels(graph)
         program = byoc.compile(graph, [byoc.target("cpu", checked_memory=True, threads=1)])
@@ -123,17 +123,17 @@ def attempt(content):
     return "ran"
 
 
-def main(first, count):
+def main(first, count, mutate=mutated, parse=parse_model):
     resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
     faulthandler.enable()
     warnings.simplefilter("error")
     outcomes = Counter()
     for seed in range(first, first + count):
-        content = mutated(seed)
+        content = mutate(seed)
         print(f"\rseed {seed}", end=" ", file=sys.stderr, flush=True)
         faulthandler.dump_traceback_later(SECONDS_FOR_ONE, exit=True)
         try:
-            outcomes[attempt(content)] += 1
+            outcomes[attempt(content, parse)] += 1
         except Exception:
             outcomes["failed"] += 1
             print(f"seed {seed}: {traceback.format_exc(-2)}", flush=True)

@@ -32,6 +32,6 @@ BY_DEFINITION = (
         "GeGLU",
         "MeanVarianceNormalization",
     ),
-    *("RotaryEmbedding", "Selu", "Shrink", "Softsign", "SwiGLU", "Swish", "ThresholdedRelu"),
+    *("RotaryEmbedding", "Selu", "Softsign", "SwiGLU", "Swish", "ThresholdedRelu"),
 )
 """ONNX defines these in terms of other operators, and byoc translates that definition."""

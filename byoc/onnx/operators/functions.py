@@ -113,6 +113,11 @@ def elu(data: Tensor, *, alpha: float = 1.0) -> Tensor:
     return plain if alpha == 1 else layers.leaky_relu(plain, alpha=alpha)
 
 
+def shrink(data: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    moved = layers.subtract(floats(data), layers.multiply(_sign(data), bias))
+    return layers.select(layers.is_greater(layers.absolute(data), lambd), moved, 0)
+
+
 def hard_sigmoid(data: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     if not math.isclose(alpha, 1 / 6, rel_tol=1e-6):
         data = layers.multiply(floats(data), 6 * alpha)
@@ -185,6 +190,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "Reciprocal": _of_floats(lambda data: layers.divide(1, data)),
     "Relu": _of_numbers(_rectified),
     "Round": _of_floats(layers.round_to_even),
+    "Shrink": shrink,
     "Sigmoid": _of_floats(layers.logistic),
     "Sign": _of_numbers(_sign),
     "Sin": _of_floats(lambda data: _sine(data, 0)),

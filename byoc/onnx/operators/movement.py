@@ -6,11 +6,12 @@ from typing import Literal
 import numpy as np
 
 from byoc import ops
-from byoc.ir import Array
+from byoc.ir import Array, bool_, int16
 from byoc.onnx.binding import Translation
 from byoc.onnx.building import (
     Ints,
     builder_of,
+    cast,
     check_shape,
     constant_like,
     joined,
@@ -19,6 +20,7 @@ from byoc.onnx.building import (
     sliced,
     taken,
     transposed,
+    widened,
 )
 from byoc.ops import Tensor, layers
 from byoc.ops.rules import positive_axis, require, require_rank
@@ -137,17 +139,22 @@ def pad(
 
 
 def depth_to_space(data: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    require_rank(data.type, 4)
-    pixels = transposed(data, 0, 2, 3, 1)
+    pixels = _as_pixels(data)
     if mode == "CRD":
         pixels = _interleaved(pixels, blocksize**2)
-    return transposed(layers.depth_to_space(pixels, block=blocksize), 0, 3, 1, 2)
+    return cast(transposed(layers.depth_to_space(pixels, block=blocksize), 0, 3, 1, 2), data.dtype)
 
 
 def space_to_depth(data: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    pixels = layers.space_to_depth(_as_pixels(data), block=blocksize)
+    pixels = _interleaved(pixels, data.shape[1]) if mode == "CRD" else pixels
+    return cast(transposed(pixels, 0, 3, 1, 2), data.dtype)
+
+
+def _as_pixels(data: Tensor) -> Tensor:
+    """NCHW data as NHWC, in a type that LiteRT's kernels move blocks of."""
     require_rank(data.type, 4)
-    pixels = layers.space_to_depth(transposed(data, 0, 2, 3, 1), block=blocksize)
-    return transposed(_interleaved(pixels, data.shape[1]) if mode == "CRD" else pixels, 0, 3, 1, 2)
+    return transposed(widened(data) if data.dtype in (int16, bool_) else data, 0, 2, 3, 1)
 
 
 def _interleaved(pixels: Tensor, run: int) -> Tensor:

@@ -53,7 +53,7 @@ def gemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Tensor:
-    require_rank(right.type, 2, "weights")
+    require_rank(floats(right).type, 2, "weights")
     left = moved_axis(left, -1, -2) if transA and left.type.rank > 1 else left
     right = transposed(right, 1, 0) if transB else right
     if addend is not None and beta != 1:

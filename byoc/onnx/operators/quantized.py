@@ -23,7 +23,6 @@ from byoc.onnx.building import (
     constant_like,
     floats,
     joined,
-    made_by,
     moved_axis,
     reshaped,
     taken,
@@ -54,6 +53,11 @@ def _known_scale(
     kind: TensorType, scale: Tensor, zero_point: Tensor | None, axis: int
 ) -> Quantization | None:
     """The scales as byoc's types hold them, if they are constants that it can hold."""
+    if scale.value.is_constant:
+        numbers = scale.value.array
+        # Weights in blocks or channels may have scales of 0 or below.
+        is_sound = np.isfinite(numbers) & ((numbers > 0) | (numbers.size > 1))
+        require(is_sound.all(), f"a scale must be positive and finite, not {numbers[~is_sound][:1].tolist()}")
     if (
         all(each.value.is_constant for each in (scale, zero_point) if each is not None)
         and scale.type.rank <= 1
@@ -78,17 +82,16 @@ def dequantize(
     require_dtype(data.type, (*QUANTIZED, int32))
     quant = None if block_size else _known_scale(data.type, floats(scale), zero_point, axis)
     if quant and quant.axis is None and data.dtype in QUANTIZED:
-        real = layers.dequantize(builder_of(data).relabelled(data, quant))
-    else:
-        real = cast(data, float32)
-        if zero_point is not None and not (quant and not any(quant.zero_points)):
-            real = layers.subtract(real, _spread(zero_point, data, axis, block_size))
-        real = layers.multiply(real, _spread(scale, data, axis, block_size))
-    if quant and data.value.is_constant:
+        return forms.dequantize(builder_of(data).relabelled(data, quant))
+    real = cast(data, float32)
+    if zero_point is not None and not _is_zero(zero_point):
+        real = layers.subtract(real, _spread(zero_point, data, axis, block_size))
+    real = layers.multiply(real, _spread(scale, data, axis, block_size))
+    return (
         forms.note(real, builder_of(data).relabelled(data, quant))
-    elif stored := made_by(real, layers.dequantize):
-        forms.note(real, *stored)
-    return real
+        if quant and data.value.is_constant
+        else real
+    )
 
 
 def quantize(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from byoc import ops
-from byoc.ir import float32, int64
+from byoc.ir import float32, int16, int64
 from byoc.onnx import idioms
 from byoc.onnx.binding import Translation
 from byoc.onnx.building import Ints, builder_of, cast, constant_like, floats, padded, reshaped, widened
@@ -62,16 +62,20 @@ def _greatest(data: Tensor, **over: Any) -> Tensor:
     return layers.select(layers.all_true(layers.is_equal(data, -np.inf), **over), -np.inf, greatest)
 
 
-def _position(op: Op) -> Translation:
+def _position(op: Op, extreme: Op) -> Translation:
     def translation(
         data: Tensor, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False
     ) -> Tensor:
         axis = positive_axis(axis, data.type.rank)
+        # LiteRT's kernels take neither int16 nor int64.
+        data, find = widened(data) if data.dtype == int16 else data, op
+        if data.dtype == int64:
+            data, find = widened(layers.is_equal(data, extreme(data, axes=axis, keepdims=True))), ops.arg_max
         if select_last_index:
-            from_end = op(layers.reverse(data, axes=(axis,)), axis=axis, dtype=int64)
+            from_end = find(layers.reverse(data, axes=(axis,)), axis=axis, dtype=int64)
             places = layers.subtract(data.shape[axis] - 1, from_end)
         else:
-            places = op(data, axis=axis, dtype=int64)
+            places = find(data, axis=axis, dtype=int64)
         return reshaped(places, *reduced_shape(data.type, [axis], keepdims))
 
     return translation
@@ -101,8 +105,8 @@ def _over_space(op: Op) -> Translation:
 global_average_pool = _over_space(layers.mean)
 
 TRANSLATIONS: dict[str, Translation] = {
-    "ArgMax": _position(ops.arg_max),
-    "ArgMin": _position(ops.arg_min),
+    "ArgMax": _position(ops.arg_max, ops.reduce_max),
+    "ArgMin": _position(ops.arg_min, ops.reduce_min),
     "CumSum": running_sum,
     "GlobalAveragePool": global_average_pool,
     "GlobalMaxPool": _over_space(ops.reduce_max),
