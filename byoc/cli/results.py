@@ -17,7 +17,7 @@ from byoc.runtime import STALL, Deviation, Profile
 from byoc.runtime.clock import milliseconds
 from byoc.runtime.digest import FEW_LAYERS, by_operator, by_reason
 from byoc.tables import pick
-from byoc.text import duration, percent, plural, printable, settings, short_names
+from byoc.text import duration, percent, plural, printable, settings
 
 _MOST_VALUES_SHOWN = 12
 _VALUES_AT_ONCE = 1 << 14
@@ -187,7 +187,7 @@ def _print_verdict(profile: Profile, deviations: Sequence[Deviation] | None) -> 
         say("The result equals the CPU's.")
     else:
         say("The result equals the target's own reference. On the same inputs, it differs from TFLite:")
-        names = short_names(row.name for row in profile.layers)
+        names = profile.labels
         rows = [
             [names[each.layer], f"{each.differing:,} of {each.elements:,}", f"{each.greatest:g}"]
             for each in deviations

@@ -12,6 +12,7 @@ from typing import Any
 from byoc.ir.nodes import Node, Value
 from byoc.ir.text import Names, format_node, quoted
 from byoc.ir.types import Array
+from byoc.text import short_names
 
 DEFAULT_SIGNATURE = "serving_default"
 _LONGEST_CONSTANT_SHOWN = 8
@@ -90,6 +91,11 @@ class Graph:
             case {"name": str(name), "inputs": dict(inputs), "outputs": dict(outputs)}:
                 return Signature(name, kept(inputs, len(self.inputs)), kept(outputs, len(self.outputs)))
         return None
+
+    @cached_property
+    def short_names(self) -> Mapping[str, str]:
+        """What tables call each layer. The layers that passes have removed count too, so that these last."""
+        return short_names([*self.operator_names, *(node.layer for node in self.nodes)])
 
     def inputs_called(self, name: str) -> list[Value]:
         """The inputs that have this name, as a tensor or in the signature."""

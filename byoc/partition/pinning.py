@@ -5,7 +5,6 @@ from fnmatch import fnmatchcase
 
 from byoc.errors import InputError
 from byoc.ir import Graph, quoted
-from byoc.text import short_names
 
 LayerNames = str | Iterable[str]
 """Names or globs such as "head*". A layer answers to its whole name, and to the short one of the tables."""
@@ -16,7 +15,7 @@ def layers_named(wanted: LayerNames, *graphs: Graph) -> frozenset[str]:
     patterns = [wanted] if isinstance(wanted, str) else list(wanted)
     if not patterns:
         return frozenset()
-    names = [pair for graph in graphs for pair in short_names(node.layer for node in graph.nodes).items()]
+    names = [pair for graph in graphs for pair in graph.short_names.items()]
     found: set[str] = set()
     for pattern in patterns:
         if not isinstance(pattern, str):

@@ -1,6 +1,5 @@
 """The record of a run: what each layer cost. It is plain data. What was not measured is None, never 0."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -13,7 +12,7 @@ from byoc.backend.parameters import plain
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, quoted
 from byoc.tables import Column, pick
-from byoc.text import called, count, percent, plural, printable, settings, short_names
+from byoc.text import called, count, percent, plural, printable, settings
 
 HOST = "cpu"
 """The host unless another is chosen. It counts no cycles."""
@@ -73,6 +72,12 @@ class LayerProfile(_Counted):
     macs: int
     model_operator: str | None = None
     """What the model's file calls the layer's operator, such as "CONV_2D"."""
+    short_name: str | None = None
+    """What tables call the layer, where that is not its name."""
+
+    @property
+    def label(self) -> str:
+        return self.short_name or self.name
 
     @property
     def op(self) -> str:
@@ -90,14 +95,14 @@ class LayerProfile(_Counted):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "LayerProfile":
-        rest: dict[str, Any] = {"model_operator": None, **data}
-        name, op, target, reason, macs, model_operator = map(rest.pop, _ROW_KEYS)
+        rest: dict[str, Any] = {"model_operator": None, "short_name": None, **data}
+        name, op, target, reason, macs, *names = map(rest.pop, _ROW_KEYS)
         counters = _counters_of(rest["counters"] if isinstance(rest.get("counters"), dict) else rest)
         operators = tuple(op.split("+"))
-        return cls(str(name), operators, str(target), reason, int(macs), model_operator, counters=counters)
+        return cls(str(name), operators, str(target), reason, int(macs), *names, counters=counters)
 
 
-_ROW_KEYS = ("name", "op", "target", "reason", "macs", "model_operator")
+_ROW_KEYS = ("name", "op", "target", "reason", "macs", "model_operator", "short_name")
 _DERIVED = ("macs", "offloaded_macs", "layers_on_cpu", "host_cycles", "accelerator_cycles")
 CROSSINGS = ("regions", "crossing_bytes")
 
@@ -175,7 +180,10 @@ class Profile(_Counted):
             reason = ("; ".join(said) or "no target was given") if nodes[0] in reasons else None
             operators = tuple(dict.fromkeys(node.op.name for node in nodes))
             macs = sum(node.macs for node in nodes)
-            return LayerProfile(layer, operators, target, reason, macs, graph.operator_names.get(layer))
+            model_operator, short = graph.operator_names.get(layer) or None, graph.short_names[layer]
+            return LayerProfile(
+                layer, operators, target, reason, macs, model_operator, None if short == layer else short
+            )
 
         offloaded = [region for _, region in regions if region.nodes[0] not in reasons]
         passed = {value for _, region in regions for value in region.inputs if graph.producer(value)}
@@ -216,6 +224,11 @@ class Profile(_Counted):
     def offloaded_share(self) -> float | None:
         """The share of MACs offloaded, from 0 to 1; None for a model that has none."""
         return self.offloaded_macs / self.macs if self.macs else None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What tables call each layer, by its whole name."""
+        return {row.name: row.label for row in self.layers}
 
     @property
     def host(self) -> str:
@@ -276,7 +289,7 @@ class Profile(_Counted):
         """The table of layers, for every view to `pick` from. `counters` adds some that no layer has."""
         rows = tuple(self.layers)
         parts = Counter(row.name for row in rows)
-        names = functools.cache(lambda: short_names(parts) | {"total": "total"})
+        names = {"total": "total"} | self.labels
 
         def operator(row: LayerProfile) -> str:
             if row.model_operator is None:
@@ -290,7 +303,7 @@ class Profile(_Counted):
             return Column(name, values, show, title, "counter", self.counters.get(name))
 
         return [
-            Column.of(rows, "layer", lambda row: row.name, lambda name: names()[name], total="total"),
+            Column.of(rows, "layer", lambda row: row.name, names.__getitem__, total="total"),
             Column.of(rows, "op", lambda row: row.op, title="operators"),
             Column.of(rows, "operator", operator),
             Column.of(rows, "target", lambda row: row.target),

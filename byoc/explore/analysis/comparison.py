@@ -14,7 +14,6 @@ from typing import TypeVar
 import numpy as np
 
 from byoc.explore.analysis.points import ModelInfo, Point
-from byoc.text import short_names
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -108,7 +107,7 @@ def differences(point: Point, reference: Point) -> list[Difference]:
     reasons = {row.name: row.reason for row in point.layers if row.reason}
     return [
         Difference(name, here.get(name, "no target"), there.get(name, "no target"), reasons.get(name), label)
-        for name, label in short_names({**there, **here}).items()
+        for name, label in (reference.labels | point.labels).items()
         if here.get(name) != there.get(name)
     ]
 

@@ -19,7 +19,6 @@ from byoc.passes import remove_dead_code
 from byoc.rtl.running.probes import WAVE_CYCLES
 from byoc.runtime import MismatchError, Program
 from byoc.runtime.verification import RegionCheck
-from byoc.text import short_names
 
 CycleWindow = tuple[int, int]
 
@@ -136,7 +135,7 @@ def find_layer(program: Program, wanted: str) -> str:
     """The offloaded layer with this name or short name, or the only one whose name holds these letters."""
     every_layer = dict.fromkeys(node.layer for node in program.graph.nodes)
     if wanted not in every_layer:
-        wanted = {short: whole for whole, short in short_names(every_layer).items()}.get(wanted, wanted)
+        wanted = {short: whole for whole, short in program.graph.short_names.items()}.get(wanted, wanted)
     nodes = [node for stage in program.stages if not stage.is_native for node in stage.region.nodes]
     names = list(dict.fromkeys(node.layer for node in nodes))
     if wanted in names:

@@ -10,7 +10,6 @@ from byoc.explore.reports.figures import WIDE, Chart, scale_axis
 from byoc.explore.reports.palette import INK, SERIES
 from byoc.explore.reports.stacks import stack
 from byoc.runtime import LayerProfile, Profile, TargetInfo
-from byoc.text import short_names
 
 _MOST_NUMBERED = 40
 
@@ -23,7 +22,7 @@ def cycles_by_layer(
     layers: dict[str, list[LayerProfile]] = {}
     for row in (row for row in profile.layers if row.cycles):
         layers.setdefault(row.name, []).append(row)
-    names = short_names(numbers)
+    names = profile.labels
     bars = [
         (numbers[name], f"{numbers[name]}. {names[name]}", Cost.of_layers(rows, profile.targets))
         for name, rows in layers.items()
@@ -54,13 +53,12 @@ def roofline(target: TargetInfo, layers: Sequence[LayerProfile], numbers: Mappin
     left, right = min(xs) / 2, max(xs) * 2
     spots = {row.name: (intensities.get(row.name, right), row.macs / row.counters["cycles"]) for row in rows}
     legend: list[tuple[Artist, str]] = []
-    names = short_names(numbers)
 
     def mark(kind: str, marker: str, colour: str, members: Sequence[LayerProfile]) -> None:
         places = [spots[row.name] for row in members]
         (dots,) = axes.plot(*zip(*places, strict=True), marker, color=colour, mec="white", mew=0.5, ms=7)
         tips = [
-            f"{numbers[row.name]}. {names[row.name]}\n{y:,.1f} MACs a cycle, "
+            f"{numbers[row.name]}. {row.label}\n{y:,.1f} MACs a cycle, "
             + (f"{x:,.1f} MACs a byte" if row.name in intensities else "no traffic")
             for row, (x, y) in zip(members, places, strict=True)
         ]

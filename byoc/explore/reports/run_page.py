@@ -14,7 +14,7 @@ from byoc.runtime import STALL, LayerProfile, Profile, Program
 from byoc.runtime.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
 from byoc.runtime.digest import FEW_LAYERS, by_operator, by_reason
 from byoc.tables import Column, pick
-from byoc.text import count, percent, short_names
+from byoc.text import count, percent
 
 
 def write_report(
@@ -37,7 +37,7 @@ def write_report(
     costs = [Cost.of_layer(row, profile.targets) for row in profile.layers]
     colours, names, reasons = (
         part_colours(part_names([cost, *costs])),
-        short_names(numbers),
+        profile.labels,
         by_reason(profile),
     )
 
