@@ -5,7 +5,7 @@ from functools import wraps
 
 from byoc.backend import Kernel, Region, Target
 from byoc.errors import TargetError
-from byoc.ir import Graph, quoted, verify
+from byoc.ir import Graph, collecting_rarely, quoted, verify
 from byoc.ops import interpret, is_builtin
 from byoc.partition import Partition, Partitioner
 from byoc.partition.pinning import LayerNames, layers_named
@@ -21,6 +21,7 @@ from byoc.passes import (
 from byoc.runtime import HOST, Program, Stage
 
 
+@collecting_rarely()
 def plan(
     graph: Graph,
     targets: Sequence[Target],

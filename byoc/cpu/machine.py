@@ -144,14 +144,19 @@ class Machine:
         return f'nounwind "tune-cpu"="{self.tune}" {widths}'
 
     def object_code(self, source: str) -> bytes:
-        return _target_machine(self).emit_object(self._module(source))
+        return _target_machine(self).emit_object(self.module(source))
 
     def assembly(self, source: str) -> str:
-        return _target_machine(self).emit_assembly(self._module(source))
+        return _target_machine(self).emit_assembly(self.module(source))
 
-    def _module(self, source: str) -> Any:
+    def new_target(self) -> Any:
+        """LLVM's target machine, which only one thread may use at a time."""
+        return _target_machine.__wrapped__(self)
+
+    def module(self, source: str, context: Any = None) -> Any:
+        """LLVM IR, parsed and ready to compile. It lives in LLVM's global context unless given another."""
         target = _target_machine(self)
-        module = llvm.parse_assembly(f'target triple = "{self.triple}"\n{source}')
+        module = llvm.parse_assembly(f'target triple = "{self.triple}"\n{source}', context)
         module.data_layout = str(target.target_data)
         module.verify()
         # The builder has vectorized and unrolled already. LLVM's middle end would only cost time.
@@ -194,11 +199,16 @@ def _jit() -> Any:
 
 _libraries = itertools.count()
 
+ObjectCode = bytes | tuple[bytes, ...]
+"""One object file, or several."""
+
 
 @functools.lru_cache(64)  # LLVM keeps a few kilobytes of each library for good.
-def load(object_code: bytes, *symbols: str) -> Any:
+def load(code: ObjectCode, *symbols: str) -> Any:
     """Link code into this process. The result maps symbols to addresses, and unloads it when dropped."""
-    library = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    library = llvm.JITLibraryBuilder().add_current_process()
+    for object_file in [code] if isinstance(code, bytes) else code:
+        library.add_object_img(object_file)
     for symbol in symbols:
         library.export_symbol(symbol)
     return library.link(_jit(), f"byoc{next(_libraries)}")

@@ -1,7 +1,7 @@
 """The `cpu` target."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from byoc import cache
 from byoc.backend import Kernel, Target, parameter
 from byoc.cpu.emit.schedule import Schedule
 from byoc.cpu.image import Image
-from byoc.cpu.machine import Machine, runs_here
+from byoc.cpu.machine import Machine, ObjectCode, runs_here
 from byoc.cpu.planning.records import best_schedules, read_records
 from byoc.cpu.running import store
 from byoc.cpu.running.kernel import load_kernel
@@ -58,22 +58,40 @@ class Cpu(Target):
     def schedules(self, machine: Machine) -> dict[str, Schedule]:
         return best_schedules(read_records(self.records), machine) if self.records else {}
 
-    def generate(self, region: Graph, machine: Machine, schedules: Mapping[str, Schedule]) -> "Generated":
+    def generate(
+        self,
+        region: Graph,
+        machine: Machine,
+        schedules: Mapping[str, Schedule],
+        take_module: Callable[[str], None] | None = None,
+    ) -> "Generated":
         # A compile from the cache has no use for these modules, which are slow to import.
         from byoc.cpu.emit.builder import KernelBuilder
         from byoc.cpu.planning.codegen import generate
 
-        return generate(KernelBuilder(machine, self.checked_memory, schedules), region)
+        return generate(
+            KernelBuilder(machine, self.checked_memory, schedules), region, take_module=take_module
+        )
+
+    def build(
+        self, region: Graph, machine: Machine, schedules: Mapping[str, Schedule]
+    ) -> tuple[ObjectCode, "Generated"]:
+        """Generate a region's code and compile it, on all the cores that the process may use."""
+        from byoc.cpu.running.compiling import BackgroundCompiler
+
+        with BackgroundCompiler(machine, usable_cores()) as compiler:
+            generated = self.generate(region, machine, schedules, compiler.add)
+            return compiler.object_files(), generated
 
     def compile(self, region: Graph) -> Kernel:
         machine = self.machine
         schedules = self.schedules(machine)
 
-        def make() -> tuple[bytes, Image]:
-            generated = self.generate(region, machine, schedules)
+        def make() -> tuple[ObjectCode, Image]:
+            code, generated = self.build(region, machine, schedules)
             if self.dump:
                 _dump(self.dump / f"region-{cache.digest(*store.content(region))[:8]}", generated, machine)
-            return machine.object_code(generated.source), generated.image
+            return code, generated.image
 
         options = repr((machine, self.checked_memory, sorted(schedules.items())))
         code, image = make() if self.dump else store.cached(make, options, *store.content(region))

@@ -37,8 +37,8 @@ def _time_region(
     for trial in range(min(trials, max((len(each.candidates) for each in workloads.values()), default=0))):
         progress(f"compiling trial {trial + 1} of {trials}")
         chosen = {name: each.candidates[trial] for name, each in workloads.items() if each.candidates[trial:]}
-        generated = host.generate(region, machine, chosen)
-        kernel = load_kernel(region, machine.object_code(generated.source), generated.image, 1, timed=True)
+        code, generated = host.build(region, machine, chosen)
+        kernel = load_kernel(region, code, generated.image, 1, timed=True)
         contestants.append((chosen, kernel))
 
     # Zeros are valid as indices, and the kernels' speed does not depend on the data.

@@ -1,5 +1,6 @@
 """The graph IR: types, values, nodes, the graph, its text form and its verifier."""
 
+from byoc.ir.garbage import collecting_rarely
 from byoc.ir.graph import DEFAULT_SIGNATURE, Graph, Signature, State
 from byoc.ir.nodes import Node, Operator, Value
 from byoc.ir.text import quoted

@@ -165,7 +165,7 @@ def test_a_warm_compile_generates_nothing_and_other_constants_miss(own_cache, mo
     run_like_interpreter(offset_by(1))
 
 
-@pytest.mark.parametrize("file", ["code.o", "constants.bin", "plan.json"])
+@pytest.mark.parametrize("file", ["code.bin", "constants.bin", "plan.json"])
 def test_a_damaged_entry_is_made_again(own_cache, file):
     byoc.compile(offset_by(1))
     (path,) = own_cache.glob(f"*/{file}")

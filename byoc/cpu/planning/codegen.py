@@ -1,6 +1,6 @@
 """Lowers a region: fuses its nodes, generates a function for each step, and places all buffers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,9 +23,10 @@ from byoc.cpu.machine import Machine
 from byoc.cpu.planning.arena import plan_arena
 from byoc.cpu.planning.linear_add import linearize_adds
 from byoc.errors import TargetError
-from byoc.ir import Graph, Node, Operator, Value, quoted
+from byoc.ir import Graph, Node, Operator, Value, collecting_rarely, quoted
 
 _LONGEST_CHAIN = 12  # Bounds the size of a function, and so keeps compile time linear.
+_MODULE_LINES = 800  # Fewer, and LLVM's start on each module would show. More, and cores would wait for work.
 
 
 def supports(op: Operator) -> bool:
@@ -133,14 +134,51 @@ class Generated:
     workloads: Mapping[str, Tunable]
 
 
-def generate(k: KernelBuilder, region: Graph, across_layers: bool = True) -> Generated:
-    """Unless nodes may fuse `across_layers`, each step belongs to one layer alone."""
-    tensors = _Tensors(k)
+class _Functions:
+    """Names the function of each step. Steps with equal code share one."""
+
+    def __init__(self, k: KernelBuilder, take_module: Callable[[str], None] | None) -> None:
+        self._k, self._take_module = k, take_module
+        self.names: dict[str, str] = {}
+        """By the step's source."""
+        self._definitions: list[str] = []
+        self._steps_seen = self._handed_over = 0
+
+    def collect(self, fewest_lines: int) -> None:
+        """Take in the steps that have ended. Hand the new functions over, once they have so many lines."""
+        for step in self._k.steps[self._steps_seen :]:
+            if step.source not in self.names:
+                name = self.names[step.source] = f"step{len(self.names)}"
+                text = with_attributes(step.source, self._k.machine)
+                self._definitions.append(text.replace('@"step"', f"@{name}", 1))
+        self._steps_seen = len(self._k.steps)
+        waiting = self._definitions[self._handed_over :]
+        if self._take_module and sum(text.count("\n") for text in waiting) >= fewest_lines:
+            self._take_module(self.module(self._handed_over))
+            self._handed_over = len(self._definitions)
+
+    def module(self, first: int = 0) -> str:
+        return "\n".join([*self._definitions[first:], *self._k.declarations.values(), "!0 = !{}\n"])
+
+
+@collecting_rarely()
+def generate(
+    k: KernelBuilder,
+    region: Graph,
+    across_layers: bool = True,
+    take_module: Callable[[str], None] | None = None,
+) -> Generated:
+    """Unless nodes may fuse `across_layers`, each step belongs to one layer alone.
+
+    `take_module` is given the source in parts, each a whole module, as soon as they are written.
+    """
+    tensors, functions = _Tensors(k), _Functions(k, take_module)
     given = [tensors[value].buffer for value in region.inputs]
     places = {buffer: (image.WORKSPACE + 1 + index, 0) for index, buffer in enumerate(given)}
     for chain in fuse(linearize_adds(region), across_layers):
         k.end_step(chain[0].layer)
         _lower(k, chain, tensors)
+        functions.collect(_MODULE_LINES)
     for slot, value in enumerate(region.outputs, image.WORKSPACE + 1 + len(given)):
         k.end_step()
         result = tensors[value]
@@ -150,6 +188,7 @@ def generate(k: KernelBuilder, region: Graph, across_layers: bool = True) -> Gen
             k.copy(result, tensors[value])
         places[result.buffer] = (slot, 0)
     k.end_step()
+    functions.collect(1)
 
     frame_bytes = image.aligned(8 * (image.WORKSPACE + 1 + len(region.inputs) + len(region.outputs)))
     constants = _place_constants(k, places)
@@ -158,18 +197,14 @@ def generate(k: KernelBuilder, region: Graph, across_layers: bool = True) -> Gen
     )
     places.update({buffer: (image.WORKSPACE, frame_bytes + offset) for buffer, offset in offsets.items()})
 
-    names: dict[str, str] = {}  # By their text, so that equal steps share a function.
     calls = []
     for step in k.steps:
-        name = names.setdefault(step.source, f"step{len(names)}")
+        name = functions.names[step.source]
         arguments = [word for buffer in step.buffers for word in places[buffer]]
         calls.append(Call(name, arguments, step.tasks, step.work, step.layer, step.messages))
-    functions = [
-        with_attributes(text, k.machine).replace('@"step"', f"@{name}", 1) for text, name in names.items()
-    ]
     scratch_bytes = max((step.scratch_bytes for step in k.steps), default=0)
     return Generated(
-        "\n".join([*functions, *k.declarations.values(), "!0 = !{}\n"]),
+        functions.module(),
         Image(calls, constants, frame_bytes + arena_bytes, scratch_bytes),
         k.workloads,
     )

@@ -12,7 +12,7 @@ import numpy as np
 from byoc.backend import Kernel, LayerTimes, Meter
 from byoc.cpu import image
 from byoc.cpu.image import Image
-from byoc.cpu.machine import Machine, load
+from byoc.cpu.machine import Machine, ObjectCode, load
 from byoc.cpu.running import store
 from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Plan, Pool
 from byoc.errors import InputError
@@ -58,7 +58,7 @@ def _pool(threads: int) -> int:
 class _Loaded:
     """Owns all that the driver's tables point to."""
 
-    def __init__(self, region: Graph, compiled: Image, code: bytes, threads: int) -> None:
+    def __init__(self, region: Graph, compiled: Image, code: ObjectCode, threads: int) -> None:
         calls = compiled.calls
         self.image = compiled
         self._library = load(code, *{call.function for call in calls}) if calls else {}
@@ -98,7 +98,9 @@ class _Loaded:
         raise InputError(f"layer {quoted(call.layer)}: {message.replace('{}', str(detail))}")
 
 
-def load_kernel(region: Graph, code: bytes, compiled: Image, threads: int, timed: bool = False) -> Kernel:
+def load_kernel(
+    region: Graph, code: ObjectCode, compiled: Image, threads: int, timed: bool = False
+) -> Kernel:
     loaded, run = _Loaded(region, compiled, code, threads), _driver()
     results, empty = [(value.shape, value.dtype) for value in region.outputs], np.empty
     idle: list[Array] = []  # Workspaces. Callers that overlap each get their own.

@@ -2,17 +2,22 @@
 
 import functools
 import json
+import marshal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from llvmlite.binding import llvm_version_info
 
 from byoc import cache
 from byoc.cpu.image import Call, Image, aligned_bytes
+from byoc.cpu.machine import ObjectCode
 from byoc.errors import InputError
 from byoc.files import python_files
 from byoc.ir import Graph, Value
+
+StoredCode = TypeVar("StoredCode", bound=ObjectCode)
 
 
 @functools.cache
@@ -35,23 +40,25 @@ def content(region: Graph) -> Iterator[str | memoryview]:
     yield repr((len(region.inputs), [numbers[value] for value in region.outputs]))
 
 
-def _write(folder: Path, code: bytes, image: Image) -> None:
-    (folder / "code.o").write_bytes(code)
+def _write(folder: Path, code: ObjectCode, image: Image) -> None:
+    (folder / "code.bin").write_bytes(marshal.dumps(code))
     (folder / "constants.bin").write_bytes(image.constants.data)
     plan = [image.calls, image.shared_bytes, image.scratch_bytes]
     (folder / "plan.json").write_text(json.dumps(plan))
 
 
-def _read(folder: Path) -> tuple[bytes, Image]:
+def _read(folder: Path) -> tuple[Any, Image]:
     calls, *sizes = json.loads((folder / "plan.json").read_text())
-    code, path = (folder / "code.o").read_bytes(), folder / "constants.bin"
+    code, path = marshal.loads((folder / "code.bin").read_bytes()), folder / "constants.bin"
     image = Image([Call(*call) for call in calls], aligned_bytes(path.stat().st_size), *sizes)
     with path.open("rb") as file:
         file.readinto(image.constants.data)
     return code, image
 
 
-def cached(make: Callable[[], tuple[bytes, Image]], *parts: str | memoryview) -> tuple[bytes, Image]:
+def cached(
+    make: Callable[[], tuple[StoredCode, Image]], *parts: str | memoryview
+) -> tuple[StoredCode, Image]:
     """The object code and image that `make` gives, which depend on nothing but `parts`."""
     key = cache.digest(generator_digest(), *parts)
     with suppress(OSError):
