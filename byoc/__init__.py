@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from byoc.errors import ByocError, HardwareError
 
 if TYPE_CHECKING:
-    from byoc.api import compile, explain, load, load_program, target
+    from byoc.api import compile, explain, export, load, load_program, target
     from byoc.explore import load_sweep, sweep
     from byoc.ir import Graph, Quantization
     from byoc.ops import Builder, interpret
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `byoc --help` does not wait for NumPy.
 _HOMES = {
-    "byoc.api": ("compile", "explain", "load", "load_program", "target"),
+    "byoc.api": ("compile", "explain", "export", "load", "load_program", "target"),
     "byoc.explore": ("load_sweep", "sweep"),
     "byoc.ir": ("Graph", "Quantization"),
     "byoc.ops": ("Builder", "interpret"),

@@ -12,6 +12,7 @@ from byoc.errors import ModelError, TargetError
 from byoc.files import PathName, spare
 from byoc.ir import Graph, quoted
 from byoc.ops import Op
+from byoc.partition import Partition
 from byoc.partition.pinning import LayerNames
 from byoc.passes import DEFAULT_PASSES, Pass
 from byoc.runtime import HOST, LayerProfile, Profile, Program
@@ -157,9 +158,14 @@ def planned(
 ) -> tuple[Graph, Profile]:
     """The graph that the targets would be offered, and what would run where, with no counters."""
     accelerators, host = _resolve(targets)
-    cut, host_name = plan(graph, accelerators, passes, keep_on_cpu), host.name if host else HOST
+    cut = plan(graph, accelerators, passes, keep_on_cpu)
+    return cut.graph, _placement(cut, host)
+
+
+def _placement(cut: Partition, host: Target | None) -> Profile:
+    host_name = host.name if host else HOST
     regions = [(owner.name if owner else host_name, region) for owner, region in cut.regions]
-    return cut.graph, Profile.of_plan(cut.graph, regions, cut.reasons)
+    return Profile.of_plan(cut.graph, regions, cut.reasons)
 
 
 def explain(
@@ -171,3 +177,41 @@ def explain(
 ) -> tuple[LayerProfile, ...]:
     """What would run where, and why not elsewhere. Nothing is built."""
     return tuple(planned(graph, targets, passes, keep_on_cpu)[1].layers)
+
+
+def export(
+    graph: Graph,
+    path: PathName,
+    targets: Targets = (),
+    *,
+    passes: Iterable[Pass] = DEFAULT_PASSES,
+    keep_on_cpu: LayerNames = (),
+    **options: Any,
+) -> Path:
+    """Write a model as code that runs without Python, and a C header, whose path is returned.
+
+    The code holds the CPU's layers, and a driver for the layers that the targets take. No RTL is built.
+    The options are those of `byoc.cpu.export`: `name`, `cpu`, `triple`, `linker` and `rtl`.
+    """
+    return exported(graph, path, targets, passes, keep_on_cpu, **options)[0]
+
+
+def exported(
+    graph: Graph,
+    path: PathName,
+    targets: Targets,
+    passes: Iterable[Pass],
+    keep_on_cpu: LayerNames,
+    **options: Any,
+) -> tuple[Path, Profile]:
+    """The header that `export` writes, and what runs where."""
+    from byoc.cpu.exporting import export_partition
+
+    if not isinstance(graph, Graph):
+        raise ModelError(
+            f"export takes a graph from byoc.load or a Builder, not {type(graph).__name__}; "
+            "byoc.cpu.export takes a compiled program"
+        )
+    accelerators, host = _resolve(targets)
+    cut = plan(graph, accelerators, passes, keep_on_cpu)
+    return export_partition(cut, accelerators, host, path, **options), _placement(cut, host)

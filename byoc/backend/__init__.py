@@ -1,6 +1,7 @@
 """All that a target is written with. `vadd` and `npu` use this and `byoc.rtl`, like any other."""
 
 from byoc.backend.convolution import Span, Tile, fold_bias, pack_weights, pad_with_zero_point, span, tiles
+from byoc.backend.launching import Alarm, Bits, Block, Launch
 from byoc.backend.meter import COUNTERS, LayerTimes, Meter
 from byoc.backend.parameters import Parameter, parameter
 from byoc.backend.target import Kernel, Operands, Region, Step, Target, operands_of
@@ -10,7 +11,11 @@ from byoc.pattern import Match, Pattern, Reject, constant, either, op, optional,
 
 __all__ = [
     "COUNTERS",
+    "Alarm",
+    "Bits",
+    "Block",
     "Kernel",
+    "Launch",
     "LayerTimes",
     "Match",
     "Meter",

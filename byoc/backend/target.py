@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import numpy as np
 
 from byoc import cache
+from byoc.backend.launching import Launch
 from byoc.backend.meter import Meter
 from byoc.backend.parameters import Parameter, declared_parameters
 from byoc.errors import TargetError
@@ -134,6 +135,19 @@ class Target:
     def reference(self, match: Match, operands: Operands) -> Array | None:
         """What a match must give, for hardware whose arithmetic is not TFLite's. None where it is."""
         return None
+
+    def export(self, region: Region) -> Sequence[Launch]:
+        """How firmware has the hardware run a region, for `byoc export`."""
+        raise TargetError(
+            f"target {self.name} takes layer {quoted(region.nodes[0].layer)}, but its driver is Python and "
+            "cannot be exported; leave the target out, or define its method export(self, region)"
+        )
+
+    def export_rtl(self) -> Mapping[str, str]:
+        """The files that `byoc export --rtl` writes, by name. In each, `//` must start a comment."""
+        raise TargetError(
+            f"target {self.name} has no RTL to write, since it does not define export_rtl(self)"
+        )
 
     @property
     def peak_macs_per_cycle(self) -> int | None:

@@ -143,8 +143,16 @@ class Machine:
         widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         return f'nounwind "tune-cpu"="{self.tune}" {widths}'
 
-    def object_code(self, source: str) -> bytes:
-        return _target_machine(self).emit_object(self.module(source))
+    def object_code(self, source: str, *others: str) -> bytes:
+        """The `others` are modules that define functions for `source`. The object keeps those to itself."""
+        module = self.module(source)
+        for other in map(self.module, others):
+            defined = [each for each in other.functions if not each.is_declaration]
+            names = [each.name for each in defined if each.linkage is llvm.Linkage.external]
+            module.link_in(other)
+            for name in names:
+                module.get_function(name).linkage = llvm.Linkage.internal
+        return _target_machine(self).emit_object(module)
 
     def assembly(self, source: str) -> str:
         return _target_machine(self).emit_assembly(self.module(source))

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from byoc import cache, rtl
-from byoc.accelerators.npu import driver
+from byoc.accelerators.npu import driver, firmware
 from byoc.accelerators.npu.codegen import Executable, compile_region
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import MACS_PER_LANE
 from byoc.accelerators.npu.patterns import patterns_for
-from byoc.backend import Kernel, Meter, Pattern, Region, parameter
+from byoc.backend import Kernel, Launch, Meter, Pattern, Region, parameter
 from byoc.files import shipped
 from byoc.ir import Array, quoted
 
@@ -93,6 +93,12 @@ class Npu(rtl.RtlTarget):
             return [result.reshape(output.shape) for result, output in outputs]
 
         return kernel
+
+    def export(self, region: Region) -> Sequence[Launch]:
+        return [firmware.launch_of(self.image(region))]
+
+    def export_rtl(self) -> Mapping[str, str]:
+        return firmware.hardware_files(self.design())
 
     def fingerprint(self) -> str:
         return cache.digest(super().fingerprint(), cache.digest_of_files(Path(__file__).parent.rglob("*.py")))

@@ -1,36 +1,29 @@
-"""A CPU program as an object file or a shared library, with a C header."""
+"""A program as an object file or a shared library, with a C header."""
 
-import os
 import re
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from byoc.backend import Target
 from byoc.cpu.exporting.header import MARK, c_header
-from byoc.cpu.exporting.state import StateLayout
+from byoc.cpu.exporting.statuses import Statuses
 from byoc.cpu.machine import Machine
 from byoc.cpu.target import Cpu
 from byoc.errors import InputError, TargetError, ToolError
-from byoc.files import replacing, require_writable
-from byoc.ir import Graph, Value, quoted
-from byoc.ops import is_builtin
+from byoc.files import PathName, make_folder, replacing, require_writable
+from byoc.ir import quoted
+from byoc.partition import Partition
 from byoc.runtime import Program
 
 _SUFFIXES = (".o", ".so", ".dylib")
-
-
-def _frozen(program: Program) -> Graph:
-    """Its graph, with what the replaceable parameters hold now as constants."""
-    graph, arrays = program.graph, program.parameters
-    fixed = {value: Value.constant(arrays[value.name], value.name) for value in graph.parameters}
-
-    def swap(values: tuple[Value, ...]) -> tuple[Value, ...]:
-        return tuple(fixed.get(value, value) for value in values)
-
-    nodes = tuple(replace(node, inputs=swap(node.inputs)) for node in graph.nodes)
-    return replace(graph.with_nodes(nodes, swap(graph.results)), parameters={})
+_RTL_MARK = rb"// Made by `byoc export`"
+_RTL_NOTE = "// Made by `byoc export`, which replaces this file when it runs again.\n"
 
 
 def _link(code: bytes, library: Path, linker: str) -> bytes:
@@ -50,55 +43,88 @@ def _link(code: bytes, library: Path, linker: str) -> bytes:
         return result.read_bytes()
 
 
-def export(
-    program: Program,
-    path: str | os.PathLike[str],
-    *,
-    name: str | None = None,
-    cpu: str | None = None,
-    triple: str | None = None,
-    linker: str = "cc",
-) -> Path:
-    """Write a .o, .so or .dylib file that defines `NAME_run`, and its header, whose path is returned.
-
-    A model with state also gets `NAME_reset`.
-    `name` is by default the file's. `cpu` is by default the program's, or "portable" with a `triple`.
-    """
-    from byoc.cpu.exporting.entry import reset_source, standalone_source
-
-    path, host = Path(path), program.host if isinstance(program.host, Cpu) else Cpu()
-    if path.suffix not in _SUFFIXES:
-        raise InputError(f"the file to export ends in {', '.join(_SUFFIXES)}; not {quoted(path.name)}")
-    header = path.with_suffix(".h")
-    require_writable([path, header])
-    require_writable([header], MARK)
+def _function_name(name: str | None, path: Path) -> str:
     if name is None:
         name = re.sub(
             r"^(?![A-Za-z])", "model_", re.sub(r"\W", "_", path.stem.removeprefix("lib"), flags=re.ASCII)
         )
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise InputError(f"the name must be a C identifier that starts with a letter, not {quoted(name)}")
-    for stage in program.stages:
-        node = stage.region.nodes[0]
-        if stage.target is not host or not is_builtin(node.op):
-            where = "in Python" if stage.target is host else f"on {stage.target.name}"
-            raise TargetError(f"only CPU code can be exported, but layer {quoted(node.layer)} runs {where}")
+    return name
 
-    machine, graph = Machine.named(cpu or ("portable" if triple else host.cpu), triple), _frozen(program)
-    generated = host.generate(graph.stateless(), machine, host.schedules(machine))
-    layout, arrays = StateLayout.of(graph, generated.image), len(graph.inputs) + len(graph.outputs)
-    source = standalone_source(
-        f"{name}_run", generated, arrays, machine, state=layout if graph.state else None
-    )
-    if graph.state:
-        source += reset_source(f"{name}_reset", layout, machine)
-    code, plan = machine.object_code(source), generated.image
-    errors = [
-        f"layer {quoted(call.layer)}: {message.replace('{}', 'N')}"
-        for call in plan.calls
-        for message in call.messages
+
+def _rtl_files(folder: Path, targets: Sequence[Target]) -> list[tuple[Path, bytes]]:
+    if not targets:
+        raise TargetError("there is no RTL to write without an accelerator; add a target such as npu")
+    files = [each for target in targets for each in target.export_rtl().items()]
+    if strays := [name for name, _ in files if Path(name).name != name]:
+        raise TargetError(f"export_rtl names files within one folder, unlike {quoted(strays[0])}")
+    return [(folder / name, (_RTL_NOTE + text).encode()) for name, text in files]
+
+
+def export(program: Program, path: PathName, **options: Any) -> Path:
+    """Write a .o, .so or .dylib file that defines `NAME_run`, and its header, whose path is returned.
+
+    A model with state also gets `NAME_reset`. Replaceable parameters keep the contents that they have now.
+    The options are `name`, `cpu`, `triple`, `linker` and `rtl`, as on the command line.
+    """
+    graph, arrays = program.graph, program.parameters
+    graph = replace(graph, parameters={value: arrays[value.name] for value in graph.parameters})
+    regions = tuple((None if each.target.is_host else each.target, each.region) for each in program.stages)
+    return export_partition(Partition(graph, regions, {}, ()), program.targets, program.host, path, **options)
+
+
+def export_partition(
+    cut: Partition,
+    targets: Sequence[Target],
+    host: Target | None,
+    path: PathName,
+    *,
+    name: str | None = None,
+    cpu: str | None = None,
+    triple: str | None = None,
+    linker: str = "cc",
+    rtl: PathName | None = None,
+) -> Path:
+    """`name` is by default the file's. `cpu` is by default the host's, or "portable" with a `triple`."""
+    # `import byoc.cpu` has no use for these modules, which are slow to import.
+    from byoc.cpu.exporting.layout import RunLayout
+    from byoc.cpu.exporting.parts import parts_of
+    from byoc.cpu.exporting.program import program_code
+
+    path, graph = Path(path), cut.graph
+    if path.suffix not in _SUFFIXES:
+        raise InputError(f"the file to export ends in {', '.join(_SUFFIXES)}; not {quoted(path.name)}")
+    header, name = path.with_suffix(".h"), _function_name(name, path)
+    require_writable([path, header])
+    require_writable([header], MARK)
+    if host and not isinstance(host, Cpu) and not triple:
+        raise TargetError(
+            f"to export code for the host {host.name}, give its triple, such as riscv32-none-elf"
+        )
+    host = host if isinstance(host, Cpu) else Cpu()
+    machine = Machine.named(cpu or ("portable" if triple else host.cpu), triple)
+
+    layout = RunLayout(graph, list(parts_of(cut.regions, graph.parameters, host, machine)))
+    devices = [each.name for each in targets if any(owner is each for owner, _ in cut.regions)]
+    if twice := [each for each in devices if devices.count(each) > 1]:
+        raise TargetError(
+            f"two targets are called {twice[0]}, but each needs a name of its own in the header"
+        )
+    sources = [] if rtl is None else _rtl_files(Path(rtl).expanduser(), targets)
+    statuses = Statuses()
+    code = program_code(name, layout, devices, machine, statuses)
+    sizes = layout.workspace_bytes, len(layout.initial_state)
+    files = [
+        (path, code if path.suffix == ".o" else _link(code, path, linker), None),
+        (header, c_header(name, graph, machine, *sizes, devices, statuses).encode(), MARK),
+        *((file, content, _RTL_MARK) for file, content in sources),
     ]
-    with replacing(header, MARK) as text, replacing(path) as binary:
-        binary.write(code if path.suffix == ".o" else _link(code, path, linker))
-        text.write(c_header(name, graph, machine, layout.workspace_bytes, layout.size, errors).encode())
+    if rtl is not None:
+        make_folder(rtl)
+    require_writable(file for file, _, _ in files)
+    # No file takes its place until all are whole, so that a refusal leaves the last export as it was.
+    with ExitStack() as stack:
+        for file, content, mark in files:
+            stack.enter_context(replacing(file, mark)).write(content)
     return header
