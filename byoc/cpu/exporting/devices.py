@@ -1,6 +1,6 @@
 """The driver in an exported program: a function for each launch of an accelerator."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 
@@ -11,6 +11,7 @@ from byoc.cpu.emit.expr import POINTER
 from byoc.cpu.exporting.entry import at, size_type
 from byoc.cpu.exporting.statuses import Statuses
 from byoc.cpu.machine import Machine
+from byoc.cpu.planning.codegen import with_attributes
 
 _VOID, _INT, _WORD = ir.VoidType(), ir.IntType(32), ir.IntType(64)
 _POLLS_AFTER_CANCEL = 1 << 20
@@ -31,40 +32,61 @@ class DeviceField(IntEnum):
     ADDRESS = 5
 
 
-class _DeviceCode(ir.IRBuilder):
-    """Writes an internal function whose first argument is a `byoc_device`."""
+class _LaunchCode(ir.IRBuilder):
+    """Writes `status = launch(device, a pointer to each block)`."""
 
-    def __init__(self, module: ir.Module, name: str, result: ir.Type, arguments: Sequence[ir.Type]) -> None:
-        function = ir.Function(module, ir.FunctionType(result, [POINTER, *arguments]), name)
-        function.linkage = "internal"
+    def __init__(self, function: ir.Function, target: str, statuses: Statuses) -> None:
         super().__init__(function.append_basic_block())
-        self.device, *self.arguments = function.args
+        self._device, self._target, self._statuses = function.args[0], target, statuses
+        self._registers = self._field(DeviceField.REGISTERS)
 
-    def field(self, field: DeviceField, kind: ir.Type = POINTER) -> ir.Value:
-        return self.load(self.gep(self.device, [_INT(int(field))], source_etype=POINTER), typ=kind)
+    def _field(self, field: DeviceField, kind: ir.Type = POINTER) -> ir.Value:
+        return self.load(self.gep(self._device, [_INT(int(field))], source_etype=POINTER), typ=kind)
 
     @contextmanager
-    def hook(self, field: DeviceField, result: ir.Type, *arguments: ir.Value) -> Iterator[ir.Value]:
-        """If the caller gave this hook, call it, and run the `with` block on its result."""
-        kind = ir.FunctionType(result, [POINTER, *(each.type for each in arguments)]).as_pointer()
-        hook = self.field(field, kind)
-        with self.if_then(self.icmp_unsigned("!=", hook, kind(None))):
-            yield self.call(hook, [self.field(DeviceField.CONTEXT), *arguments])
+    def hook(self, field: DeviceField, result: ir.Type, *kinds: ir.Type) -> Iterator[Callable[..., ir.Value]]:
+        """Run the `with` block only if the caller gave this hook. It gets a function that calls the hook.
 
+        The block lies out of line, so that a small core fetches less code for the hooks that it lacks.
+        """
+        kind = ir.FunctionType(result, [POINTER, *kinds]).as_pointer()
+        hook = self._field(field, kind)
+        with self.if_then(self.icmp_unsigned("!=", hook, kind(None)), likely=False):
+            context = self._field(DeviceField.CONTEXT)
+            yield lambda *arguments: self.call(hook, [context, *arguments])
 
-class _LaunchCode(_DeviceCode):
-    """status = launch(device, the address of each block)"""
+    def addresses(self, pointers: Mapping[Block, ir.Value], size: ir.Type) -> dict[Block, ir.Value]:
+        """The hardware's address of each block. A run ends here if one does not fit a register."""
 
-    def __init__(self, module: ir.Module, target: str, launch: Launch, statuses: Statuses) -> None:
-        super().__init__(module, module.get_unique_name("launch"), _INT, [POINTER] * len(launch.blocks))
-        self._target, self._statuses = target, statuses
-        self._registers = self.field(DeviceField.REGISTERS)
+        def narrowed(address: ir.Value, block: Block) -> ir.Value:
+            meaning = "a buffer lies past the 4 GiB that the hardware can address; see the address hook"
+            beyond = self.icmp_unsigned(">", address, _WORD(2**32 - block.size))
+            self.fail_if(beyond, self.status("UNREACHABLE", meaning))
+            return self.trunc(address, _INT)
+
+        joined = self.append_basic_block()
+        with self.hook(DeviceField.ADDRESS, _WORD, POINTER) as translate:
+            translated = [narrowed(translate(pointer), block) for block, pointer in pointers.items()]
+            with_hook = self.block
+            self.branch(joined)
+        plain = [
+            self.ptrtoint(pointer, _INT) if size == _INT else narrowed(self.ptrtoint(pointer, _WORD), block)
+            for block, pointer in pointers.items()
+        ]
+        without_hook = self.block
+        self.branch(joined)
+        self.position_at_end(joined)
+        addresses = {block: self.phi(_INT) for block in pointers}
+        for address, first, second in zip(addresses.values(), translated, plain, strict=True):
+            address.add_incoming(first, with_hook)
+            address.add_incoming(second, without_hook)
+        return addresses
 
     def status(self, name: str, meaning: str) -> ir.Value:
         return _INT(self._statuses.named(self._target, name, meaning))
 
     def fail_if(self, condition: ir.Value, status: ir.Value) -> None:
-        with self.if_then(condition):
+        with self.if_then(condition, likely=False):
             self.ret(status)
 
     def write(self, writes: Iterable[tuple[int, int | ir.Value]]) -> None:
@@ -74,31 +96,32 @@ class _LaunchCode(_DeviceCode):
     def _register(self, register: int) -> ir.Value:
         return at(self, self._registers, int(register))
 
-    def test(self, *tests: Bits) -> list[ir.Value]:
+    def read(self, tests: Iterable[Bits]) -> dict[int, ir.Value]:
         """Each register is read once, however many tests there are of it."""
         registers = dict.fromkeys(test.register for test in tests)
-        words = {register: self.load(self._register(register), typ=_INT) for register in registers}
-        return [
-            self.icmp_unsigned(
-                "!=" if negated else "==", self.and_(words[register], _INT(int(mask))), _INT(int(value))
-            )
-            for register, mask, value, negated in tests
-        ]
+        return {register: self.load(self._register(register), typ=_INT) for register in registers}
 
-    def raise_first(self, alarms: Sequence[Alarm], holding: Sequence[ir.Value]) -> None:
-        for alarm, holds in zip(alarms, holding, strict=True):
-            self.fail_if(holds, self.status(alarm.name, alarm.meaning))
+    def holds(self, test: Bits, words: Mapping[int, ir.Value] | None = None) -> ir.Value:
+        bits = self.and_((words or self.read([test]))[test.register], _INT(int(test.mask)))
+        return self.icmp_unsigned("!=" if test.negated else "==", bits, _INT(int(test.value)))
+
+    def raise_first(self, alarms: Sequence[Alarm], then_write: Iterable[tuple[int, int]] = ()) -> None:
+        """The writes come between reading the registers and acting on them."""
+        words = self.read(alarm.test for alarm in alarms)
+        self.write(then_write)
+        for alarm in alarms:
+            self.fail_if(self.holds(alarm.test, words), self.status(alarm.name, alarm.meaning))
 
     def wait(self, launch: Launch) -> None:
         """Poll until the launch is done, unless the hook `wait` gives up."""
         poll, done = self.append_basic_block(), self.append_basic_block()
         self.branch(poll)
         self.position_at_end(poll)
-        with self.if_then(*self.test(launch.done)):
+        with self.if_then(self.holds(launch.done)):
             self.branch(done)
         with (
-            self.hook(DeviceField.WAIT, _INT) as answer,
-            self.if_then(self.icmp_unsigned("!=", answer, _INT(0))),
+            self.hook(DeviceField.WAIT, _INT) as wait,
+            self.if_then(self.icmp_unsigned("!=", wait(), _INT(0)), likely=False),
         ):
             self._cancel(launch)
         self.branch(poll)
@@ -112,7 +135,7 @@ class _LaunchCode(_DeviceCode):
             self.branch(poll)
             self.position_at_end(poll)
             polls = self.phi(_INT)
-            with self.if_then(*self.test(launch.done)):
+            with self.if_then(self.holds(launch.done)):
                 self.write(launch.finish)
                 self.ret(self.status("CANCELLED", "the wait hook gave up, and the run was stopped"))
             polls.add_incoming(_INT(1), before)
@@ -125,59 +148,34 @@ class _LaunchCode(_DeviceCode):
         self.ret(self.status("STUCK", meaning))
 
 
-class Drivers:
-    """Adds the functions of launches to a module, and those that they share."""
+def launch_source(name: str, target: str, launch: Launch, machine: Machine, statuses: Statuses) -> str:
+    """A module that defines `int name(device, a pointer to each of the launch's blocks)`."""
+    module, size = ir.Module(), size_type(machine)
+    barrier = ir.Function(module, ir.FunctionType(_VOID, []), "barrier")
+    function = ir.Function(module, ir.FunctionType(_INT, [POINTER] * (1 + len(launch.blocks))), name)
+    pointers = {block: at for block, at in zip(launch.blocks, function.args[1:], strict=True) if block.size}
+    code = _LaunchCode(function, target, statuses)
 
-    def __init__(self, machine: Machine, statuses: Statuses) -> None:
-        self._module, self._machine, self._statuses = ir.Module(), machine, statuses
-        self._size = size_type(machine)
-        self._barrier = ir.Function(self._module, ir.FunctionType(_VOID, []), "barrier")
-
-        # The address by which the hardware reaches some memory, once the cache has been cleaned of it.
-        code = _DeviceCode(self._module, "share", _WORD, [POINTER, self._size])
-        with code.hook(DeviceField.CLEAN, _VOID, *code.arguments):
-            pass
-        with code.hook(DeviceField.ADDRESS, _WORD, code.arguments[0]) as address:
-            code.ret(address)
-        code.ret(code.ptrtoint(code.arguments[0], _WORD))
-        self._share = code.function
-
-    def add(self, target: str, launch: Launch) -> ir.Function:
-        code = _LaunchCode(self._module, target, launch, self._statuses)
-        code.raise_first(launch.refusals, code.test(*(alarm.test for alarm in launch.refusals)))
-        pointers = dict(zip(launch.blocks, code.arguments, strict=True))
-        addresses = {block: self._address(code, block, pointer) for block, pointer in pointers.items()}
-        code.call(self._barrier, [])
-        code.write((at, addresses[each] if isinstance(each, Block) else each) for at, each in launch.start)
-        code.call(self._barrier, [])
-        code.wait(launch)
-        faults = code.test(*(alarm.test for alarm in launch.faults))
-        code.write(launch.finish)
-        code.raise_first(launch.faults, faults)
-        code.call(self._barrier, [])
+    code.raise_first(launch.refusals)
+    addresses = code.addresses(pointers, size)
+    # What the hardware will write is cleaned too, or a dirty line could later fall on top of it.
+    with code.hook(DeviceField.CLEAN, _VOID, POINTER, size) as clean:
         for block, pointer in pointers.items():
-            if block.outputs and block.size:
-                with code.hook(DeviceField.INVALIDATE, _VOID, pointer, self._size(block.size)):
-                    pass
-        code.ret(_INT(0))
-        return code.function
+            clean(pointer, size(block.size))
+    code.call(barrier, [])
+    code.write((at, addresses.get(each, 0) if isinstance(each, Block) else each) for at, each in launch.start)
+    code.call(barrier, [])
+    code.wait(launch)
+    code.raise_first(launch.faults, then_write=launch.finish)
+    code.call(barrier, [])
+    with code.hook(DeviceField.INVALIDATE, _VOID, POINTER, size) as invalidate:
+        for block, pointer in pointers.items():
+            if block.outputs:
+                invalidate(pointer, size(block.size))
+    code.ret(_INT(0))
 
-    def _address(self, code: _LaunchCode, block: Block, pointer: ir.Value) -> ir.Value:
-        """What the hardware writes is cleaned too, or a dirty line could later fall on top of it."""
-        if not block.size:
-            return _INT(0)
-        address = code.call(self._share, [code.device, pointer, self._size(block.size)])
-        meaning = "a buffer lies past the 4 GiB that the hardware can address; give the address hook"
-        beyond = code.icmp_unsigned(">", address, _WORD(2**32 - block.size))
-        code.fail_if(beyond, code.status("UNREACHABLE", meaning))
-        return code.trunc(address, _INT)
-
-    def __str__(self) -> str:
-        """Their LLVM IR, where any has been added. llvmlite has no way to say `volatile` or `prologue`."""
-        _, share, *launches = map(str, self._module.functions)
-        if not launches:
-            return ""
-        text = "".join(launches).replace("= load ", "= load volatile ").replace(" store ", " store volatile ")
-        instruction = _BARRIERS[self._machine.architecture]
-        barrier = f"define internal void @barrier() nounwind prologue i32 {instruction} {{ ret void }}"
-        return "\n".join([barrier, share, text])
+    # llvmlite has no way to say `volatile` or `prologue`.
+    text = str(function).replace("= load ", "= load volatile ").replace(" store ", " store volatile ")
+    prologue = f"prologue i32 {_BARRIERS[machine.architecture]}"
+    defined = f"define internal void @barrier() nounwind {prologue} {{ ret void }}"
+    return "\n".join([with_attributes(text, machine), defined, *map(str, module.metadata)])

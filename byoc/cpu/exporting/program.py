@@ -7,7 +7,7 @@ from llvmlite import ir
 from byoc.cpu import image
 from byoc.cpu.emit.expr import POINTER
 from byoc.cpu.emit.tensor import Storage
-from byoc.cpu.exporting.devices import Drivers
+from byoc.cpu.exporting.devices import launch_source
 from byoc.cpu.exporting.entry import aligned_up, at, bytes_constant, size_type, standalone_source
 from byoc.cpu.exporting.layout import Address, Copying, HostPart, RunLayout
 from byoc.cpu.exporting.statuses import Statuses
@@ -16,7 +16,6 @@ from byoc.cpu.planning.codegen import with_attributes
 from byoc.ir import quoted
 
 _VOID, _BYTE, _INT = ir.VoidType(), ir.IntType(8), ir.IntType(32)
-_WORDS_AT_ONCE = 4
 
 
 def _copy_function(module: ir.Module, machine: Machine) -> ir.Function:
@@ -41,12 +40,14 @@ def _copy_function(module: ir.Module, machine: Machine) -> ir.Function:
             code.position_at_end(after)
 
     # A microcontroller moves whole words only if they are aligned.
-    step, alignment = 4 * _WORDS_AT_ONCE, 4 if machine.isa.is_scalar else 1
+    alignment = 4 if machine.isa.is_scalar else 1
     both = code.or_(code.ptrtoint(destination, size), code.ptrtoint(source, size))
     is_aligned = code.icmp_unsigned("==", code.and_(both, size(alignment - 1)), size(0))
-    whole = code.select(is_aligned, code.and_(count, size(-step)), size(0))
-    copy_range(size(0), whole, ir.VectorType(_INT, _WORDS_AT_ONCE), step, alignment)
-    copy_range(whole, count, _BYTE, 1, 1)
+    in_words, done = code.select(is_aligned, count, size(0)), size(0)
+    for words in (4, 1):
+        start, done = done, code.and_(in_words, size(-4 * words))
+        copy_range(start, done, ir.VectorType(_INT, words), 4 * words, alignment)
+    copy_range(done, count, _BYTE, 1, 1)
     code.ret_void()
     return function
 
@@ -55,9 +56,9 @@ def program_code(
     name: str, layout: RunLayout, devices: Sequence[str], machine: Machine, statuses: Statuses
 ) -> bytes:
     """The object file. `NAME_run` takes the layout's arrays, the workspace, and then each of the devices."""
-    module, size, drivers = ir.Module(), size_type(machine), Drivers(machine, statuses)
+    module, size = ir.Module(), size_type(machine)
     arrays = layout.arrays
-    copy, constants, regions = _copy_function(module, machine), [], []
+    copy, constants, parts = _copy_function(module, machine), [], []
 
     def constant(content: bytes, alignment: int = image.ALIGNMENT) -> ir.Value:
         variable = ir.GlobalVariable(module, _BYTE, module.get_unique_name("constant"))
@@ -84,18 +85,20 @@ def program_code(
             code.call(copy, [*pointers, size(action.size)])
             continue
         if isinstance(action, HostPart):
-            signature = ir.FunctionType(_INT, [POINTER] * len(pointers))
-            function = ir.Function(module, signature, module.get_unique_name("region"))
-            regions.append(standalone_source(function.name, action.generated, len(pointers) - 1, machine))
+            part = module.get_unique_name("region")
+            parts.append(standalone_source(part, action.generated, len(pointers) - 1, machine))
             earlier = statuses.add(
-                f"layer {quoted(call.layer)}: {message.replace('{}', 'N')}"
-                for call in action.generated.image.calls
-                for message in call.messages
+                f"layer {quoted(step.layer)}: {message.replace('{}', 'N')}"
+                for step in action.generated.image.calls
+                for message in step.messages
             )
         else:
-            function = drivers.add(*action)
+            part = module.get_unique_name("launch")
+            parts.append(launch_source(part, action.target, action.launch, machine, statuses))
             pointers.insert(0, run.args[arrays + 1 + devices.index(action.target)])
-        status = code.call(function, pointers)
+        status = code.call(
+            ir.Function(module, ir.FunctionType(_INT, [POINTER] * len(pointers)), part), pointers
+        )
         with code.if_then(code.icmp_signed("!=", status, _INT(0))):
             code.ret(code.add(status, _INT(earlier)))
     code.ret(_INT(0))
@@ -105,5 +108,5 @@ def program_code(
         code = ir.IRBuilder(reset.append_basic_block())
         code.call(copy, [reset.args[0], at(code, constant(state), 0), size(len(state))])
         code.ret_void()
-    functions = with_attributes("\n".join([*map(str, module.functions), str(drivers)]), machine)
-    return machine.object_code("\n".join([*constants, functions]), *regions)
+    functions = with_attributes("\n".join(map(str, module.functions)), machine)
+    return machine.object_code("\n".join([*constants, functions]), *parts)
