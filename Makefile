@@ -13,12 +13,13 @@ test: .venv/.dev
 test-system: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal -m system
 
+# The SoC is linted by its test, since its NPU must be exported first.
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m byoc.rtl.lint hw/* examples/*
+	$(BIN)/python -m byoc.rtl.lint hw/* $(filter-out examples/soc,$(wildcard examples/*))
 
 benchmarks: .venv/.benchmarks
 	$(BIN)/python -m benchmarks

@@ -164,7 +164,6 @@ def launch_source(name: str, target: str, launch: Launch, machine: Machine, stat
             clean(pointer, size(block.size))
     code.call(barrier, [])
     code.write((at, addresses.get(each, 0) if isinstance(each, Block) else each) for at, each in launch.start)
-    code.call(barrier, [])
     code.wait(launch)
     code.raise_first(launch.faults, then_write=launch.finish)
     code.call(barrier, [])

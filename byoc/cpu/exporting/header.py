@@ -31,7 +31,8 @@ typedef struct {
     int (*wait)(void *context);
     /* Write these bytes from the data cache back to memory, and return when they are there. */
     void (*clean)(void *context, const void *start, size_t bytes);
-    /* Drop these bytes from the data cache. They share no line of up to 64 bytes with other data. */
+    /* Drop these bytes from the data cache. They start a line, and have their lines to themselves,
+     * if lines have at most 64 bytes. */
     void (*invalidate)(void *context, void *start, size_t bytes);
     /* The address by which the accelerator reaches a pointer. Without this hook, the two are the same. */
     uint64_t (*address)(void *context, const void *pointer);
