@@ -18,14 +18,15 @@ static char workspace[NET_WORKSPACE_BYTES];
 /* The core's cache writes through, so it needs no cleaning. Each address has one place in it, so reading
  * this array pushes a line out. For more than a few lines, it is quicker to empty the cache. */
 enum { CACHE_BYTES = 4096, LINE_BYTES = 32, FEW_LINES = 8 };
-static volatile _Alignas(CACHE_BYTES) char other_lines[CACHE_BYTES];
+static volatile char other_lines[CACHE_BYTES];
 
 static void invalidate(void *context, void *start, size_t bytes) {
     if (bytes > FEW_LINES * LINE_BYTES) {
         __asm__ volatile(".word 0x500f" ::: "memory"); /* An instruction of VexRiscv's own. */
         return;
     }
-    for (size_t at = 0; at < bytes; at += LINE_BYTES) other_lines[((uintptr_t)start + at) % CACHE_BYTES];
+    uintptr_t first = (uintptr_t)start - (uintptr_t)other_lines;
+    for (size_t at = 0; at < bytes; at += LINE_BYTES) (void)other_lines[(first + at) % CACHE_BYTES];
 }
 
 static const byoc_device npu = {.registers = NPU, .invalidate = invalidate};

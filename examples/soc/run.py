@@ -33,7 +33,8 @@ def soc(folder: Path, npu, boot_address: int = 0) -> rtl.Design:
     """The SoC around the NPU in `folder`/rtl. Its memory is as fast as the two targets assume."""
     core = Path(pythondata_cpu_vexriscv.data_location, "VexRiscv_Full.v")
     return rtl.Design(
-        [HERE / "core.vlt", HERE / "soc.sv", core, folder / "rtl" / "npu.f"],
+        [HERE / "core.vlt", HERE / "soc.sv", core, "rtl/npu.f"],
+        root=folder,
         top="soc",
         buses={
             "memory": npu.design().buses["memory"],

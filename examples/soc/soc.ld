@@ -9,7 +9,7 @@ SECTIONS {
         . = ALIGN(64) + 60;
         LONG(stack_top - ADDR(.ram))
     }
-    .ram . (NOLOAD) : {
+    .ram (NOLOAD) : {
         KEEP(*(.mailbox))
         *(.bss .bss.* .sbss .sbss.*)
         . = ALIGN(64) + 16K;
