@@ -32,7 +32,6 @@ from byoc.onnx.naming import with_names
 from byoc.onnx.translation import Translator, default_opset
 from byoc.ops import Tensor
 from byoc.ops.rules import QUANTIZED, require
-from byoc.passes import remove_dead_code
 
 OLDEST_OPSET = 11
 
@@ -138,7 +137,7 @@ class _OnnxReader:
             tuple(each.value for each in results),
             tuple(self._outputs),
         )
-        return with_names(fuse_layers(remove_dead_code(graph)), self._nodes)
+        return with_names(fuse_layers(translator.forms.without_repeats(graph)), self._nodes)
 
     def _shapes(self, batch: int | None, shapes: Shapes) -> list[Shape]:
         """Open axes that share a name share an extent, so one input's shape can settle the others'."""
@@ -190,12 +189,12 @@ class _OnnxReader:
 def _check_opset(opset: int) -> None:
     newest = onnx.defs.onnx_opset_version()
     require(
-        not 0 < opset < OLDEST_OPSET,
+        opset >= OLDEST_OPSET,
         f"it has opset {opset}, and byoc reads {OLDEST_OPSET} to {newest}; "
         f"export it again, or raise its opset with onnx.version_converter",
     )
     require(
-        0 <= opset <= newest,
+        opset <= newest,
         f"it has opset {opset}, and the installed onnx package stops at {newest}; upgrade that package",
     )
 

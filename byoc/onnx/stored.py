@@ -8,7 +8,7 @@ A layer stays in float wherever TFLite's kernel could be more than one step from
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,16 +16,16 @@ import numpy as np
 
 from byoc import ops
 from byoc.errors import GraphError
-from byoc.ir import Array, Node, Quantization, TensorType, Value, float32, int8, int16, int32, uint8
+from byoc.ir import Array, Graph, Node, Quantization, TensorType, Value, float32, int8, int16, int32, uint8
 from byoc.onnx.building import LayerBuilder, Unsupported, made_by, number_in
+from byoc.onnx.byte_types import INTERPOLATING, ByteTypes, as_int8, before_shift, only_moves, shifted
 from byoc.onnx.fusing import FUSED_ACTIVATIONS, WEIGHT_AXES
 from byoc.ops import Tensor, evaluate, layers
 from byoc.ops.lookup import every_value
 from byoc.ops.resize import WEIGHT_BITS, source_step
 from byoc.ops.rules import BYTES, limits
+from byoc.passes import Rewriter, remove_dead_code, transform
 
-_INTERPOLATING = (layers.average_pool, ops.resize_bilinear)
-"""They keep their operand's scale, but round their results."""
 _FUNCTIONS = (
     *(layers.relu, layers.relu6, layers.relu_n1_to_1, layers.relu_0_to_1, layers.leaky_relu, layers.elu),
     *(layers.logistic, layers.tanh, layers.hard_swish, layers.gelu, layers.exp, layers.log, layers.sqrt),
@@ -47,33 +47,19 @@ def stored_values(real: Any, dtype: np.dtype, scale: Any, zero_point: Any) -> Ar
     return np.asarray(np.clip(steps.astype(np.float64) + zero_point, *limits(dtype))).astype(dtype)
 
 
-def _shifted(quant: Quantization, source: np.dtype, dtype: np.dtype) -> Quantization:
-    """The scale of the same real values in the other 8-bit type."""
-    offset = limits(dtype)[0] - limits(source)[0]
-    return Quantization(quant.scales, np.array(quant.zero_points) + offset, quant.axis) if offset else quant
-
-
-def _as_int8(tensor: Tensor) -> Quantization:
-    return _shifted(tensor.quant, tensor.dtype, int8)
-
-
-def _is_exact(node: Node) -> bool:
-    """Whether each of the node's results is one of its operands' values."""
-    return node.op.keeps_scale and node.op not in (*_INTERPOLATING, layers.top_k)
-
-
 class StoredForms:
     """Finds or builds the 8-bit tensors that stand for float ones.
 
-    int8 and uint8 tensors whose zero points are 128 apart hold the same real values. A scale that is asked
-    for here is always given as for int8, and the result may come in either type.
+    A scale that is asked for here is always given as for int8, and the result may come in either type.
     """
 
     def __init__(self, builder: LayerBuilder) -> None:
         self._builder = builder
         self._exact: dict[Value, Tensor | None] = {}
         self._rounded: dict[tuple[Value, Quantization, str], Tensor | None] = {}
-        self._in_other_type: dict[Value, Tensor] = {}
+        self._in_type = ByteTypes(builder).convert
+        self._float_twins: dict[Value, Value] = {}
+        """For the result of each quantized layer with weights, that of the float layer that it stands for."""
 
     def note(self, real: Tensor, stored: Tensor) -> Tensor:
         """Record that a float tensor holds the real values of a quantized one, and return it."""
@@ -81,23 +67,31 @@ class StoredForms:
         return real
 
     def dequantize(self, stored: Tensor) -> Tensor:
-        source = made_by(stored, layers.quantize)
-        if (
-            source
-            and {source[0].dtype, stored.dtype} == set(BYTES)
-            and _as_int8(source[0]) == _as_int8(stored)
-        ):
-            stored = source[0]
+        stored = before_shift(stored)
         return self.note(layers.dequantize(stored), stored)
 
     def quantize(self, real: Tensor, dtype: np.dtype, quant: Quantization) -> Tensor:
         node = self._builder.producers.get(real.value)
         if dtype in BYTES and node:
             with self._builder.layer(node.layer):
-                result = self._round(real, _shifted(quant, dtype, int8))
+                result = self._round(real, shifted(quant, dtype, int8))
             if result is not None:
                 return self._in_type(result, dtype)
         return layers.quantize(real, dtype=dtype, output=quant)
+
+    def without_repeats(self, graph: Graph) -> Graph:
+        """The graph without dead code. A layer whose float result is read too is computed only in float."""
+        graph = remove_dead_code(graph)
+
+        def visit(rewriter: Rewriter, node: Node) -> Tensor | None:
+            twin = self._float_twins.get(node.outputs[0])
+            if twin is None or not graph.producer(twin):
+                return None
+            real, activation = rewriter[twin], node.attrs["activation"]
+            real = real if activation == "none" else getattr(layers, activation)(real)
+            return layers.quantize(real, dtype=node.output.dtype, output=node.attrs["output"])
+
+        return remove_dead_code(transform(graph, visit))
 
     # From stored integers forwards
 
@@ -128,13 +122,13 @@ class StoredForms:
                     stored, gain[1], Quantization(stored.quant.scale * gain[1], stored.quant.zero_point)
                 )
             ]
-        if not (_is_exact(node) or node.op is layers.relu) or node.op is ops.pad:
+        if not (only_moves(node) or node.op is layers.relu) or node.op is ops.pad:
             return ()
         found = [self._bytes(each) for each in operands if each.dtype == float32]
         parts = [each for each in found if each is not None]
-        if len(parts) != len(found) or len(set(map(_as_int8, parts))) != 1:
+        if len(parts) != len(found) or len(set(map(as_int8, parts))) != 1:
             return ()
-        return self._like(node, parts, _as_int8(parts[0]))
+        return self._like(node, parts, as_int8(parts[0]))
 
     def _scaled(self, stored: Tensor, gain: float, output: Quantization) -> Tensor:
         return layers.multiply(stored, self._in_type(self._number(gain), stored.dtype), output=output)
@@ -172,22 +166,20 @@ class StoredForms:
             result = self._function(node, operands[0], quant)
         elif node.op is layers.softmax:
             result = self._softmax(operands[0], quant)
-        elif node.op in _INTERPOLATING:
+        elif node.op in INTERPOLATING:
             result = self._interpolated(node, operands[0], quant)
         elif (stored := self._bytes(real)) is not None:
             result = self._rescaled(stored, quant)
         elif node.op in (ops.transpose, ops.reshape, layers.slice_box):
             source = self._round(operands[0], quant, activation)
             return None if source is None else self._like(node, [source], quant)[0]
+        elif only_moves(node) and len(node.outputs) == 1:
+            result = self._moved(node, operands, quant)
         else:
-            result = (
-                self._moved(node, operands, quant) if _is_exact(node) and len(node.outputs) == 1 else None
-            )
-        return (
-            result
-            if result is None or activation == "none"
-            else getattr(layers, activation)(result, output=result.quant)
-        )
+            return None
+        if result is None or activation == "none":
+            return result
+        return getattr(layers, activation)(result, output=result.quant)
 
     def _moved(self, node: Node, operands: Sequence[Tensor], quant: Quantization) -> Tensor | None:
         """A layer that only moves values gives the same result if its operands are rounded first."""
@@ -214,7 +206,7 @@ class StoredForms:
 
     def _rescaled(self, stored: Tensor, quant: Quantization) -> Tensor | None:
         dtype = stored.dtype if stored.dtype in BYTES else int8
-        output = _shifted(quant, int8, dtype)
+        output = shifted(quant, int8, dtype)
         if stored.type == TensorType(dtype, stored.shape, output):
             return stored
         is_safe = stored.quant.scale / quant.scale < _GREATEST_GAIN
@@ -227,7 +219,7 @@ class StoredForms:
         if data is None or weights is None or weights.dtype not in BYTES:
             return None
         # TFLite's int8 weights have no zero point, and its uint8 weights have one scale.
-        is_centred, axis = not any(_as_int8(weights).zero_points), weights.quant.axis
+        is_centred, axis = not any(as_int8(weights).zero_points), weights.quant.axis
         if axis is not None and not (is_centred and axis == WEIGHT_AXES[node.op]):
             return None
         dtype = uint8 if not is_centred or (axis is None and data.dtype == weights.dtype == uint8) else int8
@@ -235,8 +227,12 @@ class StoredForms:
         bias = [self._bias(each, unit) for each in operands[2:]]
         if unit.max() / quant.scale >= _GREATEST_GAIN or any(each is None for each in bias):
             return None
-        attrs = {**node.attrs, "activation": activation, "output": _shifted(quant, int8, dtype)}
-        return node.op(self._in_type(data, dtype), self._in_type(weights, dtype), *bias, **attrs)  # type: ignore[operator]
+        attrs = {**node.attrs, "activation": activation, "output": shifted(quant, int8, dtype)}
+        inputs = [self._in_type(data, dtype), self._in_type(weights, dtype), *bias]
+        (result,) = self._builder.append(node.op, [each.value for each in inputs if each is not None], attrs)
+        if len(inputs) == len(node.inputs):
+            self._float_twins[result.value] = node.output
+        return result
 
     def _bias(self, real: Tensor, unit: Array) -> Tensor | None:
         """A bias in steps of the sums that it is added to. The file's integers are kept if they are that."""
@@ -268,7 +264,7 @@ class StoredForms:
                 stored = self._round(gain[0], Quantization(quant.scale / gain[1], quant.zero_point))
             if stored is None or stored.quant.scale * gain[1] / quant.scale >= _GREATEST_GAIN:
                 return None
-            return self._scaled(stored, gain[1], _shifted(quant, int8, stored.dtype))
+            return self._scaled(stored, gain[1], shifted(quant, int8, stored.dtype))
         if node.op is layers.divide:
             return None
         found = [self._bytes(each) for each in operands]
@@ -306,9 +302,7 @@ class StoredForms:
         if (data := self._bytes(real)) is None or quant.scale < 2**-15:
             return None
         if quant.scale >= _PROBABILITY.scale:
-            return self._rescaled(
-                layers.softmax(data, output=_shifted(_PROBABILITY, int8, data.dtype)), quant
-            )
+            return self._rescaled(layers.softmax(data, output=shifted(_PROBABILITY, int8, data.dtype)), quant)
         return self._rescaled(layers.softmax(data, dtype=int16, output=Quantization(2**-16, -(2**15))), quant)
 
     def _interpolated(self, node: Node, real: Tensor, quant: Quantization) -> Tensor | None:
@@ -321,7 +315,7 @@ class StoredForms:
             steps = [source_step(before, after, node.attrs["align_corners"]) for before, after in sides]
             # The int8 kernel adds up a rounded step, and so drifts. The uint8 kernel does not.
             dtype = uint8 if any((span << WEIGHT_BITS - 1) % count for span, count in steps) else dtype
-        return self._rescaled(self._like(node, [self._in_type(data, dtype)], _as_int8(data))[0], quant)
+        return self._rescaled(self._like(node, [self._in_type(data, dtype)], as_int8(data))[0], quant)
 
     # Building
 
@@ -334,65 +328,17 @@ class StoredForms:
         """A node again, with `parts` in place of its float operands, and its results in this scale."""
         variable = [each for each in parts if not each.value.is_constant] or parts
         dtype = uint8 if uint8 in node.op.types and all(each.dtype == uint8 for each in variable) else int8
-        remaining, output = iter(parts), _shifted(quant, int8, dtype)
+        remaining, output = iter(parts), shifted(quant, int8, dtype)
         inputs = [
             self._in_type(next(remaining), dtype).value if value.dtype == float32 else value
             for value in node.inputs
         ]
-        return self._builder.append(node.op, inputs, {**_rescaled_attributes(node, dtype, output), **changes})
-
-    def _in_type(self, stored: Tensor, dtype: np.dtype) -> Tensor:
-        """The same real values in the other 8-bit type, from as far back as saves a conversion."""
-        if stored.dtype == dtype:
-            return stored
-        if stored.value not in self._in_other_type:
-            self._in_other_type[stored.value] = self._converted(stored, dtype)
-        return self._in_other_type[stored.value]
-
-    def _converted(self, stored: Tensor, dtype: np.dtype) -> Tensor:
-        output = _shifted(stored.quant, stored.dtype, dtype)
-        if stored.value.is_constant:
-            return self._builder.constant(
-                np.asarray(stored.value.array.view(uint8) ^ 128).view(dtype), output
-            )
-        if not self._comes_from_conversion(stored.value):
-            return layers.quantize(stored, dtype=dtype, output=output)
-        node = self._builder.producers[stored.value]
-        source, *others = self._operands(node)
-        if node.op is layers.quantize and source.type == TensorType(dtype, source.shape, output):
-            return source
-        with self._builder.layer(node.layer):
-            if node.op is layers.quantize:
-                return layers.quantize(source, dtype=dtype, output=output)
-            attrs = _rescaled_attributes(
-                node, dtype, output, lambda value: value + output.zero_point - stored.quant.zero_point
-            )
-            inputs = [each.value for each in (self._in_type(source, dtype), *others)]
-            return self._builder.append(node.op, inputs, attrs)[0]
-
-    def _comes_from_conversion(self, value: Value) -> bool:
-        """Whether only layers that move one tensor's values lie between a `quantize` layer and this value."""
-        while (node := self._builder.producers.get(value)) and node.op is not layers.quantize:
-            is_alone = len(node.outputs) == 1 and not any(each.dtype in BYTES for each in node.inputs[1:])
-            if not (_is_exact(node) and is_alone and node.inputs[0].type.quant == value.type.quant):
-                return False
-            value = node.inputs[0]
-        return node is not None
-
-
-def _rescaled_attributes(
-    node: Node, dtype: np.dtype, output: Quantization, convert: Callable[[Any], int] | None = None
-) -> dict[str, Any]:
-    """A node's attributes for results in another scale. By default a pad's value is taken to be real."""
-    attrs = dict(node.attrs)
-    if "output" in attrs:
-        attrs["output"] = output
-    if node.op is ops.pad:
-        value = attrs["value"]
-        attrs["value"] = (
-            convert(value) if convert else stored_values(value, dtype, output.scale, output.zero_point).item()
-        )
-    return attrs
+        attrs = {**node.attrs, **changes}
+        if "output" in attrs:
+            attrs["output"] = output
+        if node.op is ops.pad:
+            attrs["value"] = stored_values(attrs["value"], dtype, output.scale, output.zero_point).item()
+        return self._builder.append(node.op, inputs, attrs)
 
 
 def _positive_gain(node: Node, operands: Sequence[Tensor]) -> tuple[Tensor, float] | None:

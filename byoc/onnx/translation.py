@@ -55,7 +55,7 @@ class Translator:
         self._scope = _Scope(
             default_opset(model), {text(each.name): each for each in model.graph.initializer}
         )
-        self._forms, self._inlined = StoredForms(builder), 0
+        self.forms, self._inlined = StoredForms(builder), 0
         self.unsupported: dict[FileNode, str] = {}
         self.errors: list[GraphError] = []
 
@@ -166,7 +166,7 @@ class Translator:
             operands.pop()
         if translation:
             results = binding.call(
-                translation, operands, values, opset=scope.opset, results=len(proto.output), forms=self._forms
+                translation, operands, values, opset=scope.opset, results=len(proto.output), forms=self.forms
             )
             return results if isinstance(results, tuple) else (results,)
         if node.operator == "If":

@@ -170,6 +170,10 @@ def test_a_network_from_quantization_aware_training_has_float_weights_and_biases
         (lambda net, x: net.Sigmoid(x), 1e-4, True),
         (lambda net, x: net.Softmax(x), 1e-3, False),
         (lambda net, x: net.HardSigmoid(x), 1 / 255, False),
+        (lambda net, x: net.PRelu(x, rounded(net, net.weights(2, 1, 1), 0.005)), 0.03, False),
+        (lambda net, x: net.Sub(x, rounded(net, net.weights(2, 9, 1), 0.01)), 0.05, False),
+        (lambda net, x: net.ReduceSum(x, [3]), 0.2, False),
+        (lambda net, x: net.Gelu(x, domain="com.microsoft"), 0.02, False),
         (lambda net, x: net.Div(x, 3.0), 0.01, False),
         (lambda net, x: net.Clip(x, -0.7, 1.9), 0.02, False),
         (lambda net, x: net.Pad(x, [0, 0, 1, 2] * 2, 1.5), 0.04, False),
@@ -198,6 +202,16 @@ def test_weights_with_a_zero_point_for_each_channel_stay_in_float():
     assert "layers.convolution" in float_layers(
         assert_each_layer_is_within_a_step(net.model(rounded(net, result, 0.05)))
     )
+
+
+def test_a_layer_whose_float_result_is_also_read_is_computed_once():
+    net = Sketch()
+    x = net.Conv(
+        rounded(net, net.input("x", [1, 2, 4, 4]), 0.04), rounded(net, net.weights(3, 2, 1, 1), 0.01)
+    )
+    graph = assert_each_layer_is_within_a_step(net.model(rounded(net, net.Relu(x), 0.05), x))
+    assert kinds(graph)["convolution"] == 1
+    assert_like_runtime(net.model(rounded(net, net.Relu(x), 0.0537), x))
 
 
 def test_an_integer_input_takes_the_scale_that_it_is_read_with():

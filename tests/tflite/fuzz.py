@@ -26,6 +26,7 @@ from byoc.tflite import parse_model, serialize_model
 from byoc.tflite.operators import ROWS
 from tests.support import Network
 from tests.support.litert import edited
+from tests.support.streaming import streaming
 from tests.tflite.cases import build
 
 OUT_OF_BOUNDS = "generated code reached outside"
@@ -41,6 +42,8 @@ def original(rng):
     if choice < 0.2:
         metadata = {"labels": [list("abcdefghij")], "pixels": [{"mean": [1, 2, 3], "std": [4]}]}
         return serialize_model(replace(Network("uint8").small_mobilenet(), metadata=metadata))
+    if choice < 0.25:
+        return serialize_model(streaming())
     code = rng.choice(list(ROWS))
     return serialize_model(build(code, rng.choice(ROWS[code].op.types), rng.randrange(3))[0])
 

@@ -7,6 +7,7 @@ import numpy as np
 from byoc.ir import Array, float32, int64
 from byoc.onnx.binding import Translation
 from byoc.onnx.building import Ints, check_shape
+from byoc.onnx.container import computed_dtype
 from byoc.ops import Tensor
 from byoc.ops.rules import require
 
@@ -51,6 +52,11 @@ def count(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> A
     return (first + np.arange(length) * step).astype(start.dtype)
 
 
+def eye_like(data: Tensor, *, dtype: int = 0, k: int = 0) -> Array:
+    rows, columns = data.shape
+    return np.eye(rows, columns, k, computed_dtype(dtype) if dtype else data.dtype)
+
+
 def non_zero(data: Array) -> Array:
     check_shape(data.ndim, data.size)
     return np.array(np.nonzero(np.atleast_1d(data)), int64)
@@ -59,6 +65,7 @@ def non_zero(data: Array) -> Array:
 TRANSLATIONS: dict[str, Translation] = {
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
+    "EyeLike": eye_like,
     "NonZero": non_zero,
     "Range": count,
     "Shape": shape_of,
