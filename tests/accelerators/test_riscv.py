@@ -11,21 +11,18 @@ import byoc
 from byoc import ops, rtl
 from byoc.accelerators.riscv import Riscv
 from byoc.backend import Meter
-from byoc.compiler import plan
 from byoc.cpu.machine import Machine
-from byoc.cpu.planning.codegen import supports
 from byoc.errors import HardwareError, InputError, TargetError, ToolError
 from byoc.rtl.running import native
 from byoc.runtime import MismatchError
 from byoc.tflite import serialize_model
-from tests.support import Network, assert_same, placement, random_array, random_inputs, run_like_interpreter
+from tests.support import Network, assert_same, placement, random_inputs, run_like_interpreter
 from tests.support.cli import run_cli
 from tests.support.litert import litert_outputs
 from tests.support.numpy_statement import graph_of
+from tests.support.primitives import every_primitive
 from tests.support.targets import python_target
 from tests.test_docs import ROOT, blocks
-from tests.tflite.cases import build
-from tests.tflite.test_operators import EVERY_USE
 
 
 def small_model(dtype="int8"):
@@ -196,32 +193,7 @@ def test_any_accelerator_may_stand_before_it():
     assert program.profile.is_whole and program.profile.accelerator_cycles == 4
 
 
-def hand_built_cases():
-    """The primitives that no TFLite operator is split into."""
-    rng = np.random.default_rng(0)
-    image, grad, matrix = (
-        random_array(rng, "float32", each) for each in [(1, 4, 6, 3), (1, 2, 3, 3), (2, 5, 5)]
-    )
-    bytes_, window = random_array(rng, "uint8", (3, 70)), {"size": (2, 2), "stride": (2, 2)}
-    for make, *arrays in [
-        (lambda g, x: ops.max_pool_grad(g, x, **window), grad, image),
-        (lambda g: ops.sum_pool_grad(g, data_shape=image.shape, **window), grad),
-        (lambda x: ops.dilate(x, steps=(1, 2, 3, 1)), image),
-        (ops.matmul, matrix, matrix),
-        (lambda x, w: ops.bitserial_dense(x, w, data_bits=2, weight_bits=2), bytes_, bytes_),
-    ]:
-        yield graph_of(make, *arrays), arrays
-
-
 @pytest.mark.system
 def test_every_primitive_agrees_with_the_interpreter():
-    """Of the cases of TFLite's operators, the smallest that has each primitive on each type."""
-    cases = [build(code, dtype, seed) for seed, (code, dtype) in enumerate(EVERY_USE)]
-    cases.sort(key=lambda case: sum(each.size for each in case[1]))
-    seen = set()
-    for graph, arrays in [*hand_built_cases(), *cases]:
-        uses = {(node.op, node.inputs[0].dtype) for node in plan(graph, []).graph.nodes}
-        if uses - seen:
-            run_like_interpreter(graph, ["riscv"], arrays)
-            seen |= uses
-    assert {op.name for op, _ in seen} == {op.name for op in ops.OPERATORS.values() if supports(op)}
+    for graph, arrays in every_primitive():
+        run_like_interpreter(graph, ["riscv"], arrays)
