@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -69,6 +69,9 @@ PROCESSORS = {
     for processor in processors.split()
 }
 
+# Every processor with AVX-512 VNNI after Cascade Lake can also permute the bytes of a whole vector.
+_BYTE_PERMUTES = "avx512vbmi"
+
 _BASELINES = {"x86_64": "x86-64", "aarch64": "generic", "riscv32": "generic-rv32", "thumb": "generic"}
 _IN_ORDER = {"riscv32": "rocket-rv32"}  # Five stages and no bypass from a multiply, like most small cores.
 _CORTEX_M = r"thumbv(6m|7m|7em|8m\.base|8m\.main|8\.1m\.main)"
@@ -89,6 +92,10 @@ def _host_features() -> frozenset[str]:
 def runs_here(isa: InstructionSet) -> bool:
     same_architecture = isa.architecture in ("", _architecture(llvm.get_process_triple()))
     return same_architecture and _host_features().issuperset(isa.features)
+
+
+def _with_byte_permutes(isa: InstructionSet) -> InstructionSet:
+    return replace(isa, features=(*isa.features, _BYTE_PERMUTES)) if isa.name == "avx512-vnni" else isa
 
 
 @dataclass(frozen=True)
@@ -118,7 +125,9 @@ class Machine:
         # LLVM takes the second part for a vendor, and would then miss the calling convention in the third.
         triple = re.sub(r"^([^-]+)-(none-[^-]+)$", r"\1-unknown-\2", triple)
         if cpu == "native" and architecture == _architecture(host):
-            return cls(triple, next(filter(runs_here, INSTRUCTION_SETS.values())), llvm.get_host_cpu_name())
+            best = next(filter(runs_here, INSTRUCTION_SETS.values()))
+            best = _with_byte_permutes(best) if _BYTE_PERMUTES in _host_features() else best
+            return cls(triple, best, llvm.get_host_cpu_name())
         if cpu == "portable":
             cpu = _MICROCONTROLLERS.get(architecture, cpu)
         isa = INSTRUCTION_SETS.get(PROCESSORS.get(cpu, cpu))
@@ -128,11 +137,18 @@ class Machine:
             ]
             known = ", ".join([*sets, *(name for name, each in PROCESSORS.items() if each in sets)])
             raise TargetError(f"target cpu: for {architecture}, cpu must be one of {known}; not {cpu!r}")
+        if cpu in PROCESSORS and cpu != "cascadelake":
+            isa = _with_byte_permutes(isa)
         return cls(triple, isa, cpu if cpu in PROCESSORS else _IN_ORDER.get(architecture, "generic"))
 
     @property
     def architecture(self) -> str:
         return _architecture(self.triple)
+
+    @property
+    def native_features(self) -> tuple[str, ...]:
+        """The features whose instructions generated code may name."""
+        return () if self.emulated else self.isa.features
 
     @property
     def attributes(self) -> str:

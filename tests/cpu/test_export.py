@@ -120,6 +120,12 @@ def test_aarch64_code_under_qemu(tmp_path, cpu, dtype):
 
 
 @pytest.mark.system
+def test_tables_under_qemu(tmp_path):
+    builder, table = ops.Builder(), np.random.default_rng(0).permutation(256).astype(np.int8)
+    run_on_aarch64(tmp_path, builder.build(ops.lookup(builder.input("x", [5000], "int8"), table)), "neon")
+
+
+@pytest.mark.system
 @pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-a53"])
 @pytest.mark.parametrize("model", ["mobilenet_v1_0.25_128_quant", "pretrainedResnet_quant", "vww_96_float"])
 def test_real_models_under_qemu(tmp_path, shared_data, cpu, model):

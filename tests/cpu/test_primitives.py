@@ -62,6 +62,40 @@ def test_requantize_on_ties_and_extremes(source, dtype, channels, shifts, seed):
     check(builder.build(result), [data])
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_requantize_on_both_sides_of_every_step(seed):
+    rng, dtype = np.random.default_rng(seed), ["int8", "uint8"][seed % 2]
+    # Multipliers that end in zeros have ties, and the smallest factors have steps past 2**23.
+    zeros = [0, 0, 10, 27][seed % 4]
+    multiplier = np.int32(rng.integers(2**30, 2**31, 64) >> zeros << zeros)
+    shift = np.int32(rng.integers(-14 if seed < 10 else -17, 0, 64))
+    halves = np.arange(-256, 256)[:, None] + 0.5
+    steps = np.round(halves * 2.0 ** (31 - shift) / multiplier)
+    data = np.concatenate([*(steps + nudge for nudge in range(-2, 3)), [[-(2**31)] * 64, [2**31 - 1] * 64]])
+    builder, zero_point = ops.Builder(), int(random_array(rng, dtype, ()))
+    result = ops.requantize(
+        builder.input("data", data.shape, "int32"),
+        multiplier,
+        shift,
+        dtype=dtype,
+        rounding="once" if seed % 5 == 0 else "twice",
+        zero_point=zero_point,
+        minimum=zero_point if seed % 3 == 0 else None,
+    )
+    check(builder.build(result), [np.int32(data)], cpu=["native", "avx2"][seed // 2 % 2])
+    tenth = np.float32(1) / np.float32(10)
+    assert float(tenth) > 0.1, "the caller's floats no longer round to nearest"
+
+
+@pytest.mark.parametrize("cpu", ["native", "avx512", "avx2", "portable"])
+@pytest.mark.parametrize(("dtype", "results"), [("int8", "uint8"), ("uint8", "int8"), ("int8", "float32")])
+def test_tables_on_every_byte(cpu, dtype, results):
+    builder, rng = ops.Builder(), np.random.default_rng(0)
+    inputs = [rng.permutation(256).astype(dtype)[:size] for size in (256, 100, 20, 9, 3)]
+    data = [builder.input(f"x{each.size}", each.shape, dtype) for each in inputs]
+    check(builder.build(*(ops.lookup(each, random_array(rng, results, [256])) for each in data)), inputs, cpu)
+
+
 @pytest.mark.parametrize("ties", [False, True])
 def test_int16_adds(ties):
     dtype = "int16"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from byoc.cpu.emit import mathlib
-from byoc.cpu.emit.expr import Expr, call, llvm_type, unify
+from byoc.cpu.emit.expr import Expr, invoke, unify
 from byoc.cpu.machine import Machine
 from byoc.ir import float32, int8, int16, int32, int64, uint8
 
@@ -66,26 +66,19 @@ class Dot:
     def step(self, sums: Expr, operands: Sequence[tuple[Expr, Expr]]) -> Expr:
         """Take `chain` steps, each on a pair of data and weights."""
         if self.sums_in_16_bits:
-            first, *rest = (_invoke(self.instruction, int16, 2 * sums.lanes, *pair) for pair in operands)
+            first, *rest = (invoke(self.instruction, int16, 2 * sums.lanes, *pair) for pair in operands)
             partial = sum(rest, first)
-            return sums + _invoke(_WORD_PAIRS[sums.lanes], int32, sums.lanes, partial, unify(partial, 1)[1])
+            return sums + invoke(_WORD_PAIRS[sums.lanes], int32, sums.lanes, partial, unify(partial, 1)[1])
         ((data, weights),) = operands
         if self.pairs:
-            return sums + _invoke(self.instruction, int32, sums.lanes, data, weights)
+            return sums + invoke(self.instruction, int32, sums.lanes, data, weights)
         if self.instruction:
             words = [each.bits_as(int32) if "x86" in self.instruction else each for each in (data, weights)]
-            return _invoke(self.instruction, int32, sums.lanes, sums, *words)
+            return invoke(self.instruction, int32, sums.lanes, sums, *words)
         if self.sums == float32:
             return mathlib.multiply_add(data, weights, sums) if self.fused else sums + data * weights
         products = data.cast(self.sums) * weights.cast(self.sums)
         return sum((products.shuffle(range(n, products.lanes, self.depth)) for n in range(self.depth)), sums)
-
-
-def _invoke(name: str, dtype: np.dtype, lanes: int, *operands: Expr) -> Expr:
-    code = operands[0].code
-    return Expr(
-        code, call(code, name, llvm_type(dtype, lanes), *(each.value for each in operands)), dtype, lanes
-    )
 
 
 _WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}

@@ -61,16 +61,30 @@ def load_vectors(row: Tensor, lanes: int) -> list[Expr]:
 def store_pixels(
     out: Tensor, pixels: Sequence[Sequence[Expr]], first: Expr, sums: Sequence[Sequence[Expr]], width: int
 ) -> None:
-    """Store the first `width` channels of each pixel, as many vectors together as narrow well."""
+    """Store `width` channels of each pixel, from the channel `first` on.
+
+    The epilogue takes four vectors of sums at a time, since they narrow to one whole vector of bytes.
+    If a pixel has fewer, those of several pixels are joined.
+    """
     lanes, done = sums[0][0].lanes, 0
     while done < width:
         count = power_of_two_in(min(ceil_divide(width - done, lanes), 4))
         left = min(count * lanes, width - done)
+        rows = [join(vectors[done // lanes :][:count]) for vectors in sums]
         # Only powers of two are safe with LLVM, so an odd width takes two stores that overlap.
         size = power_of_two_in(left)
         for start in sorted({0, left - size}):
             channels = (first + done + start).ramp(size)
-            for pixel, vectors in zip(pixels, sums, strict=True):
-                joined = join(vectors[done // lanes :][:count])
-                out[*pixel, channels] = joined.shuffle(range(start, start + size))
+            for group in _groups(len(pixels), 4 * lanes // size if size >= 4 else 1):
+                joined = join([rows[number].shuffle(range(start, start + size)) for number in group])
+                out.store_pieces([(*pixels[number], channels) for number in group], joined)
         done += left
+
+
+def _groups(count: int, most: int) -> Iterator[range]:
+    """Cut `range(count)` into parts whose lengths are powers of two."""
+    done = 0
+    while done < count:
+        size = power_of_two_in(min(most, count - done))
+        yield range(done, done + size)
+        done += size

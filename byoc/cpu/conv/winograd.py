@@ -202,10 +202,11 @@ class Winograd:
             by_vector.append([(each if each.dtype == float32 else each >> 2) + bias for each in results])
         (batch, row, column), (rows, columns) = place, conv.out.shape[1:3]
         channel, width = k.constant(first)[block], min(channels, conv.group_outputs)
-        for (y, x), vectors in zip(np.ndindex(2, 2), zip(*by_vector, strict=True), strict=True):
-            pixel = batch, row * 2 + y, column * 2 + x
-            if (y and rows % 2) or (x and columns % 2):
-                with k.when((pixel[1] < rows) & (pixel[2] < columns)):
-                    store_pixels(conv.out, [pixel], channel, [vectors], width)
-            else:
+        pixels = [(batch, row * 2 + y, column * 2 + x) for y, x in np.ndindex(2, 2)]
+        by_pixel = list(zip(*by_vector, strict=True))
+        if rows % 2 == columns % 2 == 0:
+            store_pixels(conv.out, pixels, channel, by_pixel, width)
+            return
+        for pixel, vectors in zip(pixels, by_pixel, strict=True):
+            with k.when((pixel[1] < rows) & (pixel[2] < columns)):
                 store_pixels(conv.out, [pixel], channel, [vectors], width)

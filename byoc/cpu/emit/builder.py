@@ -77,17 +77,35 @@ class KernelBuilder(Addressing):
         self.declarations: dict[str, str] = {}
         self._constants: dict[bytes, Storage] = {}
         self._in_parallel = False
+        self.may_round_toward_zero = False
+        """Whether the nodes that are being lowered allow `round_toward_zero`."""
         self._begin("")
 
     def _begin(self, layer: str) -> None:
         self._step = GeneratedStep(layer)
         self._pointers: dict[Storage, ir.Value] = {}
+        self._callers_rounding: ir.Value | None = None
         self.open(ir.Function(ir.Module(), STEP, "step"))
+
+    def round_toward_zero(self) -> None:
+        """Make all float arithmetic in this step round toward zero."""
+        if self._callers_rounding is None:
+            self._callers_rounding = call(self.prologue, "llvm.get.rounding", _STATUS)
+            call(self.prologue, "llvm.set.rounding", ir.VoidType(), _STATUS(0))
+
+    def _restore_rounding(self) -> None:
+        """Before every return, also those of `fail_if`."""
+        for block in self.function.blocks:
+            if isinstance(block.terminator, ir.Ret):
+                self.code.position_before(block.terminator)
+                call(self.code, "llvm.set.rounding", ir.VoidType(), self._callers_rounding)
 
     def end_step(self, next_layer: str | None = None) -> None:
         if self.work:
             self._step.work = self.work
             self.close(_STATUS(0))
+            if self._callers_rounding is not None:
+                self._restore_rounding()
             # Text is all that is kept: the collector would walk llvmlite's objects again and again.
             self._step.source = str(self.function)
             for declared in self.function.module.functions[1:]:

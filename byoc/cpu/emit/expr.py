@@ -86,13 +86,13 @@ def integers(values: tuple[int, ...], bits: int = 32) -> ir.Constant:
     return ir.Constant(ir.VectorType(ir.IntType(bits), len(values)), list(values))
 
 
-def declare(code: Code, name: str, result: ir.Type, parameters: Iterable[ir.Type]) -> ir.Function:
+def declare(code: ir.IRBuilder, name: str, result: ir.Type, parameters: Iterable[ir.Type]) -> ir.Function:
     if name in code.module.globals:
         return code.module.globals[name]
     return ir.Function(code.module, ir.FunctionType(result, list(parameters)), name)
 
 
-def call(code: Code, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+def call(code: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     """Call an intrinsic or a C function by name."""
     return code.call(declare(code, name, result, (argument.type for argument in arguments)), arguments)
 
@@ -307,6 +307,10 @@ class Expr:
             self.code, self.code.shuffle_vector(value, second, integers(picks)), self.dtype, len(picks)
         )
 
+    def repeat(self, times: int) -> Expr:
+        """The whole vector so many times over. A scalar stays as it is."""
+        return self.shuffle(list(range(self.lanes)) * times) if self.lanes > 1 else self
+
     def fold(self, combine: Callable[[Expr, Expr], Expr]) -> Expr:
         """Combine a power of two of lanes into one scalar."""
         if self.lanes == 1:
@@ -350,6 +354,14 @@ def intrinsic(name: str, *operands: Operand) -> Expr:
     full_name = f"llvm.{name}.{mangled(first.dtype, first.lanes)}"
     return first.like(
         call(first.code, full_name, llvm_type(first.dtype, first.lanes), *(e.value for e in exprs))
+    )
+
+
+def invoke(name: str, dtype: np.dtype, lanes: int, *operands: Expr) -> Expr:
+    """A processor's own intrinsic, by its full name and the type of its result."""
+    code = operands[0].code
+    return Expr(
+        code, call(code, name, llvm_type(dtype, lanes), *(each.value for each in operands)), dtype, lanes
     )
 
 

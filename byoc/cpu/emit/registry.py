@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from byoc import ops
 from byoc.cpu.emit.builder import KernelBuilder
-from byoc.cpu.emit.expr import Expr, Operand
+from byoc.cpu.emit.expr import Expr, Index, Operand, join
 from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Array, Node, Operator, Value
 
@@ -22,6 +22,24 @@ WHOLE_OPERANDS: dict[Operator, int] = {}
 TAKES_EPILOGUE: set[Operator] = set()
 ALIASES: set[Operator] = set()
 """Operators whose result is their first operand's bytes, for which there is no code."""
+INTEGER_ONLY: set[Operator] = {
+    *(
+        ops.conv2d,
+        ops.depthwise_conv2d,
+        ops.dense,
+        ops.quantized_matmul,
+        ops.reduce_sum,
+        ops.lookup,
+        ops.cast,
+    ),
+    *(ops.bias_add, ops.add, ops.subtract, ops.multiply, ops.quantized_add, ops.quantized_multiply),
+    ops.requantize,
+}
+"""Operators whose code for integers does not mind which way floats round."""
+
+
+def uses_no_floats(node: Node) -> bool:
+    return node.op in INTEGER_ONLY and all(each.dtype.kind != "f" for each in (*node.inputs, *node.outputs))
 
 
 def lowering(*operators: Operator, epilogue: bool = False) -> Callable[[Registered], Registered]:
@@ -69,6 +87,12 @@ class Site:
     index: Sequence[Any]
     wraps: bool = False
     """Whether a vector runs on from a pixel's last channel to the next pixel's first."""
+    others: Sequence[Sequence[Any]] = ()
+    """The indices of more pixels, whose same channels follow those at `index` in each vector."""
+
+    @property
+    def pixels(self) -> int:
+        return 1 + len(self.others)
 
     @property
     def channel(self) -> Any:
@@ -82,12 +106,14 @@ class Site:
     def read(self, tensor: Tensor) -> Expr:
         """The elements of a tensor that broadcasts as one of the node's operands does."""
 
-        def load() -> Expr:
+        def load(index: Sequence[Any] = self.index) -> Expr:
             if self.wraps and tensor.size == self.shape[-1] and tensor.values is not None:
                 return self.k.constant(self.by_channel(tensor.values))[self.channel]
-            return tensor.broadcast_to(self.shape).reshape(*self.view)[self.index]
+            return tensor.broadcast_to(self.shape).reshape(*self.view)[index]
 
-        return self.per_channel(tensor, load) if set(tensor.shape[:-1]) <= {1} else load()
+        if set(tensor.shape[:-1]) <= {1}:
+            return self.per_channel(tensor, load).repeat(self.pixels)
+        return join([load(index) for index in (self.index, *self.others)])
 
     def constant(self, data: ArrayLike) -> Expr:
         return self.read(self.k.constant(data))
@@ -123,10 +149,17 @@ class Epilogue(Tensor):
     tensors: Mapping[Value, Tensor] = field(kw_only=True)
 
     def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
+        super().store(
+            index, self._result([index if isinstance(index, tuple | list) else [index]], value), mask
+        )
+
+    def store_pieces(self, indices: Sequence[Sequence[Index]], value: Expr) -> None:
+        super().store_pieces(indices, self._result(indices, value))
+
+    def _result(self, indices: Sequence[Sequence[Index]], value: Operand) -> Expr:
         k, dtype = self.builder, self.source.dtype
-        site = Site(k, self.source.shape, self.shape, index if isinstance(index, tuple | list) else [index])
-        result = site.evaluate(self.chain, self.tensors, {self.source: k.number(value, dtype).cast(dtype)})
-        super().store(index, result, mask)
+        site = Site(k, self.source.shape, self.shape, indices[0], others=indices[1:])
+        return site.evaluate(self.chain, self.tensors, {self.source: k.number(value, dtype).cast(dtype)})
 
 
 def take_bias(out: Tensor) -> tuple[Tensor, Array | None]:

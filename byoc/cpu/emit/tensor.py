@@ -11,7 +11,19 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from byoc.cpu.emit.expr import BOOL, INDEX, POINTER, ZERO, Expr, Index, Operand, call, llvm_type, mangled
+from byoc.cpu.emit.expr import (
+    BOOL,
+    INDEX,
+    POINTER,
+    ZERO,
+    Expr,
+    Index,
+    Operand,
+    call,
+    llvm_type,
+    mangled,
+    split,
+)
 from byoc.cpu.emit.routine import Routine
 
 _WIDEST_SHUFFLE = 4  # Up to this stride, one wide load and a shuffle beat a gather.
@@ -195,6 +207,11 @@ class Tensor:
         name = f"llvm.masked.scatter.{mangled(self._stored, lanes)}.v{lanes}p0"
         addresses = self._address(position, 1, mask)
         call(k.code, name, ir.VoidType(), stored.value, addresses, alignment, mask.value)
+
+    def store_pieces(self, indices: Sequence[Sequence[Index]], value: Expr) -> None:
+        """Cut a vector into equal pieces, and store one at each index."""
+        for index, piece in zip(indices, split(value, value.lanes // len(indices)), strict=True):
+            Tensor.store(self, index, piece)
 
     @property
     def _alignment(self) -> ir.Constant:

@@ -6,8 +6,9 @@ import numpy as np
 
 from byoc import ops
 from byoc.cpu.emit import fixed_point, mathlib
-from byoc.cpu.emit.expr import Expr, clamp, where
+from byoc.cpu.emit.expr import Expr, clamp, intrinsic, where
 from byoc.cpu.emit.registry import Site, elementwise
+from byoc.cpu.emit.shuffles import pack_saturated
 from byoc.cpu.lowerings.arithmetic import bounded
 from byoc.ir import Array, Node, float32, int32, int64
 from byoc.ops.rules import limits
@@ -19,7 +20,12 @@ _ROUNDINGS = {
 }
 
 
-def saturate(at: Site, value: Expr, dtype: np.dtype, low: int, high: int) -> Expr:
+def saturate(at: Site, value: Expr, dtype: np.dtype, low: int, high: int, addend: int = 0) -> Expr:
+    """`value + addend`, clamped and narrowed. The sum must not overflow."""
+    packed = pack_saturated(at.k, value, dtype, addend)
+    if packed is not None:
+        return bounded(packed, low, high)
+    value = value + addend if addend else value
     if at.k.machine.isa.architecture == "riscv32":
         return _clamp_with_masks(value, dtype, low, high)
     if at.k.is_scalar:
@@ -45,7 +51,8 @@ def _even_and_odd(at: Site, per_channel: Array, lanes: int) -> list[Expr]:
     values = at.by_channel(values)
     evens, channel = values[::2], at.channel.first
     table = at.k.constant(np.concatenate([evens, values[1::2]]))
-    return [table.run([(each & 1) * len(evens) + (each >> 1)], lanes // 2) for each in (channel, channel + 1)]
+    starts = ((each & 1) * len(evens) + (each >> 1) for each in (channel, channel + 1))
+    return [table.run([start], lanes // 2 // at.pixels).repeat(at.pixels) for start in starts]
 
 
 def _scale_in_high_words(at: Site, node: Node, data: Expr) -> Expr:
@@ -86,11 +93,50 @@ def _scale_in_high_words(at: Site, node: Node, data: Expr) -> Expr:
     else:
         order = (lane + (data.lanes if lane % 2 else 1) for lane in range(data.lanes))
         high_words = totals[0].bits_as(int32).shuffle(order, totals[1].bits_as(int32))
-    shift = at.per_channel((node, "shift"), lambda: at.constant((bits - 32 + large).astype(int32)))
+    shift = at.per_channel(
+        (node, data.lanes, "shift"), lambda: at.constant((bits - 32 + large).astype(int32))
+    )
     scaled = high_words >> shift
     if large.any():
         scaled = bounded(scaled, attrs["minimum"] - zero_point, attrs["maximum"] - zero_point)
     return scaled if folded == zero_point else scaled + zero_point
+
+
+def _fits_floats(node: Node) -> bool:
+    """Whether `_scale_in_floats` is exact for every int32."""
+    attrs, multipliers, shifts = node.attrs, node.inputs[1].array.astype(int64), _live_shifts(node)
+    if node.output.dtype.itemsize > 1 or shifts.max() >= 0 or shifts.min() < -16:
+        return False
+    # Data from 2**23 up must saturate the result, since it is not scaled exactly.
+    if (np.ldexp(multipliers, shifts - 31)[multipliers > 0] < 2**-15).any():
+        return False
+    if attrs["rounding"] == "once" or attrs["minimum"] >= attrs["zero_point"]:
+        return True
+    # The first of two roundings is not symmetric at a tie, so no step of the result may begin at one.
+    # Below 2**23, only a multiplier that ends in eight zeros has ties.
+    may_tie = (multipliers % 256 == 0) & (multipliers > 0)
+    starts = (np.arange(1, 512, 2)[:, None] << (30 - shifts[may_tie])) - 2**30
+    return bool((starts % multipliers[may_tie]).all())
+
+
+def _scale_in_floats(at: Site, node: Node, data: Expr) -> Expr:
+    """Scale with two fused multiply-adds that round toward zero, in half the instructions that integers take.
+
+    The result's magnitude is the whole part of |data| * factor + half. The factor is cut into a multiple of
+    2**-23 and a rest. The rest's product plus `half` is below 2, so rounding it loses only bits below
+    2**-23. The other product has no such bits, so they could never have carried into the whole part.
+    """
+    attrs, shifts = node.attrs, _live_shifts(node)
+    factors = np.ldexp(node.inputs[1].array.astype(np.float64), shifts - 31)
+    rests = factors % 2.0**-23
+    # Rounding twice acts as rounding once with a little more than a half.
+    halves = 0.5 + np.ldexp(0.5 * (attrs["rounding"] == "twice"), shifts)
+    coarse, rest, half = (at.constant(each.astype(float32)) for each in (factors - rests, rests, halves))
+    at.k.round_toward_zero()
+    real = data.cast(float32)
+    if attrs["minimum"] < attrs["zero_point"]:
+        half = ((real.bits_as(int32) & -(2**31)) | half.bits_as(int32)).bits_as(float32)
+    return intrinsic("fma", real, coarse, intrinsic("fma", real, rest, half)).cast(int32)
 
 
 def _live_shifts(node: Node) -> Array:
@@ -122,6 +168,8 @@ def requantize(at: Site, node: Node, data: Expr, multiplier: Expr, shift: Expr) 
         if rescales_bytes and 0 <= shifts.array <= 21:
             scaled = _scale_byte(centred, int(multipliers.array), 31 - int(shifts.array))
             return saturate(at, scaled + zero_point, *narrowing)
+        if at.k.may_round_toward_zero and at.per_channel((node, "fits"), lambda: _fits_floats(node)):
+            return saturate(at, _scale_in_floats(at, node, centred), *narrowing, zero_point)
         in_pairs = data.lanes % 2 == 0 and (multipliers.type.size == 1 or getattr(at.channel, "step", 0) == 1)
         fits = attrs["rounding"] == "twice" or _live_shifts(node).max() < 0
         if fits and (in_pairs or at.k.is_scalar):

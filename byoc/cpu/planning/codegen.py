@@ -15,6 +15,7 @@ from byoc.cpu.emit.registry import (
     Epilogue,
     Site,
     broadcast_operands,
+    uses_no_floats,
 )
 from byoc.cpu.emit.schedule import Tunable
 from byoc.cpu.emit.tensor import Storage, Tensor, merge_axes
@@ -117,6 +118,7 @@ def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: _Tensors) -> None:
     if not any(out.size for out in outputs):
         return
     out = outputs[0]
+    k.may_round_toward_zero = "fma" in k.machine.isa.features and all(map(uses_no_floats, chain))
     if head.op in ELEMENTWISE:
         read = [operands[value] for node in chain for value in broadcast_operands(node) if value not in inner]
         _map(k, chain, out, read, operands)

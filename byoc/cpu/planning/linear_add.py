@@ -12,7 +12,7 @@ import numpy as np
 
 from byoc import ops
 from byoc.cpu.emit.expr import Expr
-from byoc.cpu.emit.registry import Site, elementwise
+from byoc.cpu.emit.registry import INTEGER_ONLY, Site, elementwise
 from byoc.cpu.lowerings.quantized import saturate
 from byoc.ir import Graph, Node, Operator, TensorType, int64
 from byoc.ops.rules import limits
@@ -24,6 +24,7 @@ _FEWEST_ELEMENTS = 1024  # Below this, the search would take longer than a thous
 
 # Only code generation sees its nodes, which keep the types that they had.
 _LINEAR_ADD = Operator("linear_add", lambda *_, **__: TensorType(int64, ()))
+INTEGER_ONLY.add(_LINEAR_ADD)
 
 
 @elementwise(_LINEAR_ADD)

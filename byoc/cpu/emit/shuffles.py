@@ -1,0 +1,80 @@
+"""Byte shuffles that LLVM does not find by itself: looking up a table, and narrowing four vectors to one."""
+
+import numpy as np
+
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, intrinsic, invoke, join, split, where
+from byoc.ir import Array, int8, int16, int32, uint8
+
+_FEWEST_SHUFFLED = 8  # Fewer bytes than this are looked up faster one by one.
+
+
+def _x86_name(k: KernelBuilder, operation: str) -> str:
+    """The intrinsic for an operation on whole vectors of AVX2 or AVX-512."""
+    wide = k.machine.isa.vector_bytes == 64
+    return f"llvm.x86.avx512.{operation}.512" if wide else f"llvm.x86.avx2.{operation}"
+
+
+def _look_up_vector(k: KernelBuilder, table: Array, index: Expr) -> Expr:
+    """One instruction picks from half of the table with VBMI, a quarter on Arm, or else 16 bytes."""
+    lanes, features = index.lanes, k.machine.native_features
+
+    def shuffle(name: str, *operands: Expr) -> Expr:
+        return invoke(name, table.dtype, lanes, *operands)
+
+    def vectors(entries: Array, size: int = lanes) -> list[Expr]:
+        stored = k.constant(entries)
+        return [stored.run([first], size).repeat(lanes // size) for first in range(0, stored.size, size)]
+
+    if "neon" in features:
+        # An index past the end leaves the earlier result in place.
+        parts, result = vectors(table), k.number(0, table.dtype).spread(lanes)
+        for first in range(0, 16, 4):
+            quarter = parts[first : first + 4]
+            result = shuffle("llvm.aarch64.neon.tbx4.v16i8", result, *quarter, index - 16 * first)
+        return result
+    if "avx512vbmi" in features:
+        a, b, c, d = vectors(table)
+        low, high = (shuffle("llvm.x86.avx512.vpermi2var.qi.512", x, index, y) for x, y in ((a, b), (c, d)))
+    else:
+        # A negative index picks 0, so every part up to the right one is picked from. Each part is stored
+        # as its difference from the part before, and the picks add up to the entry.
+        name, within = _x86_name(k, "pshuf.b"), index & 127
+        parts = vectors(np.diff(table.reshape(2, 8, 16), axis=1, prepend=table.dtype.type(0)).ravel(), 16)
+        low, high = (shuffle(name, parts[first], within) for first in (0, 8))
+        for number in range(1, 8):
+            moved = within - 16 * number
+            low, high = (
+                low + shuffle(name, parts[number], moved),
+                high + shuffle(name, parts[8 + number], moved),
+            )
+    return where(index.bits_as(int8) < 0, high, low)
+
+
+def look_up(k: KernelBuilder, table: Array, index: Expr) -> Expr:
+    """`table[index]`, where the index is a uint8 and the table has 256 entries."""
+    lanes, has_shuffles = k.machine.isa.vector_bytes, {"avx2", "neon"} & set(k.machine.native_features)
+    if not has_shuffles or table.dtype not in (int8, uint8) or index.lanes < _FEWEST_SHUFFLED:
+        return k.constant(table)[index]
+    if index.lanes < lanes:
+        return look_up(k, table, index.repeat(lanes // index.lanes)).shuffle(range(index.lanes))
+    return join([_look_up_vector(k, table, each) for each in split(index, lanes)])
+
+
+def pack_saturated(k: KernelBuilder, value: Expr, dtype: np.dtype, addend: int) -> Expr | None:
+    """An int32 plus a small addend, clamped to a byte. None unless the processor can pack whole vectors."""
+    lanes = k.machine.isa.vector_bytes
+    to_words, to_bytes = _x86_name(k, "packssdw"), _x86_name(k, "packsswb" if dtype == int8 else "packuswb")
+    narrows_to_bytes = value.dtype == int32 and dtype in (int8, uint8)
+    if "avx2" not in k.machine.native_features or not narrows_to_bytes or value.lanes % lanes:
+        return None
+
+    def one_vector(a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
+        words = [invoke(to_words, int16, lanes // 2, *pair) for pair in ((a, b), (c, d))]
+        if addend:
+            words = [intrinsic("sadd.sat", each, addend) for each in words]
+        # Packing works within each 16 bytes, so it deals the four vectors out in turn.
+        order = np.arange(lanes // 4).reshape(-1, 4).T.ravel().tolist()
+        return invoke(to_bytes, dtype, lanes, *words).bits_as(int32).shuffle(order).bits_as(dtype)
+
+    return join([one_vector(*split(each, lanes // 4)) for each in split(value, lanes)])
