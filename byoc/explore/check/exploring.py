@@ -25,6 +25,8 @@ _USUAL_WORK = 30_000
 _MOST_WORK, _MOST_ELEMENTS = 8_000_000, 600_000
 _LARGE_CYCLES = 400_000
 """A large case is sized to take about this many cycles, so that slow hardware gets a smaller one."""
+_LARGE_PATTERNS = 3
+"""A target with more patterns than this shares the time of that many large cases among them."""
 
 
 class Explorer:
@@ -35,6 +37,9 @@ class Explorer:
     ) -> None:
         self._specimens, self._rng, self._held = specimens, rng, held or {}
         self._start = start or Case(specimens.index)
+        for knob, choices in self._held.items():
+            if self._start[knob] not in choices:
+                self._start = self._start.but(**{knob: min(choices)})
         self._walkers: list[Specimen] = []
         """Where the walk stands in each variant. The sizes stay small, which makes the steps cheap."""
         self._goals: list[tuple[str, int, int | None]] = []
@@ -42,7 +47,6 @@ class Explorer:
         self._dealt: dict[str, set[Any]] = defaultdict(set)
         self._refused: dict[tuple[Any, ...], set[Any]] = defaultdict(set)
         self._homes: dict[tuple[Any, ...], Specimen] = {}
-        self._work_per_cycle = 0.0
 
     def cases(self, count: int) -> Iterator[Specimen]:
         """Every other case is long in one axis, and one in twenty-five is large in all of them."""
@@ -50,23 +54,22 @@ class Explorer:
         for number in range(count if self._walkers else 0):
             if number % 2 and self._goals:
                 yield self._noted(self._next_goal())
-                continue
-            work = _USUAL_WORK ** self._rng.uniform(0.3, 1)
-            if number % 25 == 24:
-                most = min(self._work_per_cycle * _LARGE_CYCLES or _MOST_WORK, _MOST_WORK)
-                work = max(most if number % 100 == 99 else most / 10, _USUAL_WORK)
-            walker = self._step(self._rng.randrange(len(self._walkers)))
-            if work > _USUAL_WORK:
-                walker = self.turned(walker, _TELLING)
-            yield self._noted(self._filled(walker, work, walker.axes))
+            elif number % 25 == 24:
+                yield self._noted(self._large(0.1))
+            else:
+                walker = self._step(self._rng.randrange(len(self._walkers)))
+                yield self._noted(self._filled(walker, _USUAL_WORK ** self._rng.uniform(0.3, 1), walker.axes))
 
     def leftovers(self, tried: dict[str, set[Any]]) -> Iterator[Specimen]:
-        """The cases for the sizes and numbers that `cases` did not get to.
+        """The largest case, and then those for the sizes and numbers that `cases` did not get to.
 
         `tried` holds the numbers that the target's other patterns were given, and gains this pattern's.
         """
-        # Drivers mostly loop over a batch, which is slow, so only one pattern is given the largest.
-        if self._walkers and "batch" not in tried:
+        if not self._walkers:
+            return
+        yield self._noted(self._large(1))
+        # Drivers mostly loop over a batch, which is slow, so only one pattern is given the longest.
+        if "batch" not in tried and any("batch" in walker.axes for walker in self._walkers):
             tried["batch"] = {LADDER[-1]}
             self._goals.append(("batch", LADDER[-1], None))
         while self._goals:
@@ -84,9 +87,6 @@ class Explorer:
                     if specimen is fresh:
                         break
                     yield self._noted(specimen)
-
-    def note_speed(self, specimen: Specimen, cycles: float) -> None:
-        self._work_per_cycle = max(self._work_per_cycle, specimen.work / cycles if cycles else 0)
 
     def accept(self, case: Case) -> Specimen | None:
         allowed = all(case[knob] in choices for knob, choices in self._held.items())
@@ -152,9 +152,8 @@ class Explorer:
         for attempts in _ATTEMPTS:
             for variant in variants:
                 start = self._walkers[-1].case if self._walkers else self._start
-                if found := self._find(
-                    start.but(variant=variant), max(attempts // len(variants), _ATTEMPTS[0])
-                ):
+                tries = max(attempts // len(variants), _ATTEMPTS[0])
+                if found := self._find(start.but(variant=variant), tries):
                     self._walkers.append(found)
             if self._walkers:
                 break
@@ -199,6 +198,7 @@ class Explorer:
         return None
 
     def _step(self, index: int) -> Specimen:
+        """Move one walker: draw most of its knobs again, and give it new zero points and a shift."""
         rng, walker = self._rng, self._walkers[index]
         knobs = [knob for knob in _SHAPING if knob in walker.case.settings and rng.random() < 0.7]
         rng.shuffle(knobs)
@@ -235,16 +235,20 @@ class Explorer:
             refused.add(number)
         return None
 
+    def _large(self, share: float) -> Specimen:
+        """A case that is large in all its axes. A `share` of 1 is as large as the hardware's speed allows."""
+        share *= min(_LARGE_PATTERNS / len(self._specimens.patterns), 1)
+        work = min(self._specimens.work_per_cycle * _LARGE_CYCLES, _MOST_WORK) * share
+        walker = self.turned(self._step(self._rng.randrange(len(self._walkers))), _TELLING)
+        return self._filled(walker, max(work, _USUAL_WORK), walker.axes)
+
     def _next_goal(self) -> Specimen:
+        """A case with the next long size. If one variant refuses that size, others are tried."""
         axis, size, index = self._goals.pop(0)
-        indices = (
-            self._rng.sample(range(len(self._walkers)), len(self._walkers)) if index is None else [index]
-        )
-        reached = []
-        for each in indices[:3]:
-            walker = self.turned(
-                self._step(each), {"rank": 4, "groups": 1, **(_TELLING if size > 100 else {})}
-            )
+        count, reached = len(self._walkers), []
+        settings = {"rank": 4, "groups": 1, **(_TELLING if size > 100 else {})}
+        for each in self._rng.sample(range(count), min(count, 3)) if index is None else [index]:
+            walker = self.turned(self._step(each), settings)
             if size * _window_work(walker.case) > 2 * _USUAL_WORK:
                 walker = self.turned(walker, _WINDOW)
             reached.append(self.resized(walker, {axis: size}))

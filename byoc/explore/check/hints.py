@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from byoc.explore.check.cases import CONDITIONS, KNOBS, SIZES, STARTS, ZERO_POINTS
+from byoc.explore.check.cases import CONDITIONS, KNOBS, SIZES, STARTS, ZERO_POINTS, Case
 from byoc.explore.check.exploring import Explorer
 from byoc.explore.check.shrinking import OutOfTimeError, Shrinker
 from byoc.explore.check.specimens import Failure, Specimen, Specimens
@@ -79,6 +79,10 @@ class Diagnosis:
     hint: Hint | None
     symptoms: Sequence[str]
 
+    @property
+    def hints(self) -> list[str]:
+        return [*self.symptoms, *([self.hint.text] if self.hint else [])]
+
 
 def diagnose(specimens: Specimens, failure: Failure) -> Diagnosis:
     """Shrink a failure, and put each guess that the shrunk case suggests to the test until one stands."""
@@ -93,7 +97,11 @@ def diagnose(specimens: Specimens, failure: Failure) -> Diagnosis:
             seen = [inquiry.smallest, failure, *inquiry.relatives]
             # A failure that depends on timing looks like anything.
             is_clear = len(inquiry.relatives) >= _EVIDENCE and not (hint and hint.passing.keys() & CONDITIONS)
-            found.append(Diagnosis(inquiry.smallest, hint, list(symptoms(seen)) if is_clear else []))
+            seen_in_all = list(symptoms(seen)) if is_clear else []
+            # Rounding and saturation also need certain values, but then the values are not the cause.
+            if seen_in_all and hint and hint.text in _VALUE_CAUSES.values():
+                hint = None
+            found.append(Diagnosis(inquiry.smallest, hint, seen_in_all))
     if found and found[-1].hint:
         return found[-1]
     return min(found or [Diagnosis(shrinker.smallest, None, [])], key=_effort)
@@ -105,9 +113,9 @@ def _effort(diagnosis: Diagnosis) -> tuple[int, int]:
     return sum(not specimen.case.is_plain(knob) for knob in CONDITIONS), specimen.work
 
 
-def counterexample(shrinker: Shrinker, hint: Hint, start: Specimen, rng: random.Random) -> Failure | None:
+def counterexample(shrinker: Shrinker, hint: Hint, start: Case, rng: random.Random) -> Failure | None:
     """A case that fails although the hint says that it passes, from a fresh search."""
-    explorer = Explorer(shrinker.specimens, rng, hint.held, start.case)
+    explorer = Explorer(shrinker.specimens, rng, hint.held, start)
     return next(filter(None, map(shrinker.run, explorer.cases(_FRESH_CASES))), None)
 
 
@@ -172,7 +180,7 @@ class _Inquiry:
         if len(twins) < _EVIDENCE:
             return False, None
         start = self._specimens.make(case.but(**{knob: options[knob][0] for knob in options})) or twins[0]
-        failure = counterexample(self._shrinker, hint, start, rng)
+        failure = counterexample(self._shrinker, hint, start.case, rng)
         return failure is None, failure
 
     def _guesses(self) -> Iterator[Hint]:

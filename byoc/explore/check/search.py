@@ -73,7 +73,7 @@ def check(
             if failure := specimen.run(meter := Meter(on_progress=lambda status: None)):
                 progress("a case fails; shrinking it")
                 raise _explained(diagnose(specimens, failure))
-            explorer.note_speed(specimen, sum(each.get("cycles", 0) for each in meter.charges.values()))
+            specimens.note_speed(specimen, meter)
             passed[name] += 1
 
     layers: Counter[str] = Counter()
@@ -90,8 +90,7 @@ def check(
 
 
 def _explained(diagnosis: Diagnosis) -> CheckFailure:
-    smallest = diagnosis.smallest
-    hints = [*diagnosis.symptoms, *([diagnosis.hint.text] if diagnosis.hint else [])]
+    smallest, hints = diagnosis.smallest, diagnosis.hints
     lines = [describe_error(smallest.error), *hints, "The smallest case that fails:", exhibit(smallest)]
     error = CheckFailure("\n".join(lines))
     error.case, error.diagnosis = smallest.case, diagnosis

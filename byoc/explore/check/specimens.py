@@ -1,6 +1,7 @@
 """Turn a case into a graph with its inputs, ask the target whether it takes that graph, and run it."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -84,16 +85,22 @@ class Specimens:
     """Makes the specimens of one of a target's patterns."""
 
     def __init__(self, target: Target, index: int) -> None:
-        self.target, self.index, self._patterns = target, index, list(target.patterns)
-        self.pattern = self._patterns[index]
+        self.target, self.index, self.patterns = target, index, list(target.patterns)
+        self.pattern = self.patterns[index]
         self.variants = list(itertools.islice(_variants(self.pattern.shape), _MOST_VARIANTS))
         self.refusals: Counter[str] = Counter()
         self.last_refusal = ""
         """Why the latest case was not accepted. It is empty if the case was no graph at all."""
+        self.work_per_cycle = 0.0
+        """The most that the target has done in a cycle so far. It is infinite if cycles are not counted."""
         # Hardware tends to go wrong where a tensor is just over or under one of its own sizes.
         self.own_sizes = [
             each for each in target.parameters.values() if type(each) is int and 1 < each <= 4096
         ]
+
+    def note_speed(self, specimen: Specimen, meter: Meter) -> None:
+        cycles = sum(counters.get("cycles", 0) for counters in meter.charges.values())
+        self.work_per_cycle = max(self.work_per_cycle, specimen.work / cycles if cycles else math.inf)
 
     def make(self, case: Case) -> Specimen | None:
         """None if the case makes no sense for the pattern, is too large, or is refused by the target."""
@@ -111,7 +118,7 @@ class Specimens:
         except GraphError:
             return None
         reasons: list[str] = []
-        matches = find_matches(graph, self._patterns, declined=lambda _, why: reasons.append(why.reason))
+        matches = find_matches(graph, self.patterns, declined=lambda _, why: reasons.append(why.reason))
         if not matches or sum(len(match.nodes) for match in matches) < len(graph.nodes):
             self.refusals.update(reasons)
             self.last_refusal = reasons[0] if reasons else ""

@@ -5,6 +5,9 @@ import random
 import numpy as np
 import pytest
 
+import byoc
+from benchmarks.mutation.mutants import mutants
+from benchmarks.mutation.subjects import EXAMPLES, edit, working_copy
 from byoc import ops
 from byoc.backend import Pattern, Reject, constant, op, value
 from byoc.explore.check import CheckFailure, check
@@ -93,6 +96,25 @@ def test_a_cause_that_another_can_stand_in_for_is_not_blamed():
         return bool(match.root.attrs["data_zero_point"] or match.root.attrs["weight_zero_point"])
 
     assert hints(failure_of(spoiled_where(either))) == []
+
+
+@pytest.mark.system
+def test_seeded_mutants_that_lose_a_reset_get_that_hint(tmp_path):
+    target, caught = working_copy(byoc.target(EXAMPLES / "systolic"), tmp_path / "copy"), 0
+    text = (file := tmp_path / "copy" / "systolic.sv").read_text()
+    lost = [
+        each for each in mutants([file], random.Random(0)) if each.kind == "reset" and each.edit[2] == ";"
+    ]
+    for mutant in lost:
+        edit(target, file, mutant.applied(text))
+        try:
+            check(target, cases=24)
+        except CheckFailure as failure:
+            caught += 1
+            # A register that must start at one fails from a state of zeros too, so that case gets no hint.
+            assert all("lacks a reset" in hint for hint in hints(failure))
+            assert hints(failure) or failure.case.is_plain("random_state")
+    assert caught >= 2
 
 
 class CfuWithOffsets(CfuKws):

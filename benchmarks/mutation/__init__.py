@@ -1,0 +1,1 @@
+"""How many faults in Verilog `byoc check` catches, of those that a whole real network exposes."""
