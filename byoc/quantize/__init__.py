@@ -1,6 +1,16 @@
-"""Turn a float graph of whole operators into an int8 one, and measure how far the two agree."""
+"""Turn a float graph of whole operators into an integer one, and measure how far the two agree."""
 
 from byoc.quantize.agreement import Agreement, compare
-from byoc.quantize.convert import float_layers, quantize
+from byoc.quantize.pipeline import Quantized, float_layers, quantize, quantize_and_explain, share_in_8_bits
+from byoc.quantize.search import Widened
 
-__all__ = ["Agreement", "compare", "float_layers", "quantize"]
+__all__ = [
+    "Agreement",
+    "Quantized",
+    "Widened",
+    "compare",
+    "float_layers",
+    "quantize",
+    "quantize_and_explain",
+    "share_in_8_bits",
+]

@@ -1,16 +1,17 @@
 """How far a quantized graph's outputs are from the float graph's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from byoc.inputs import top_classes
+from byoc.inputs import class_count
 from byoc.inputs.labels import real_values
 from byoc.ir import Array, Graph, TensorType
-from byoc.quantize.calibration import Runner, interpreted
+from byoc.quantize.calibration import Runner, quickest
 from byoc.quantize.convert import stored_values
+from byoc.quantize.masks import stand_ins
 
 
 @dataclass
@@ -37,28 +38,44 @@ class Agreement:
         return {name: getattr(self, name) for name in shown}
 
     def add(self, right: Array, got: Array) -> None:
-        self.greatest_error = max(self.greatest_error, float(abs(got - right).max(initial=0)))
+        """Count one sample. A masked value is right as long as it stays beyond all the others."""
+        right, got = right.astype(np.float64), got.astype(np.float64)
+        if classes := class_count(TensorType(right.dtype, right.shape)):
+            same = right.reshape(-1, classes).argmax(1) == got.reshape(-1, classes).argmax(1)
+            self.predictions += len(same)
+            self.same_top_class += int(same.sum())
+        if (masked := stand_ins(right)).any() and not masked.all():
+            ends = right[~masked].min(), right[~masked].max()
+            right, got = right.clip(*ends), np.where(masked, got.clip(*ends), got)
+        errors = np.subtract(got, right, out=np.zeros_like(right), where=got != right)
+        self.greatest_error = max(self.greatest_error, float(abs(errors).max(initial=0)))
         self.signal_energy += float(np.square(right).sum())
-        self.error_energy += float(np.square(got - right).sum())
-        tops = (top_classes(each, TensorType(each.dtype, each.shape), count=1) for each in (right, got))
-        for (expected,), (found,) in zip(*tops, strict=True):
-            self.predictions += 1
-            self.same_top_class += expected.index == found.index
+        self.error_energy += float(np.square(errors).sum())
+
+
+def real_results(graph: Graph, runner: Runner) -> Callable[..., list[Array]]:
+    """Runs a graph on a float model's inputs, and gives its outputs in real values."""
+    run = runner(graph)
+
+    def results(*arrays: Array) -> list[Array]:
+        stored = (
+            stored_values(array, value.type) if value.type.quant and array.dtype.kind == "f" else array
+            for array, value in zip(arrays, graph.inputs, strict=True)
+        )
+        return [
+            real_values(*each) for each in zip(run(*stored), (v.type for v in graph.outputs), strict=True)
+        ]
+
+    return results
 
 
 def compare(
-    original: Graph, quantized: Graph, samples: Iterable[Sequence[Array]], runner: Runner = interpreted
+    original: Graph, quantized: Graph, samples: Iterable[Sequence[Array]], runner: Runner = quickest
 ) -> list[Agreement]:
     """One agreement for each output. The samples are the float graph's."""
-    run_original, run_quantized = runner(original), runner(quantized)
+    run_original, run_quantized = real_results(original, runner), real_results(quantized, runner)
     agreements = [Agreement(name) for name in original.output_names]
     for arrays in samples:
-        stored = (
-            array if array.dtype == value.dtype else stored_values(array, value.type)
-            for array, value in zip(arrays, quantized.inputs, strict=True)
-        )
-        for at, (right, got) in enumerate(zip(run_original(*arrays), run_quantized(*stored), strict=True)):
-            agreements[at].add(
-                real_values(right, original.outputs[at].type), real_values(got, quantized.outputs[at].type)
-            )
+        for agreement, *pair in zip(agreements, run_original(*arrays), run_quantized(*arrays), strict=True):
+            agreement.add(*pair)
     return agreements

@@ -100,6 +100,9 @@ def _seed_weights(entry: Source, _: Path) -> Graph:
 def _quantized(graph: Graph, entry: Source) -> Graph:
     from byoc.inputs import read_samples
     from byoc.quantize import quantize
+    from byoc.quantize.calibration import interpreted
 
     samples = read_samples(graph, map(photo, entry["photos"]))
-    return quantize(graph, (sample.arrays for sample in samples), io="uint8")
+    # The interpreter gives the same bytes on every processor, and is quicker than compiling for four photos.
+    arrays = [sample.arrays for sample in samples]
+    return quantize(graph, arrays, io="uint8", activations="int8", goal_db=None, runner=interpreted)

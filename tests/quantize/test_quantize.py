@@ -56,11 +56,18 @@ def test_narrow_weights_are_quantized_too(name):
 @pytest.mark.parametrize(
     "code", [code for code, row in ROWS.items() if np.float32 in row.op.types and code != "QUANTIZE"]
 )
-def test_every_operator_survives(code):
+@pytest.mark.parametrize("activations", ["auto", "int16"])
+def test_every_operator_survives(code, activations):
     net = Case("float32", 2)
     results = CASES[code](net, ROWS[code].op)
     graph = net.build(*(results if isinstance(results, tuple) else [results]), layers.relu(net.data(9)))
-    quantized = quantize(graph, [net.arrays])
+    if graph.state:
+        with pytest.raises(byoc.errors.ModelError, match="keeps state"):
+            quantize(graph, [net.arrays])
+        return
+    # A layer that stays in floats may differ from LiteRT in the last bit, which an int16 output would show.
+    io = "float32" if activations == "int16" else "int8"
+    quantized = quantize(graph, [net.arrays], activations=activations, io=io)
     stored = [
         array if array.dtype == value.dtype else stored_values(array, value.type)
         for array, value in zip(net.arrays, quantized.inputs, strict=True)
@@ -128,7 +135,7 @@ def test_the_command_measures_on_other_samples(capsys, photos):
     [
         ("classifier_float32", [], "pass --pixels"),
         ("classifier_int8", ["--pixels=0..1"], "quantized already"),
-        ("classifier_float32", ["--pixels=0..1", "--io=int4"], "int8, uint8, float32, not 'int4'"),
+        ("classifier_float32", ["--pixels=0..1", "--io=int4"], "int8, uint8, int16, float32, not 'int4'"),
         (
             "classifier_float32",
             ["--pixels=0..1", "-o", "net.tflite"],
