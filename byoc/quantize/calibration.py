@@ -39,7 +39,7 @@ def quickest(graph: Graph) -> Callable[..., Sequence[Array]]:
     return compile_graph(plan(graph, ()), (), Cpu(), Cpu()).run
 
 
-class Probe:
+class TensorProbe:
     """Gives every float tensor of a graph for each sample, as often as it is asked."""
 
     def __init__(

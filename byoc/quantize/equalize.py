@@ -16,7 +16,7 @@ from byoc.ir import Array, Graph, Node, Value, float32
 from byoc.ops import Builder, Tensor, evaluate, layers
 from byoc.quantize.calibration import Tensors
 from byoc.quantize.precision import WEIGHT_AXES, floats, is_convertible
-from byoc.quantize.scales import Group, linked
+from byoc.quantize.scales import TiedValues, linked
 
 _CHANNEL_BY_CHANNEL = (
     layers.relu,
@@ -59,7 +59,7 @@ def equalize(graph: Graph, probed: Iterable[Tensors]) -> Equalized:
     values = [value for node in graph.nodes for value in node.outputs]
     variables = ([value for value in _passed(graph, node) if not value.is_constant] for node in graph.nodes)
     groups = dict.fromkeys(linked([*graph.inputs, *values], variables).values())
-    peaks: dict[Group, list[Array]] = {group: [] for group in groups if _is_free(graph, group)}
+    peaks: dict[TiedValues, list[Array]] = {group: [] for group in groups if _is_free(graph, group)}
     for tensors in itertools.islice(probed, _MOST_SAMPLES if peaks else 0):
         for group, found in peaks.items():
             found.append(np.max([abs(tensors[each]).reshape(-1, each.shape[-1]).max(0) for each in group], 0))
@@ -148,7 +148,7 @@ def _passed(graph: Graph, node: Node) -> list[Value]:
     return [*operands, node.output] if fits else []
 
 
-def _is_free(graph: Graph, group: Group) -> bool:
+def _is_free(graph: Graph, group: TiedValues) -> bool:
     """Whether every layer that touches these tensors can pass factors on, or take them into its weights."""
 
     def reads(node: Node, value: Value) -> bool:

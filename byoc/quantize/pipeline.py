@@ -10,7 +10,7 @@ from byoc.errors import InputError, ModelError
 from byoc.ir import Array, Graph, int8
 from byoc.ops import layers
 from byoc.passes import fold_constants, remove_dead_code
-from byoc.quantize.calibration import Probe, Runner, calibrate, quickest
+from byoc.quantize.calibration import Runner, TensorProbe, calibrate, quickest
 from byoc.quantize.convert import Recipe
 from byoc.quantize.equalize import equalize
 from byoc.quantize.precision import floats, is_convertible, wider_types
@@ -80,7 +80,7 @@ def _calibrated(
         raise ModelError("the model has no float32 layer to quantize")
     if not samples:
         raise InputError("quantizing needs at least one sample")
-    probe = Probe(graph, samples, runner, show)
+    probe = TensorProbe(graph, samples, runner, show)
     even = equalize(graph, probe.tensors("measuring channels"))
     return Recipe(even.graph, calibrate(even.graph, map(even.tensors, probe.tensors("calibrating"))))
 

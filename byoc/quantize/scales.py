@@ -27,7 +27,7 @@ _WIDE_HEADROOM = 2
 """int16 has bits to spare for values that the samples did not reach."""
 _LEAST_SCALE = 1e-8
 
-Group = tuple[Value, ...]
+TiedValues = tuple[Value, ...]
 
 
 class Scales:
@@ -53,7 +53,7 @@ class Scales:
             ):
                 self._fixed.update(dict.fromkeys(floats(node.outputs), one))
         self._narrow = {group: self._narrow_range(group) for group in dict.fromkeys(self.groups.values())}
-        self._shares: dict[Group, float] = {}
+        self._shares: dict[TiedValues, float] = {}
 
     def of(self, value: Value, dtype: np.dtype) -> Quantization:
         if dtype == int16:
@@ -63,7 +63,7 @@ class Scales:
         quant = self._fixed.get(value) or self._narrow_scale(self.groups[value])
         return Quantization(quant.scale, quant.zero_point + 128) if dtype == uint8 else quant
 
-    def may_clip(self, group: Group) -> bool:
+    def may_clip(self, group: TiedValues) -> bool:
         """Whether a group's scale is ours to make finer, at the price of its greatest values."""
         graph = self._graph
         return not any(
@@ -74,14 +74,14 @@ class Scales:
             for value in group
         )
 
-    def clip(self, group: Group, share: float) -> None:
+    def clip(self, group: TiedValues, share: float) -> None:
         """Have a group's 8 bits reach only this share of the way that they first did."""
         self._shares[group] = share
 
-    def _covered(self, group: Group) -> Range:
+    def _covered(self, group: TiedValues) -> Range:
         return joined(self._ranges.covered[value] for value in group)
 
-    def _narrow_scale(self, group: Group) -> Quantization:
+    def _narrow_scale(self, group: TiedValues) -> Quantization:
         low, high = self._narrow[group]
         if any(value in self._graph.inputs and value not in self._ranges.masked for value in group):
             # Each of a photo's 256 levels then has a stored value of its own.
@@ -90,7 +90,7 @@ class Scales:
         reach = max(-low, high) * self._shares.get(group, 1)
         return _covering(max(low, -reach), min(high, reach))
 
-    def _narrow_range(self, group: Group) -> Range:
+    def _narrow_range(self, group: TiedValues) -> Range:
         graph, (low, high) = self._graph, self._covered(group)
         is_chosen_from = any(user.op in _CHOOSING for value in group for user in graph.users(value))
         if is_chosen_from or any(value.is_constant for value in group) or not self.may_clip(group):
@@ -101,9 +101,9 @@ class Scales:
         return least_error_range(values.clip(low, high), counts, (low, high))
 
 
-def linked(values: Iterable[Value], links: Iterable[Sequence[Value]]) -> dict[Value, Group]:
+def linked(values: Iterable[Value], links: Iterable[Sequence[Value]]) -> dict[Value, TiedValues]:
     """For each value, all the values that a chain of links joins it to."""
-    groups: dict[Value, Group] = {value: (value,) for value in values}
+    groups: dict[Value, TiedValues] = {value: (value,) for value in values}
     for link in links:
         merged = tuple(dict.fromkeys(member for value in link for member in groups[value]))
         groups.update(dict.fromkeys(merged, merged))

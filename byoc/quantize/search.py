@@ -14,8 +14,8 @@ from byoc.quantize.agreement import Agreement, real_results
 from byoc.quantize.calibration import Runner
 from byoc.quantize.convert import Recipe, Types
 from byoc.quantize.precision import wider_types
-from byoc.quantize.scales import Group
-from byoc.quantize.simulation import Simulation, Source
+from byoc.quantize.scales import TiedValues
+from byoc.quantize.simulation import NoiseModel, NoiseSource
 
 _MOST_SAMPLES = 8
 _MOST_RANGES_NARROWED = 64
@@ -76,7 +76,7 @@ class Search:
 
     def widen(self) -> tuple[Types, list[Widened]]:
         """The types with which the model reaches the goal, or comes as near to it as it can."""
-        of_weights = Simulation(self._recipe, self._judged, self._runner, of_weights=True)
+        of_weights = NoiseModel(self._recipe, self._judged, self._runner, of_weights=True)
         ranking = _Ranking(list(of_weights.nodes), lambda noisy: self._noise(of_weights, noisy))
         in_float, left = self._fewest(of_weights, ranking, self._allowed / 2, [])
         budget, fixed = self._allowed - left, self._at_ports
@@ -100,11 +100,11 @@ class Search:
         ]
 
     @cached_property
-    def _simulation(self) -> Simulation:
-        return Simulation(self._recipe, self._judged, self._runner)
+    def _simulation(self) -> NoiseModel:
+        return NoiseModel(self._recipe, self._judged, self._runner)
 
     @cached_property
-    def _at_ports(self) -> list[Source]:
+    def _at_ports(self) -> list[NoiseSource]:
         """The roundings of 8-bit inputs and outputs, which no wider layer can spare."""
         graph, groups = self._recipe.graph, self._recipe.scales.groups
         ports = (*graph.inputs, *graph.outputs) if self._io.itemsize == 1 else ()
@@ -119,7 +119,7 @@ class Search:
         sources = [each for each in self._simulation.nodes if each not in self._at_ports]
         return _Ranking(sources, lambda noisy: self._noise(self._simulation, noisy))
 
-    def _narrow(self, group: Group, noise: float) -> float:
+    def _narrow(self, group: TiedValues, noise: float) -> float:
         """Try ever less of a group's range, keep the best, and return its noise."""
         scales, tried = self._recipe.scales, {1.0: noise * _CLEAR_GAIN}
         for share in (2 ** (-step / 2) for step in range(1, 16) if scales.may_clip(group)):
@@ -133,20 +133,20 @@ class Search:
 
     def _fewest(
         self,
-        simulation: Simulation,
+        simulation: NoiseModel,
         ranking: "_Ranking",
         budget: float,
-        fixed: Collection[Source],
+        fixed: Collection[NoiseSource],
         given: Collection[Node] = (),
     ) -> tuple[dict[Node, float], float]:
         """The nodes to widen, each with the noise that it spares, and the noise that is then left."""
 
-        def left(chosen: Collection[Source]) -> float:
+        def left(chosen: Collection[NoiseSource]) -> float:
             wide = {*given, *(node for source in chosen for node in simulation.nodes[source])}
             noisy = [each for each, nodes in simulation.nodes.items() if not wide.issuperset(nodes)]
             return self._noise(simulation, {*noisy, *fixed})
 
-        chosen, noise = dict[Source, float](), left(())
+        chosen, noise = dict[NoiseSource, float](), left(())
         for source, cost in ranking if noise > budget else ():
             self._show(f"widening: {-10 * np.log10(noise):.1f} dB after {len(chosen)} steps")
             chosen[source] = cost
@@ -160,7 +160,7 @@ class Search:
         by_cost = sorted(chosen.items(), key=lambda each: each[1])
         return {node: cost for source, cost in by_cost for node in simulation.nodes[source]}, noise
 
-    def _noise(self, simulation: Simulation, noisy: Collection[Source]) -> float:
+    def _noise(self, simulation: NoiseModel, noisy: Collection[NoiseSource]) -> float:
         return self._difference(simulation.run(self._samples, set(noisy)))
 
     def _real_noise(self, types: Types) -> float:
@@ -185,15 +185,17 @@ class _Ranking:
     Runs of sources are measured together and halved only when their turn comes, so quiet ones cost little.
     """
 
-    def __init__(self, sources: Sequence[Source], measure: Callable[[Sequence[Source]], float]) -> None:
+    def __init__(
+        self, sources: Sequence[NoiseSource], measure: Callable[[Sequence[NoiseSource]], float]
+    ) -> None:
         self._sources, self._measure = sources, measure
         self._measured: dict[tuple[int, int], float] = {}
 
-    def update(self, source: Source, noise: float) -> None:
+    def update(self, source: NoiseSource, noise: float) -> None:
         at = self._sources.index(source)
         self._measured[at, at + 1] = noise
 
-    def __iter__(self) -> Iterator[tuple[Source, float]]:
+    def __iter__(self) -> Iterator[tuple[NoiseSource, float]]:
         heap: list[tuple[float, int, int]] = []
 
         def push(start: int, stop: int) -> None:

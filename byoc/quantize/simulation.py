@@ -11,11 +11,11 @@ from byoc.quantize.calibration import Runner
 from byoc.quantize.convert import Recipe
 from byoc.quantize.precision import floats
 
-Source = Hashable
+NoiseSource = Hashable
 """A source of noise: a group of tensors that share a scale, or a node whose weights are rounded."""
 
 
-class Simulation:
+class NoiseModel:
     """A float graph in which each source of noise can be switched on. It follows the recipe's scales.
 
     Its sources are either the tensors or, with `of_weights`, the weights.
@@ -26,19 +26,21 @@ class Simulation:
     ) -> None:
         self._recipe, self._of_weights = recipe, of_weights
         self._convertible, self._builder = set(recipe.convertible), Builder()
-        self._places: list[tuple[Source, Value | None]] = []
+        self._places: list[tuple[NoiseSource, Value | None]] = []
         self._room = sum(len(node.inputs) + len(node.outputs) for node in recipe.graph.nodes)
         # A row for each place that rounds: its step, or 0 if it is off, and its least and greatest count.
         self._settings = self._builder.input("settings", (self._room, 3))
         self._run = runner(self._build(outputs))
-        self.nodes: dict[Source, list[Node]] = {source: [] for source, _ in self._places}
+        self.nodes: dict[NoiseSource, list[Node]] = {source: [] for source, _ in self._places}
         """For each source, the nodes that must all be wider than int8 for it to fall silent."""
         for node in recipe.convertible:
             groups = (recipe.scales.groups.get(value) for value in (*node.inputs, *node.outputs))
             for source in self.nodes.keys() & {node, *groups}:
                 self.nodes[source].append(node)
 
-    def run(self, samples: Sequence[Sequence[Array]], noisy: Collection[Source]) -> list[Sequence[Array]]:
+    def run(
+        self, samples: Sequence[Sequence[Array]], noisy: Collection[NoiseSource]
+    ) -> list[Sequence[Array]]:
         """The outputs for each sample, with only these sources switched on."""
         settings = np.zeros((self._room, 3), float32)
         for row, (source, value) in zip(settings, self._places, strict=False):
@@ -83,6 +85,6 @@ class Simulation:
         steps = ops.minimum(ops.maximum(ops.floor(exact * (1 / step) + 0.5), least), greatest)
         return ops.where(step > 0, steps * step, exact)
 
-    def _place(self, source: Source, value: Value | None) -> Tensor:
+    def _place(self, source: NoiseSource, value: Value | None) -> Tensor:
         self._places.append((source, value))
         return self._settings[len(self._places) - 1]

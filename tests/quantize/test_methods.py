@@ -8,7 +8,7 @@ import pytest
 from byoc import Builder, interpret, ops
 from byoc.ops import layers
 from byoc.quantize import compare, quantize, quantize_and_explain, share_in_8_bits
-from byoc.quantize.calibration import Probe, interpreted
+from byoc.quantize.calibration import TensorProbe, interpreted
 from byoc.quantize.equalize import equalize
 from byoc.tflite import write_model
 from tests.support.cli import run_cli
@@ -52,7 +52,7 @@ BETWEEN = {
 def test_equalizing_is_exact_and_saves_weak_channels(between):
     graph = uneven(BETWEEN[between])
     given = samples(graph)
-    even = equalize(graph, Probe(graph, given, interpreted, print).tensors(""))
+    even = equalize(graph, TensorProbe(graph, given, interpreted, print).tensors(""))
     assert even.factors
     np.testing.assert_allclose(interpret(even.graph, *given[0]), interpret(graph, *given[0]), atol=1e-4)
     quantized = quantize(graph, given, io="float32", goal_db=None)
@@ -67,7 +67,7 @@ def test_equalizing_is_exact_and_saves_weak_channels(between):
 def test_what_does_not_commute_is_not_equalized(between):
     graph = uneven(between)
     given = samples(graph)
-    even = equalize(graph, Probe(graph, given, interpreted, print).tensors(""))
+    even = equalize(graph, TensorProbe(graph, given, interpreted, print).tensors(""))
     np.testing.assert_allclose(interpret(even.graph, *given[0]), interpret(graph, *given[0]), 1e-4, 1e-3)
     assert graph.nodes[0].output not in even.factors
 
