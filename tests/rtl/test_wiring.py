@@ -13,7 +13,8 @@ from byoc.rtl.running.packing import Layout
 
 
 def wire(inputs, outputs="", **options):
-    ports = [Port(name, name in inputs.split(), 1) for name in f"{inputs} {outputs}".split()]
+    names = f"{inputs} {outputs}".split()
+    ports = [Port(name, name in inputs.split(), 8 if name == "rdata" else 1) for name in names]
     return Wiring(rtl.Design("designs/loop.sv", **options).connections, ports)
 
 
@@ -25,10 +26,57 @@ def test_resets_that_are_active_high(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["rst_n", "rst_ni", "rstn_i", "ARESETn", "PRESETn", "nRST", "i_rst_n", "rst_b"]
+    "name", ["rst_n", "rst_ni", "rstn_i", "ARESETn", "PRESETn", "nRST", "i_rst_n", "rst_b", "rstl"]
 )
 def test_resets_that_are_active_low(name):
     assert "reset 0 0\n" in wire(name).description
+
+
+@pytest.mark.parametrize(
+    ("name", "is_high"),
+    [("rst_n_core", 0), ("resetn_sync", 0), ("rstn0", 0), ("rst_npu", 1), ("reset_now", 1)],
+)
+def test_a_reset_s_mark_may_be_within_its_name(name, is_high):
+    assert f"reset 0 {is_high}\n" in wire(name, reset=name).description
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "model", "ports"),
+    [
+        ("x_dout x_empty_n", "x_read", "source", "x_empty_n x_read x_dout"),
+        ("x_full_n", "x_din x_write", "sink", "x_write x_full_n x_din"),
+        ("x x_ap_vld", "x_ap_ack", "source", "x_ap_vld x_ap_ack x"),
+        ("x_valid x_write", "x_read", "source", "x_valid x_write"),
+    ],
+)
+def test_a_stream_knows_the_names_that_hls_gives(inputs, outputs, model, ports):
+    bound = wire(inputs, outputs, buses={"x": rtl.Stream()}).bindings["x"]
+    assert (bound.model, [port.name for port in bound.roles.values()]) == (model, ports.split())
+
+
+@pytest.mark.parametrize(
+    ("port", "named", "stands"),
+    [("gnt", {}, 0), ("go", {"gnt": "go"}, 0), ("ready", {}, 1), ("go", {"ready": "go"}, 1)],
+)
+def test_a_grant_under_another_name_is_not_taken_for_an_answer(port, named, stands):
+    bound = wire(f"{port} rdata", "req addr", buses={"x": rtl.Obi("", ports=named)}).bindings["x"]
+    assert bound.settings["stands"] == stands
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "bus", "message"),
+    [
+        ("HTRANS HADDR", "", rtl.Ahb(), 'right prefix, such as ""'),
+        ("wbs_stb_i i_wb2_stb", "", rtl.Wishbone(), 'right prefix, such as "wbs" or "wb2"'),
+        ("s_axis_TVALID", "", rtl.Stream(), 'right prefix, such as "s_axis"'),
+        ("x_q", "x_addr x_we_n x_d", rtl.Sram(), "x_we_n is active low; give x active_low=True"),
+        ("x HSEL HADDR HTRANS", "", rtl.Pin(), "HTRANS looks like part of a bus, .* rtl.Ahb$"),
+        ("x dat_i ack_i", "", rtl.Pin(), "ack_i looks like part of a bus, .* rtl.Wishbone$"),
+    ],
+)
+def test_ports_that_are_not_found_come_with_the_way_out(inputs, outputs, bus, message):
+    with pytest.raises(TargetError, match=message):
+        wire(inputs, outputs, buses={"x": bus})
 
 
 def test_two_clocks_are_not_guessed_between():

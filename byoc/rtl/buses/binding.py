@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
@@ -100,7 +101,7 @@ class Binding:
             self.roles[role] = self.ports.claim(found[0], owner, is_input)
             return found[0]
         if required:
-            raise self.lacks(role)
+            raise self.lacks(spellings)
         return None
 
     def _spelled(self, aliases: Sequence[str]) -> list[Port]:
@@ -109,8 +110,12 @@ class Binding:
         return [port for port in self.ports.free() if endings.intersection(port.after(self.prefix))]
 
     def is_spelled(self, role: str, *aliases: str) -> bool:
-        """Whether a signal has a port, and the port's name ends in one of these."""
-        return role in self.roles and any(each.endswith(aliases) for each in self.roles[role].spellings)
+        """Whether a signal's port ends in one of these names, or `ports=` calls the signal by one."""
+        if role not in self.roles:
+            return False
+        if any(key.lower() in aliases and key.lower() != role for key in self.bus.ports):
+            return True
+        return any(each.endswith(aliases) for each in self.roles[role].spellings)
 
     def require_direction(self, roles: str, is_input: bool, remedy: str) -> None:
         """Refuse a master's ports where a slave's are needed, or the reverse. A master drives `roles`."""
@@ -145,12 +150,18 @@ class Binding:
         """The width of a signal, for one port."""
         return self.roles[role].bits // self.count
 
-    def lacks(self, role: str) -> TargetError:
+    def lacks(self, spellings: str) -> TargetError:
+        """The error for a signal that has no port. It offers the prefixes under which there is one."""
+        role, *_ = aliases = spellings.split("|")
+        ending = re.compile(f"(?:(.+)_)?(?:{'|'.join(filter(None, aliases))})")
+        unbound = self.ports.free()
+        found = (ending.fullmatch(min(port.spellings, key=len)) for port in unbound)
+        prefixes = dict.fromkeys(f'"{each[1] or ""}"' for each in found if each)
+        examples = f", such as {' or '.join(prefixes)}" if prefixes and not self.roles else ""
         return TargetError(
             f"{self.ports.top} has no port {f'{self.prefix}_{role}'.lstrip('_')} for {self.name}; "
-            f"give the right "
-            f'prefix, or ports={{"{role}": "..."}}. Not yet bound: '
-            f"{', '.join(names(self.ports.free())) or 'nothing'}"
+            f'give the right prefix{examples}, or ports={{"{role}": "..."}}. '
+            f"Not yet bound: {', '.join(names(unbound)) or 'nothing'}"
         )
 
     def wrong_direction(self, port: Port, remedy: str) -> TargetError:

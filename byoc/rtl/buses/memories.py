@@ -100,6 +100,10 @@ class Sram(Bus):
         binding.find_all(inward, "", "we|we0|wen|wr_en|write|web|we_n")
         binding.find_all(inward, "", "wdata|wr_data|din|d|d0|data be|wstrb|wmask|byteenable")
         binding.find("rdata|rd_data|dout|q|q0|data", not inward, required=False)
+        if "wdata" in binding.roles and binding.is_spelled("we", "we_n") and not self.active_low:
+            raise TargetError(
+                f"{binding.roles['we'].name} is active low; give {binding.name} active_low=True"
+            )
         # HLS numbers the two ports of an array's memory.
         if not inward and binding.find("addr1|address1", False, required=False):
             binding.find_all(False, "", "en1|ce1 we1 wdata1|d1")

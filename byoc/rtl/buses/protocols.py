@@ -102,7 +102,7 @@ class Obi(WordBus):
         binding.find("addr|add|address", inward, required=not inward)
         binding.find_all(inward, "", "we|wen|we_n|write be|wstrb|strb wdata|data rready|r_ready aid|id")
         binding.find_all(inward, "", "prot memtype dbg atop auser wuser")
-        binding.find("gnt|ready|ack", not inward, required=not inward)
+        binding.find("gnt|grant|ready|ack", not inward, required=not inward)
         binding.find_all(not inward, "", "rvalid|r_valid rdata|r_data|data err|r_opc rid|r_id exokay ruser")
         roles, has_wen = binding.roles, binding.is_spelled("we", "wen")
         if {"wdata", "rdata"} <= roles.keys() and not {"we", "be"} & roles.keys():
@@ -116,7 +116,7 @@ class Obi(WordBus):
         writes_low = binding.is_spelled("we", "we_n") or (
             tcdm and not binding.is_spelled("we", "we", "write")
         )
-        stands = "gnt" in roles and "rvalid" not in roles and not binding.is_spelled("gnt", "gnt")
+        stands = "rvalid" not in roles and binding.is_spelled("gnt", "ready", "rdy", "ack")
         settings = {"tcdm": tcdm, "stands": stands, "answers_writes": self.answers_writes}
         self.use(binding, "obi", "req", write_level=not writes_low, **settings)
 

@@ -14,6 +14,7 @@ from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
 from byoc.rtl.running.native import Action, DriverStep
 from byoc.rtl.running.script import Extents, Word
 
+_VALID = "valid|tvalid|vld|ap_vld"
 _SIDEBANDS = ("user", "id", "dest")
 
 
@@ -34,9 +35,10 @@ class Stream(Bus):
     least: ClassVar = {"bytes_per_cycle": 0.001, "latency": 0}
 
     def bind(self, binding: Binding) -> None:
-        valid = binding.need("valid|tvalid|vld")
-        inward = valid.is_input
-        ready = binding.find("ready|tready|rdy", not inward, required=False)
+        # An HLS FIFO has names of its own. They come second, since beside a `valid`, `write` is data.
+        valid = binding.find(_VALID, required=False) or binding.need(f"{_VALID}|empty_n|write")
+        inward, is_fifo = valid.is_input, binding.is_spelled("valid", "empty_n", "write")
+        ready = binding.find("ready|tready|rdy|ap_ack" + "|read|full_n" * is_fifo, not inward, required=False)
         binding.find_all(inward, "", "last|tlast keep|tkeep strb|tstrb data|tdata|bits|payload|dat")
         if "data" in binding.roles:
             binding.data["data"] = binding.roles.pop("data")
@@ -63,8 +65,9 @@ class Stream(Bus):
                 name = min(endings, key=len)[1:]
                 name = name[1:] if name in ("tuser", "tid", "tdest") else name
                 binding.data[name] = binding.ports.claim(port, f"data of {binding.name}")
-        if not binding.data:
-            raise binding.lacks("data")
+        if not binding.data:  # HLS gives the data no name but the prefix.
+            binding.data["data"] = binding.need("data|", binding.roles["valid"].is_input)
+            del binding.roles["data"]
         first = next(iter(binding.data.values()))
         if (keep := binding.roles.get("keep")) and first.bytes % keep.bits:
             raise TargetError(f"{keep.name} must have a bit for each byte or each lane of {first.name}")

@@ -14,7 +14,7 @@ from byoc.rtl.running.packing import word_of
 from byoc.rtl.running.script import Script
 
 _RESET = re.compile(r"(^|_)n?[aphs]?(rst|reset)(_?[nbl]i?)?$")
-_ACTIVE_LOW = re.compile(r"(^|_)n_?[aphs]?(rst|reset)|(rst|reset)[nb]i?$|_[nbl]i?$")
+_ACTIVE_LOW = re.compile(r"(^|_)n_?[aphs]?(rst|reset)|(rst|reset)(_?n[_\d]|[nbl]i?$)|_[nbl]i?$")
 _HANDSHAKES = {
     "awlen|arlen": "rtl.Axi",
     "awvalid|arvalid": "rtl.AxiLite",
@@ -22,8 +22,10 @@ _HANDSHAKES = {
     "psel|penable": "rtl.Apb",
     "hready|hreadyout|htrans": "rtl.Ahb",
     "waitrequest|readdatavalid|writedata": "rtl.Avalon",
-    "stb|cyc|ack": "rtl.Wishbone",
-    "gnt|req|r_?valid": "rtl.Obi",
+    "empty_n|full_n|ap_vld|ap_ack": "rtl.Stream",
+    "q[01]": "rtl.Sram",
+    "stb|cyc|ack|stall": "rtl.Wishbone",
+    "gnt|grant|req|r_?valid": "rtl.Obi",
     "t?valid|t?ready|vld|rdy": "rtl.Stream, or rtl.Obi if it has an address",
 }
 """How the names of inputs end, and the bus that has such inputs."""
@@ -47,21 +49,14 @@ class Connections:
 
 def _advice(loose: Sequence[Port]) -> str:
     """What to do with inputs that nothing drives. A handshake that is tied off hangs, or gives junk."""
-    handshakes = [
-        (port, bus)
-        for pattern, bus in _HANDSHAKES.items()
-        for port in loose
-        if any(re.search(f"(^|_)({pattern})$", each) for each in port.spellings)
-    ]
-    prefixes = {port.spellings[1].split("_")[0] for port, _ in handshakes}
-    others = [port.name for port in loose if port.spellings[1].split("_")[0] not in prefixes]
-    advice = [f"{port.name} looks like part of a bus, so bind it with {bus}" for port, bus in handshakes[:1]]
-    if others:
-        advice.append(
-            f"bind {'any other' if handshakes else 'each'} to a bus or an rtl.Pin, name it as clock= or "
-            f'reset=, or tie it off with tie={{"{others[0]}": 0}}'
-        )
-    return "; ".join(advice)
+    for pattern, bus in _HANDSHAKES.items():
+        for port in loose:
+            if any(re.search(f"(^|_)({pattern})$", each) for each in port.spellings):
+                return f"{port.name} looks like part of a bus, so begin by binding it with {bus}"
+    return (
+        "bind each to a bus or an rtl.Pin, name it as clock= or reset=, or tie it off with "
+        f'tie={{"{loose[0].name}": 0}}'
+    )
 
 
 class Wiring:
