@@ -42,6 +42,7 @@ class Explorer:
                 self._start = self._start.but(**{knob: min(choices)})
         self._walkers: list[Specimen] = []
         """Where the walk stands in each variant. The sizes stay small, which makes the steps cheap."""
+        self._axes: list[str] = []
         self._goals: list[tuple[str, int, int | None]] = []
         """The sizes that must still be tried: the axis, the size, and the walker if that matters."""
         self._dealt: dict[str, set[Any]] = defaultdict(set)
@@ -69,7 +70,7 @@ class Explorer:
             return
         yield self._noted(self._large(1))
         # Drivers mostly loop over a batch, which is slow, so only one pattern is given the longest.
-        if "batch" not in tried and any("batch" in walker.axes for walker in self._walkers):
+        if "batch" not in tried and "batch" in self._axes:
             tried["batch"] = {LADDER[-1]}
             self._goals.append(("batch", LADDER[-1], None))
         while self._goals:
@@ -157,11 +158,11 @@ class Explorer:
                     self._walkers.append(found)
             if self._walkers:
                 break
-        axes = [axis for axis in SIZES if any(axis in walker.axes for walker in self._walkers)]
+        self._axes = [axis for axis in SIZES if any(axis in walker.axes for walker in self._walkers)]
         self._goals = [
             (axis, 2**power + 1, None)
             for power in range(4, 13)
-            for axis in axes
+            for axis in self._axes
             if axis != "batch" or power in (4, 8)
         ]
         # An operator has its own way of walking its channels, so each operator is given the longest.

@@ -115,6 +115,13 @@ def test_by_default_every_axis_gets_long_and_every_zero_point_and_shift_is_tried
     assert {int(match["s"].array.max()) for match in target.seen} >= set(range(-31, 8))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_operator_of_any_rank_gets_the_longest_batch(seed):
+    target = modelled(Pattern("negate", op(ops.negate, value("a"))))
+    check(target, seed=seed)
+    assert any(match.output.shape[0] == 4097 and match.output.type.rank == 4 for match in target.seen)
+
+
 def test_a_check_that_accepts_few_values_gets_each_of_them_and_its_greatest_size():
     def narrow(match):
         if match.node(ops.dense).attrs["data_zero_point"] not in (-128, 83) or match["x"].dtype != np.int8:
