@@ -21,6 +21,7 @@ from byoc.cpu.emit.expr import (
     call,
     clamp,
     constant,
+    integer,
     minimum,
     where,
 )
@@ -85,7 +86,7 @@ class KernelBuilder(Addressing):
         self._step = GeneratedStep(layer)
         self._pointers: dict[Storage, ir.Value] = {}
         self._callers_rounding: ir.Value | None = None
-        self.open(ir.Function(ir.Module(), STEP, "step"))
+        self.open(ir.Function(ir.Module(), STEP, "step"), self.declarations)
 
     def round_toward_zero(self) -> None:
         """Make all float arithmetic in this step round toward zero."""
@@ -137,7 +138,7 @@ class KernelBuilder(Addressing):
                 base, offset = scratch, _WORD(step.scratch_bytes)
                 step.scratch_bytes += image.aligned(buffer.size)
             else:
-                slot, offset = (word(arguments, _WORD(2 * len(step.buffers) + n), _WORD) for n in (0, 1))
+                slot, offset = (word(arguments, integer(2 * len(step.buffers) + n), _WORD) for n in (0, 1))
                 base = word(frame, slot, POINTER)
                 step.buffers[buffer] = None
             self._pointers[buffer] = code.gep(base, [offset], source_etype=_BYTE)

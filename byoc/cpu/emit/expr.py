@@ -7,12 +7,14 @@ type of the expression that it meets, and a scalar is spread over the lanes of a
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
+
+from byoc.cpu.emit.code import Code, Spelled
 
 BOOL = np.dtype(np.bool_)
 INDEX = np.dtype(np.int64)
@@ -36,49 +38,9 @@ def mangled(dtype: np.dtype, lanes: int) -> str:
     return f"v{lanes}{element}" if lanes > 1 else element
 
 
-class Code(ir.IRBuilder):
-    """Remembers what it has just written. Compile time goes with the number of instructions."""
-
-    _known_in: ir.Block | None = None
-    address_dtype: np.dtype = INDEX
-    """What the processor counts loops and addresses in. Indices are int64 whatever it is."""
-
-    def as_address(self, index: ir.Value) -> ir.Value:
-        """The low bits of an index, worked out from the low bits of its terms.
-
-        LLVM turns an index into a moving pointer only if all its arithmetic fits a register.
-        """
-        kind = llvm_type(self.address_dtype)
-        if index.type == kind:
-            return index
-        if isinstance(index, ir.Constant):
-            return kind(int(np.int64(index.constant).astype(self.address_dtype)))
-        operation = getattr(index, "opname", "")
-        if operation == "sext" and index.operands[0].type == kind:
-            return index.operands[0]
-        if operation not in ("add", "mul"):
-            return self.trunc(index, kind)
-        terms = [self.as_address(each) for each in index.operands]
-        return self.once((operation, id(index)), lambda _: getattr(self, operation)(*terms), index)
-
-    def once(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
-        """`make(*arguments)`, unless this block has done so under this key. A key may hold arguments' ids."""
-        if self._known_in is not self.block:
-            self._known_in, self._known = self.block, dict[Hashable, Any]()
-        if key not in self._known:
-            made = make(*arguments), arguments
-            self._known[key] = made
-        return self._known[key][0]
-
-
-class _Spelled(ir.Constant):
-    """A constant in one of LLVM's short forms, which llvmlite would write out lane by lane."""
-
-    def __init__(self, kind: ir.Type, text: str) -> None:
-        self.type, self.constant = kind, text
-
-    def get_reference(self) -> str:
-        return self.constant
+@functools.lru_cache(4096)
+def integer(value: int, dtype: np.dtype = INDEX) -> ir.Constant:
+    return ir.Constant(llvm_type(dtype), value)
 
 
 @functools.lru_cache(1024)
@@ -86,15 +48,9 @@ def integers(values: tuple[int, ...], bits: int = 32) -> ir.Constant:
     return ir.Constant(ir.VectorType(ir.IntType(bits), len(values)), list(values))
 
 
-def declare(code: ir.IRBuilder, name: str, result: ir.Type, parameters: Iterable[ir.Type]) -> ir.Function:
-    if name in code.module.globals:
-        return code.module.globals[name]
-    return ir.Function(code.module, ir.FunctionType(result, list(parameters)), name)
-
-
-def call(code: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+def call(code: Code, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     """Call an intrinsic or a C function by name."""
-    return code.call(declare(code, name, result, (argument.type for argument in arguments)), arguments)
+    return code.call_by_name(name, result, arguments)
 
 
 def _arithmetic(integer: str, floating: str = "", *, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
@@ -147,7 +103,7 @@ class Expr:
             return self.code.add(self.first.spread(self.lanes).value, offsets)
         if not self.displacement:
             return self.base
-        displacement = llvm_type(INDEX)(self.displacement)
+        displacement = integer(self.displacement)
         return displacement if self.base is ZERO else self.code.add(self.base, displacement)
 
     @property
@@ -190,7 +146,7 @@ class Expr:
             return self._multiply(other)
         factor, product = int(other), self.base
         if factor != 1 and product is not ZERO:
-            product = self.code.once(("*", id(product), factor), self.code.mul, product, product.type(factor))
+            product = self.code.once(("*", id(product), factor), self.code.mul, product, integer(factor))
         natural = self.natural and factor >= 0
         return self._index(product, self.displacement * factor, self.step * factor, self.lanes, natural)
 
@@ -283,10 +239,10 @@ class Expr:
             raise TypeError(f"a vector of {self.lanes} lanes meets one of {lanes}")
         vector, value = llvm_type(self.dtype, lanes), self.value
         if isinstance(value, ir.Constant):
-            return Expr(self.code, _Spelled(vector, f"splat ({value})"), self.dtype, lanes)
-        empty = _Spelled(vector, "poison")
+            return Expr(self.code, Spelled(vector, f"splat ({value})"), self.dtype, lanes)
+        empty = Spelled(vector, "poison")
         single = self.code.insert_element(empty, value, ir.IntType(32)(0))
-        everywhere = self.code.shuffle_vector(single, empty, integers((0,) * lanes))
+        everywhere = self.code.shuffle(vector, single, empty, integers((0,) * lanes))
         return Expr(self.code, everywhere, self.dtype, lanes)
 
     def lane(self, index: int) -> Expr:
@@ -299,13 +255,13 @@ class Expr:
         picks = tuple(order)
         if picks == tuple(range(self.lanes)):
             return self
-        if len(picks) == 1 and other is None:
-            return self.lane(picks[0])
+        if len(picks) == 1:
+            lane = picks[0]
+            return self.lane(lane) if other is None or lane < self.lanes else other.lane(lane - self.lanes)
         value = self.value
-        second = _Spelled(value.type, "poison") if other is None else other.value
-        return Expr(
-            self.code, self.code.shuffle_vector(value, second, integers(picks)), self.dtype, len(picks)
-        )
+        second = Spelled(value.type, "poison") if other is None else other.value
+        shuffled = self.code.shuffle(llvm_type(self.dtype, len(picks)), value, second, integers(picks))
+        return Expr(self.code, shuffled, self.dtype, len(picks))
 
     def repeat(self, times: int) -> Expr:
         """The whole vector so many times over. A scalar stays as it is."""
@@ -329,8 +285,9 @@ def constant(code: Code, number: Any, dtype: DTypeLike) -> Expr:
         index = Expr(code, ZERO, INDEX, natural=bool(number >= 0))
         index.displacement = int(number)
         return index
-    number = float(dtype.type(number)) if dtype.kind == "f" else int(number)
-    return Expr(code, ir.Constant(llvm_type(dtype), number), dtype)
+    if dtype.kind == "f":
+        return Expr(code, ir.Constant(llvm_type(dtype), float(dtype.type(number))), dtype)
+    return Expr(code, integer(int(number), dtype), dtype)
 
 
 def unify(*operands: Operand) -> list[Expr]:

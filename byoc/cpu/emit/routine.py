@@ -1,6 +1,6 @@
 """Control flow in one generated function: variables, loops and conditions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from byoc.cpu.emit.expr import INDEX, Code, Expr, Index, Operand, constant, llvm_type
+from byoc.cpu.emit.code import Code
+from byoc.cpu.emit.expr import INDEX, Expr, Index, Operand, constant, llvm_type
 
 
 class Variable:
@@ -21,7 +22,9 @@ class Variable:
     @property
     def value(self) -> Expr:
         code = self._routine.code
-        return Expr(code, code.load(self._slot), self.dtype, self.lanes)
+        return Expr(
+            code, code.load(self._slot, typ=llvm_type(self.dtype, self.lanes)), self.dtype, self.lanes
+        )
 
     @value.setter
     def value(self, value: Operand) -> None:
@@ -34,11 +37,10 @@ class Routine:
 
     address_dtype: np.dtype = INDEX
 
-    def open(self, function: ir.Function) -> None:
+    def open(self, function: ir.Function, declared: Container[str] = ()) -> None:
         self.function = function
-        self.prologue = ir.IRBuilder(function.append_basic_block())
-        self.code = Code(function.append_basic_block())
-        self.code.address_dtype = self.address_dtype
+        self.prologue = Code(function.append_basic_block(), self.address_dtype, declared)
+        self.code = Code(function.append_basic_block(), self.address_dtype, declared)
         self._repeated = 0
 
     def close(self, result: ir.Value) -> None:

@@ -14,18 +14,19 @@ from numpy.typing import DTypeLike
 from byoc.cpu.emit.expr import (
     BOOL,
     INDEX,
-    POINTER,
     ZERO,
     Expr,
     Index,
     Operand,
     call,
+    integer,
     llvm_type,
     mangled,
     split,
 )
 from byoc.cpu.emit.routine import Routine
 
+_INT32 = np.dtype(np.int32)
 _WIDEST_SHUFFLE = 4  # Up to this stride, one wide load and a shuffle beat a gather.
 
 
@@ -216,7 +217,7 @@ class Tensor:
     @property
     def _alignment(self) -> ir.Constant:
         """Where the processor does not mind, callers' arrays may start at any address."""
-        return ir.IntType(32)(min(self.dtype.itemsize, 4) if self.builder.is_scalar else 1)
+        return integer(min(self.dtype.itemsize, 4) if self.builder.is_scalar else 1, _INT32)
 
     @property
     def _stored(self) -> np.dtype:
@@ -258,12 +259,10 @@ class Tensor:
 
         address = self.anchor[0] if self.anchor else self.builder.pointer(self.buffer)
         if position.lanes > 1:
-            addresses = moved(address, position.value)
-            addresses.type = ir.VectorType(POINTER, position.lanes)  # llvmlite knows no such vectors.
-            return addresses
+            return moved(address, position.value)
         if position.base is not ZERO:
             address = code.once((id(address), id(position.base), self.dtype), moved, address, position.base)
-        return moved(address, ZERO.type(position.displacement)) if position.displacement else address
+        return moved(address, integer(position.displacement)) if position.displacement else address
 
     def _load(self, position: Expr) -> Expr:
         k, lanes, step = self.builder, position.lanes, position.step
@@ -291,10 +290,11 @@ class Tensor:
     def _load_vector(self, start: Expr, lanes: int) -> Expr:
         code = self.builder.code
         loaded = code.load(
-            self._address(start, lanes), typ=llvm_type(self._stored, lanes), align=self._alignment.constant
+            self._address(start, lanes),
+            typ=llvm_type(self._stored, lanes),
+            align=self._alignment.constant,
+            invariant=self.buffer.data is not None,
         )
-        if self.buffer.data is not None:
-            loaded.set_metadata("invariant.load", code.module.add_metadata([]))
         return Expr(code, loaded, self._stored, lanes)
 
     def _gather(self, position: Expr, mask: Expr, otherwise: Operand) -> Expr:

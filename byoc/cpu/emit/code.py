@@ -1,0 +1,145 @@
+"""llvmlite's instruction builder, made quick for the instructions that a kernel has by the hundred.
+
+llvmlite keeps each instruction as several objects that point at each other, and prints them later. Making,
+printing and collecting those took two thirds of the time to generate a model's code. Here such an
+instruction goes into its block as its line of text. LLVM checks its types when it parses the module.
+"""
+
+from collections.abc import Callable, Container, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+_ADDRESS = ir.PointerType()
+
+
+class Spelled(ir.Constant):
+    """A constant in one of LLVM's short forms, which llvmlite would write out lane by lane."""
+
+    def __init__(self, kind: ir.Type, text: str) -> None:
+        self.type, self.constant = kind, text
+
+    def get_reference(self) -> str:
+        return self.constant
+
+
+class _Result(ir.Value):
+    """What an instruction gives. It does not point back at its block, so it is freed once it is unused."""
+
+    def __init__(self, kind: ir.Type, name: str, opname: str, operands: Sequence[ir.Value]) -> None:
+        self.type, self.name, self.opname, self.operands = kind, name, opname, operands
+
+    def get_reference(self) -> str:
+        return self.name
+
+
+def _typed(value: ir.Value) -> str:
+    return f"{value.type!s} {value.get_reference()}"
+
+
+def _binary(opname: str) -> Callable[["Code", ir.Value, ir.Value], ir.Value]:
+    def write(self: "Code", left: ir.Value, right: ir.Value) -> ir.Value:
+        return self._write(left.type, opname, f"{_typed(left)}, {right.get_reference()}", left, right)
+
+    return write
+
+
+def _conversion(opname: str) -> Callable[["Code", ir.Value, ir.Type], ir.Value]:
+    def write(self: "Code", value: ir.Value, kind: ir.Type) -> ir.Value:
+        same = str(value.type) == str(kind)
+        return value if same else self._write(kind, opname, f"{_typed(value)} to {kind!s}", value)
+
+    return write
+
+
+class Code(ir.IRBuilder):
+    """Remembers what it has just written. Compile time goes with the number of instructions."""
+
+    def __init__(self, block: ir.Block, address_dtype: np.dtype, declared: Container[str]) -> None:
+        """The functions that are `declared` already need no place in the block's module."""
+        super().__init__(block)
+        self.address_dtype = address_dtype
+        """What the processor counts loops and addresses in. Indices are int64 whatever it is."""
+        self._declared = declared
+        self._prefix, self._count = f"%{block.name}.", 0  # A function may have a builder for each block.
+        self._known_in: ir.Block | None = None
+        self._known: dict[Hashable, Any] = {}
+
+    def _write(self, kind: ir.Type, opname: str, text: str, *operands: ir.Value) -> ir.Value:
+        self._count += 1
+        name = f"{self._prefix}{self._count}"
+        self._insert(f"{name} = {opname} {text}")
+        return _Result(kind, name, opname, operands)
+
+    add, sub, mul, shl, ashr, lshr = map(_binary, ("add", "sub", "mul", "shl", "ashr", "lshr"))
+    and_, or_, xor, fadd, fsub, fmul = map(_binary, ("and", "or", "xor", "fadd", "fsub", "fmul"))
+    trunc, sext, zext, bitcast = map(_conversion, ("trunc", "sext", "zext", "bitcast"))
+    sitofp, fptosi = map(_conversion, ("sitofp", "fptosi"))
+
+    def alloca(self, kind: ir.Type) -> ir.Value:
+        return self._write(_ADDRESS, "alloca", str(kind))
+
+    def load(self, address: ir.Value, *, typ: ir.Type, align: int = 0, invariant: bool = False) -> ir.Value:
+        """Memory is `invariant` if nothing writes to it during the run. The module must then define !0."""
+        notes = (f", align {align}" if align else "") + (", !invariant.load !0" if invariant else "")
+        return self._write(typ, "load", f"{typ!s}, ptr {address.get_reference()}{notes}")
+
+    def store(self, value: ir.Value, address: ir.Value, align: int = 0) -> None:
+        notes = f", align {align}" if align else ""
+        self._insert(f"store {_typed(value)}, ptr {address.get_reference()}{notes}")
+
+    def gep(self, address: ir.Value, indices: Sequence[ir.Value], *, source_etype: ir.Type) -> ir.Value:
+        """An address moved by one index, or a vector of addresses if the index is a vector."""
+        (index,) = indices
+        kind = (
+            ir.VectorType(_ADDRESS, index.type.count) if isinstance(index.type, ir.VectorType) else _ADDRESS
+        )
+        return self._write(
+            kind, "getelementptr", f"{source_etype!s}, ptr {address.get_reference()}, {_typed(index)}"
+        )
+
+    def insert_element(self, vector: ir.Value, element: ir.Value, lane: ir.Value) -> ir.Value:
+        return self._write(
+            vector.type, "insertelement", f"{_typed(vector)}, {_typed(element)}, {_typed(lane)}"
+        )
+
+    def shuffle(self, kind: ir.Type, first: ir.Value, second: ir.Value, order: ir.Constant) -> ir.Value:
+        return self._write(kind, "shufflevector", f"{_typed(first)}, {_typed(second)}, {_typed(order)}")
+
+    def call_by_name(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+        """Call an intrinsic or a C function, and declare it unless that is done."""
+        if name not in self._declared and name not in self.module.globals:
+            ir.Function(self.module, ir.FunctionType(result, [each.type for each in arguments]), name)
+        text = f'{result!s} @"{name}"({", ".join(map(_typed, arguments))})'
+        if isinstance(result, ir.VoidType):
+            return self._insert(f"call {text}")
+        return self._write(result, "call", text)
+
+    def as_address(self, index: ir.Value) -> ir.Value:
+        """The low bits of an index, worked out from the low bits of its terms.
+
+        LLVM turns an index into a moving pointer only if all its arithmetic fits a register.
+        """
+        bits = 8 * self.address_dtype.itemsize
+        if index.type.width == bits:
+            return index
+        kind = ir.IntType(bits)
+        if isinstance(index, ir.Constant):
+            return kind(int(np.int64(index.constant).astype(self.address_dtype)))
+        operation = getattr(index, "opname", "")
+        if operation == "sext" and index.operands[0].type == kind:
+            return index.operands[0]
+        if operation not in ("add", "mul"):
+            return self.trunc(index, kind)
+        terms = [self.as_address(each) for each in index.operands]
+        return self.once((operation, id(index)), lambda _: getattr(self, operation)(*terms), index)
+
+    def once(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
+        """`make(*arguments)`, unless this block has done so under this key. A key may hold arguments' ids."""
+        if self._known_in is not self.block:
+            self._known_in, self._known = self.block, {}
+        if key not in self._known:
+            made = make(*arguments), arguments
+            self._known[key] = made
+        return self._known[key][0]
