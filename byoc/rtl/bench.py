@@ -46,7 +46,7 @@ def run_bench(
         raise InputError(f'the simulator is "verilator" or "icarus", not {simulator!r}')
 
     with tempfile.TemporaryDirectory(prefix="byoc-") as scratch, ExitStack() as stack:
-        folder, coverage = Path(scratch), probes.current_coverage()
+        folder, coverage = Path(scratch), probes.COVERAGE.get()
         plain = with_plain_ports(design)
         command = _icarus(plain, folder) if simulator == "icarus" else _verilator(plain, coverage)
         if coverage and simulator == "verilator":

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -12,13 +12,13 @@ from byoc.errors import TargetError
 from byoc.files import PathName
 from byoc.rtl.building.builds import cached_build
 from byoc.rtl.building.cxx import Compilation
-from byoc.rtl.building.ports import Port
+from byoc.rtl.building.ports import Port, Ports
 from byoc.rtl.building.toolchain import toolchain
 from byoc.rtl.building.verilog import Constant, Verilog, as_list
 from byoc.rtl.buses.binding import Bus
 from byoc.rtl.buses.clocks import Clocks
 from byoc.rtl.buses.streams import Stream
-from byoc.rtl.buses.wiring import Connections, Wiring
+from byoc.rtl.buses.wiring import Wiring
 from byoc.rtl.running import probes
 from byoc.rtl.running.device import Device
 from byoc.rtl.running.native import Simulation
@@ -70,9 +70,12 @@ class Design(Verilog):
         prefixes = (bus.prefix or name for name, bus in self.buses.items())
         elements = (each for each in prefixes if re.search(r"_\d", str(each)))
         self.named_ports = (*(self.clocks.names or ()), *(resets or ()), *elements)
-        self.connections = Connections(
-            self.top, self.buses, self.clocks, resets, reset_active, dict(tie or {})
-        )
+        self._resets, self._reset_active, self._tie = resets, reset_active, dict(tie or {})
+
+    def wire(self, ports: Sequence[Port]) -> Wiring:
+        """Bind the buses, clocks, resets and ties to the top module's ports."""
+        free = Ports(self.top, ports)
+        return Wiring(free, self.buses, self.clocks, self._resets, self._reset_active, self._tie)
 
     def build(self) -> "Build":
         """Verilate and compile the design, unless the cache has it, and bind its buses."""
@@ -85,7 +88,7 @@ class Build:
     def __init__(self, design: Design) -> None:
         self.design = design
         self.library, self.ports = self._compile(())
-        self.wiring = Wiring(design.connections, self.ports)
+        self.wiring = design.wire(self.ports)
         self._variants: dict[tuple[str, ...], Path] = {(): self.library}
 
     def _compile(self, flags: tuple[str, ...]) -> tuple[Path, tuple[Port, ...]]:
@@ -95,13 +98,7 @@ class Build:
             flags = (*flags, "-fno-ico-change-detect")
         if self.design.clocks.nanoseconds:  # A coarser time precision could not tell their edges apart.
             flags = (*flags, "--timescale-override", "/1ps")
-        return cached_build(
-            self.design,
-            flags,
-            "model.so",
-            Compilation.link_library,
-            lambda ports: Wiring(self.design.connections, ports),
-        )
+        return cached_build(self.design, flags, "model.so", Compilation.link_library, self.design.wire)
 
     def _variant(self, flags: tuple[str, ...]) -> Path:
         """Waveforms, coverage and a random state have builds of their own, so other runs pay nothing."""
@@ -117,8 +114,8 @@ class Build:
     @contextmanager
     def simulate(self, label: str = "", progress: Callable[[str], None] | None = None) -> Iterator[Device]:
         """The design just after reset. `label` says in messages what it is running."""
-        design, conditions = self.design, probes.current_conditions()
-        waveform, coverage = probes.current_waveform(), probes.current_coverage()
+        design, conditions = self.design, probes.CONDITIONS.get()
+        waveform, coverage = probes.WAVEFORM.get(), probes.COVERAGE.get()
         wave = waveform if waveform and not waveform.is_over else None
         library = self._variant(
             tuple(flag for each in (conditions, wave, coverage) if each for flag in each.flags)

@@ -160,5 +160,7 @@ def test_wiring_that_cannot_work_is_refused(changes, message):
 
 
 def test_settings_have_bounds():
-    with pytest.raises(TargetError, match=r"AxiMemory's bytes_per_cycle is a number from 0\.001 up, not 0"):
+    with pytest.raises(
+        TargetError, match=r"AxiMemory's bytes_per_cycle must be a number from 0\.001 up, not 0"
+    ):
         rtl.AxiMemory(bytes_per_cycle=0)

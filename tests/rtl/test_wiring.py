@@ -8,14 +8,13 @@ from hypothesis import strategies as st
 from byoc import rtl
 from byoc.errors import TargetError
 from byoc.rtl.building.ports import Port
-from byoc.rtl.buses.wiring import Wiring
-from byoc.rtl.running.packing import Layout
+from byoc.rtl.running.packing import Word
 
 
 def wire(inputs, outputs="", **options):
     names = f"{inputs} {outputs}".split()
     ports = [Port(name, name in inputs.split(), 8 if name == "rdata" else 1) for name in names]
-    return Wiring(rtl.Design("designs/loop.sv", **options).connections, ports)
+    return rtl.Design("designs/loop.sv", **options).wire(ports)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +105,7 @@ def test_packing_is_what_python_s_integers_give(data, bits, per_word, spare):
         st.lists(st.integers(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1), min_size=1, max_size=20)
     )
     width = bits * per_word + spare % bits
-    layout = Layout.of("port", width, np.int64, bits)
+    layout = Word("port", width, bits).layout(np.int64)
     packed = layout.pack(np.array([values]), whole_words=True)
     for number, word in enumerate(packed.reshape(-1, layout.word_bytes)):
         lanes = values[number * per_word :][:per_word]
@@ -117,4 +116,4 @@ def test_packing_is_what_python_s_integers_give(data, bits, per_word, spare):
 
 def test_a_width_that_fits_no_whole_number_of_elements_needs_their_width():
     with pytest.raises(TargetError, match="36 bits of port are no whole number of int16; give bits="):
-        Layout.of("port", 36, np.int16)
+        Word("port", 36).layout(np.int16)

@@ -64,7 +64,7 @@ def sweep(
         raise InputError(f"a sweep needs at least 1 job, not {jobs}")
     if fresh and resume:
         raise InputError("--fresh runs stored points again, and --resume takes them up; give one of them")
-    if probes.current_waveform() or probes.current_coverage():
+    if probes.WAVEFORM.get() or probes.COVERAGE.get():
         raise InputError(
             "a sweep runs in other processes, so it has no waveform or coverage; run one point alone"
         )
@@ -81,7 +81,7 @@ def sweep(
         [PackedTarget.of(each) for each in classes],
         compiler_digest(),
         str(Path.cwd()),
-        probes.current_conditions(),
+        probes.CONDITIONS.get(),
     )
     planned = plan_points(configurations, workload, verify=verify, area=area)
     if out is not None:

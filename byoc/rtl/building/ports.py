@@ -50,8 +50,8 @@ class Ports:
     def free(self, is_input: bool | None = None) -> list[Port]:
         return [port for port in self.all if port not in self.owners and is_input in (None, port.is_input)]
 
-    def named(self, name: str, wanted_by: str) -> Port:
-        """The port of this name or, failing that, the one that has it in another spelling."""
+    def claim_named(self, name: str, wanted_by: str, is_input: bool | None = None) -> Port:
+        """Claim the port of this name or, failing that, the one that has it in another spelling."""
         exact = [port for port in self.all if port.name == name]
         found = exact or [port for port in self.all if name.lower() in port.spellings]
         if len(found) > 1:
@@ -60,7 +60,7 @@ class Ports:
             close = difflib.get_close_matches(name, names(self.all), 1)
             hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(names(self.all))}"
             raise TargetError(f"{self.top} has no port {name} for {wanted_by}; {hint}")
-        return found[0]
+        return self.claim(found[0], wanted_by, is_input)
 
     def claim(self, port: Port, owner: str, is_input: bool | None = None) -> Port:
         if is_input not in (None, port.is_input):

@@ -6,7 +6,6 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -41,13 +40,14 @@ REQUIREMENTS = {
     ),
     "iverilog": Requirement("12.0", "-V", ("iverilog 13.*",)),
     "yosys": Requirement("0.69", "-V", ("yosys 0.69.*",)),
+    "cxx": Requirement("9", "-dumpversion", ()),  # g++ and clang++ both have all of C++17 by then.
 }
-OLDEST_COMPILER = "9"
-"""Of g++ or clang++: both have all of C++17 by then."""
 
 
 def tool(name: str) -> Path:
     """The path of "verilator", "iverilog" or "yosys", which is installed first if need be."""
+    if name not in ("verilator", "iverilog", "yosys"):
+        raise ToolError(f'the tool is "verilator", "iverilog" or "yosys", not {name!r}')
     return (toolchain().verilator if name == "verilator" else require(name)).path
 
 
@@ -82,11 +82,12 @@ def find_toolchain(try_again: bool = False) -> Toolchain | None:
     """
     if sys.platform != "linux":
         return None
-    verilator, compiler, prefix = _named("verilator"), _named_compiler(), _prefix("verilator")
+    verilator, compiler, prefix = _named("verilator"), _named("cxx"), _prefix("verilator")
     if verilator and compiler:
         return Toolchain(verilator, compiler, _root_of(verilator))
     if own_verilator := verilator or _on_path("verilator"):
-        for own_compiler in [compiler] if compiler else _compilers_on_path():
+        compilers = [compiler] if compiler else (_on_path("cxx", program) for program in ("g++", "clang++"))
+        for own_compiler in filter(None, compilers):
             pair = Toolchain(own_verilator, own_compiler, _root_of(own_verilator))
             # A pair may have been mended since it failed, which would save the download.
             if not trial_failure(pair, try_again or prefix is None):
@@ -105,38 +106,31 @@ def _version(path: str, flag: str) -> str:
     return found[0] if found else ""
 
 
-def _probe(program: str, flag: str, oldest: str, origin: str) -> Tool | None:
+def _probe(name: str, program: str, origin: str) -> Tool | None:
     path = shutil.which(os.path.expanduser(program))  # noqa: PTH111
-    version = _version(path, flag) if path else ""
-    if path and (found := Tool(Path(path).absolute(), version, origin)).is_at_least(oldest):
-        return found
-    if origin != "PATH":
-        problem = (
-            f"is version {version or 'unknown'}; byoc needs {oldest} or later" if path else "is no program"
-        )
-        raise ToolError(f"{origin} names {program}, which {problem}")
-    return None
+    if path is None:
+        return None
+    return Tool(Path(path).absolute(), _version(path, REQUIREMENTS[name].version_flag), origin)
 
 
 def _named(name: str) -> Tool | None:
-    variable, needs = f"BYOC_{name.upper()}", REQUIREMENTS[name]
-    program = os.environ.get(variable)
-    return _probe(program, needs.version_flag, needs.oldest, variable) if program else None
+    """The program that an environment variable names. It is an error if that one will not do."""
+    variable, oldest = f"BYOC_{name.upper()}", REQUIREMENTS[name].oldest
+    if not (program := os.environ.get(variable)):
+        return None
+    if not (found := _probe(name, program, variable)):
+        raise ToolError(f"{variable} names {program}, which is no program")
+    if not found.is_at_least(oldest):
+        version = found.version or "unknown"
+        raise ToolError(
+            f"{variable} names {program}, which is version {version}; byoc needs {oldest} or later"
+        )
+    return found
 
 
-def _on_path(name: str) -> Tool | None:
-    return _probe(name, REQUIREMENTS[name].version_flag, REQUIREMENTS[name].oldest, "PATH")
-
-
-def _named_compiler() -> Tool | None:
-    program = os.environ.get("BYOC_CXX")
-    return _probe(program, "-dumpversion", OLDEST_COMPILER, "BYOC_CXX") if program else None
-
-
-def _compilers_on_path() -> Iterator[Tool]:
-    return filter(
-        None, (_probe(name, "-dumpversion", OLDEST_COMPILER, "PATH") for name in ("g++", "clang++"))
-    )
+def _on_path(name: str, program: str = "") -> Tool | None:
+    found = _probe(name, program or name, "PATH")
+    return found if found and found.is_at_least(REQUIREMENTS[name].oldest) else None
 
 
 @lru_cache

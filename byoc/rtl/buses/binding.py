@@ -1,12 +1,10 @@
 """What all kinds of bus share: how a bus finds its ports by name, and says what runs it."""
 
-import math
-import numbers
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import ClassVar
 
+from byoc.backend.parameters import declared_parameters
 from byoc.errors import TargetError
 from byoc.rtl.building.ports import Port, Ports, names
 from byoc.rtl.running.driver import Driver
@@ -18,16 +16,14 @@ class Bus:
     """`prefix` is what its ports' names begin with, by default the name that the design gives it.
 
     `ports` maps a signal, such as "valid", to a port, and overrides the prefix. `clock` names the
-    clock that the bus follows, in a design whose clocks have different periods.
+    clock that the bus follows, in a design whose clocks have different periods. A subclass declares
+    each setting that has bounds with `parameter`, as a target does.
     """
 
     prefix: str | None = None
     _: KW_ONLY
     ports: Mapping[str, str] = field(default_factory=dict)
     clock: str | None = None
-
-    least: ClassVar[Mapping[str, float]] = {}
-    """The lower bound of each numeric setting."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.prefix, str | None):
@@ -42,14 +38,12 @@ class Bus:
                 f"{type(self).__name__}'s ports= maps the name of a signal to the name of a port, as in "
                 f'ports={{"valid": "go"}}, not {self.ports!r}'
             )
-        for name, least in self.least.items():
-            given = getattr(self, name)
-            kind = numbers.Integral if isinstance(least, int) else numbers.Real
-            if given is not None and not (isinstance(given, kind) and least <= float(given) < math.inf):
-                number = "a whole number" if isinstance(least, int) else "a number"
-                raise TargetError(
-                    f"{type(self).__name__}'s {name} is {number} from {least} up, not {given!r}"
-                )
+        try:
+            for setting in declared_parameters(type(self)).values():
+                if setting.minimum is not None or setting.choices:
+                    setting.accept(getattr(self, setting.name))
+        except ValueError as error:
+            raise TargetError(f"{type(self).__name__}'s {error}") from None
 
     def bind(self, binding: "Binding") -> None:
         """Claim the bus's ports, and call `binding.use`."""
@@ -61,8 +55,8 @@ class Bus:
     @property
     def assumptions(self) -> dict[str, float]:
         """The settings that cycle counts depend on."""
-        names = (name for name in self.least if name.endswith(("latency", "per_cycle")))
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        settings = ((name, value) for name, value in vars(self).items() if value is not None)
+        return {name: value for name, value in settings if name.endswith(("latency", "per_cycle"))}
 
 
 class Binding:
@@ -82,22 +76,22 @@ class Binding:
         """Name the bus's row in sim/buses.h, with that model's settings, and the class that drivers call."""
         self.model, self.driver, self.settings = model, driver, settings
 
-    def find(self, spellings: str, is_input: bool | None = None, *, required: bool = True) -> Port | None:
+    def find(self, spellings: str, is_input: bool | None = None, *, required: bool = False) -> Port | None:
         """Claim a signal's port. `spellings` has the signal's name, then others for it, split by "|"."""
         role, *_ = aliases = spellings.split("|")
         owner = f"the {role} of {self.name}"
         if given := next((self.unused.pop(alias) for alias in aliases if alias in self.unused), None):
-            found = [self.ports.named(given, owner)]
-        else:
-            found = self._spelled(aliases)
-            if len(found) > 1:
-                found = [port for port in found if is_input in (None, port.is_input)] or found
+            self.roles[role] = self.ports.claim_named(given, owner, is_input)
+            return self.roles[role]
+        found = self._spelled(aliases)
+        fitting = [port for port in found if is_input in (None, port.is_input)]
+        found = fitting or found
         if len(found) > 1:
             raise TargetError(
                 f"{owner} could be {' or '.join(names(found))}; say which with "
                 f'ports={{"{role}": "{found[0].name}"}}'
             )
-        if found and (given or required or is_input in (None, found[0].is_input)):
+        if fitting or (found and required):
             self.roles[role] = self.ports.claim(found[0], owner, is_input)
             return found[0]
         if required:
@@ -125,15 +119,15 @@ class Binding:
             raise self.wrong_direction(found[0], remedy)
 
     def need(self, spellings: str, is_input: bool | None = None) -> Port:
-        port = self.find(spellings, is_input)
+        port = self.find(spellings, is_input, required=True)
         assert port is not None
         return port
 
     def find_all(self, is_input: bool, required: str, optional: str = "") -> None:
         for spellings in required.split():
-            self.find(spellings, is_input)
+            self.need(spellings, is_input)
         for spellings in optional.split():
-            self.find(spellings, is_input, required=False)
+            self.find(spellings, is_input)
 
     def set_count(self, role: str, bits: int = 1) -> None:
         """Learn how many ports are packed into vectors, from a signal that has `bits` for each port."""

@@ -2,52 +2,46 @@
 
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from byoc.backend import parameter
 from byoc.errors import TargetError
 from byoc.ir import Array
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
-from byoc.rtl.buses.registers import Registers
+from byoc.rtl.buses.registers import Registers, bind_axi
 from byoc.rtl.running.native import Action, DriverStep
-from byoc.rtl.running.packing import word_of
-from byoc.rtl.running.script import Extents, Script, Word
+from byoc.rtl.running.packing import Word, wanted_bits
+from byoc.rtl.running.script import Extents, Script, shape_of
 
 JUNK = 0xA5
 """As `kJunk` in sim/bench.h."""
 _PAGE = 4096
+_NOT_FOR_THE_MODEL = ("prefix", "ports", "clock", "shares")
 
 
 @dataclass(frozen=True, kw_only=True)
 class AxiMemory(Bus):
     """DRAM behind the design's AXI4 or AXI4-Lite master. The defaults are Vela's for Ethos-U65."""
 
-    bytes_per_cycle: float = 12
+    bytes_per_cycle: float = parameter(12, minimum=0.001)
     """For reads and writes together, charged in whole beats."""
-    read_latency: int = 500
-    write_latency: int = 250
-    burst_bytes: int = 128
+    read_latency: int = parameter(500, minimum=1)
+    write_latency: int = parameter(250, minimum=1)
+    burst_bytes: int = parameter(128, minimum=1)
     """How much unused bandwidth can be saved up."""
-    outstanding: int = 64
+    outstanding: int = parameter(64, minimum=1)
     """Bursts in flight, each way."""
-    read_bytes_in_flight: int = 0
+    read_bytes_in_flight: int = parameter(0, minimum=0)
     """The most bytes of reads that are asked for and not yet answered, or 0 for no such limit."""
     bus_errors: bool = False
     """Answer an access outside the buffers with DECERR, where by default it raises."""
     shares: str | None = None
     """Another memory bus, whose buffers this one reaches too, and whose bandwidth it shares."""
-
-    least: ClassVar = {
-        "bytes_per_cycle": 0.001,
-        "read_latency": 1,
-        "write_latency": 1,
-        "burst_bytes": 1,
-        "outstanding": 1,
-        "read_bytes_in_flight": 0,
-    }
 
     @property
     def assumptions(self) -> dict[str, float]:
@@ -55,21 +49,9 @@ class AxiMemory(Bus):
         return super().assumptions | limit
 
     def bind(self, binding: Binding) -> None:
-        binding.require_direction("arvalid awvalid", False, "bind it with rtl.Axi or rtl.AxiLite")
-        if binding.find("arvalid", False, required=False):
-            binding.find_all(False, "araddr", "arlen arsize arburst arid rready")
-            binding.find_all(False, "", "arlock arcache arprot arqos arregion aruser")
-            binding.find_all(True, "arready rvalid rdata", "rlast rid rresp ruser")
-        if binding.find("awvalid", False, required=False):
-            binding.find_all(False, "awaddr wvalid wdata", "awlen awsize awburst awid wstrb wlast bready")
-            binding.find_all(False, "", "awlock awcache awprot awqos awregion awuser wuser")
-            binding.find_all(True, "awready wready bvalid", "bid bresp buser")
-        if not binding.roles:
-            raise binding.lacks("arvalid")
-        settings = {name: getattr(self, name) for name in (*self.least, "bus_errors")}
-        binding.use("axi_memory", AxiBuffers, **settings)
-        binding.set_count("arvalid" if "arvalid" in binding.roles else "awvalid")
-        binding.set_word("rdata", "wdata", whole_bytes=True)
+        settings = {name: value for name, value in vars(self).items() if name not in _NOT_FOR_THE_MODEL}
+        binding.use("axi_memory", Memory, **settings)
+        bind_axi(binding, is_slave=False, is_full=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,34 +62,32 @@ class Sram(Bus):
     the address is an input, the memory is the design's, and the driver reads and writes it.
     """
 
-    latency: int = 1
-    bits: int | None = None
+    latency: int = parameter(1, minimum=1)
+    bits: int | None = parameter(None, minimum=1)
     """The width of one element, where that is not the width of the array's type."""
     active_low: bool = False
     """Whether the enables are."""
     shares: str | None = None
     """Another memory bus, whose buffers this one reaches too."""
 
-    least: ClassVar = {"latency": 1, "bits": 1}
-
     def bind(self, binding: Binding) -> None:
-        address = binding.find("addr|address|address0|raddr|rd_addr|a", required=False)
+        address = binding.find("addr|address|address0|raddr|rd_addr|a")
         inward = (address or binding.need("waddr|wr_addr")).is_input
         if address:
-            binding.find("waddr|wr_addr", inward, required=False)
+            binding.find("waddr|wr_addr", inward)
         low = "|cen|csb|csn|ceb|cs_n|ce_n|en_n" if self.active_low else ""
         binding.find_all(inward, "", f"en|enable|ce|ce0|cs|req{low} re|ren|rd_en")
         binding.find_all(inward, "", "we|we0|wen|wr_en|write|web|we_n")
         binding.find_all(inward, "", "wdata|wr_data|din|d|d0|data be|wstrb|wmask|byteenable")
-        binding.find("rdata|rd_data|dout|q|q0|data", not inward, required=False)
+        binding.find("rdata|rd_data|dout|q|q0|data", not inward)
         if "wdata" in binding.roles and binding.is_spelled("we", "we_n") and not self.active_low:
             raise TargetError(
                 f"{binding.roles['we'].name} is active low; give {binding.name} active_low=True"
             )
         # HLS numbers the two ports of an array's memory.
-        if not inward and binding.find("addr1|address1", False, required=False):
+        if not inward and binding.find("addr1|address1", False):
             binding.find_all(False, "", "en1|ce1 we1 wdata1|d1")
-            binding.find("rdata1|q1", True, required=False)
+            binding.find("rdata1|q1", True)
         model, driver = ("sram_port", Registers) if inward else ("sram", Memory)
         binding.use(model, driver, latency=self.latency, active_low=self.active_low)
         binding.set_word("rdata", "wdata", "rdata1", "wdata1")
@@ -128,21 +108,15 @@ class Buffer:
     """An array within the design's reach. `address` is in bytes, but in words on an SRAM port."""
 
     def __init__(
-        self,
-        memory: "Memory",
-        name: str,
-        start: int,
-        data: Array,
-        word: Word,
-        shape: tuple[int, ...],
-        dtype: np.dtype,
+        self, memory: "Memory", name: str, start: int, data: Array, like: Array, lasting: bool
     ) -> None:
-        self._memory, self._data, self._word = memory, data, word
-        self.name, self.shape, self.dtype = name, shape, dtype
+        """`data` is its bytes as the design sees them. `like` has its shape and type."""
+        self._memory, self._data, self._word = memory, data, memory._word(like.dtype)
+        self.name, self.shape, self.dtype = name, like.shape, like.dtype
         self.span = range(start, start + data.nbytes)
         """Its byte addresses."""
         self.address = start // memory._unit
-        self.lasting = False
+        self.lasting = lasting
 
     @property
     def array(self) -> Array:
@@ -167,7 +141,7 @@ class Buffer:
                 f"room and that type"
             )
         if count:
-            script.write(self._step(Action.WRITE)._replace(size=layout.nbytes(count)), values, self._word)
+            script.write(self._step(Action.WRITE)._replace(size=layout.nbytes(count)), rows, layout)
 
     def wait(self, value: int, *, index: int = 0, mask: int = -1) -> None:
         """Run until the bits of `mask` in one element equal `value`. `index` counts elements in order."""
@@ -178,17 +152,15 @@ class Buffer:
         offset, shift = divmod(place * layout.bits, 8)
         if self.dtype.kind not in "iub" or shift + layout.bits > 64:
             raise TargetError(f"a wait needs whole numbers of up to 64 bits, unlike those of {self.name}")
-        mask = operator.index(mask) & (1 << layout.bits) - 1
-        wanted = int.from_bytes(word_of(value, layout.bits, self.name), "little")
-        if wanted & ~mask:
-            raise TargetError(f"{self.name} can never hold {wanted:#x} under the mask {mask:#x}")
+        mask, wanted = wanted_bits(mask, value, layout.bits, self.name)
         step = self._step(Action.WAIT)._replace(mask=mask << shift, value=wanted << shift)
         address = step.address + word * layout.word_bytes + offset
         self._memory._script.take(step._replace(address=address, size=-(-(shift + layout.bits) // 8)))
 
     def release(self) -> None:
         """Put it out of the design's reach. A layer's buffers are released when it ends, unless lasting."""
-        self._memory._release(self)
+        self._memory._script.require_now("releasing a buffer")
+        self._memory._remove(self, self._memory._script.simulation.unmap)
 
     def _step(self, action: Action) -> DriverStep:
         if self not in self._memory._buffers:
@@ -198,14 +170,15 @@ class Buffer:
 
 class Memory(BoundDriver):
     _KIND = "a memory"
-    _in_words = True
-    """Whether addresses count words, as an SRAM's do, rather than bytes."""
+    _finishes = 2
 
     def __init__(self, script: Script, index: int, binding: Binding) -> None:
         super().__init__(script, index, binding)
         self._buffers: list[Buffer] = []
         self._retired: list[Buffer] = []
         """Those of layers that have ended, which the harness still reads until another is made."""
+        self._in_words = isinstance(binding.bus, Sram)
+        """Whether addresses count words rather than bytes."""
         self._word_bytes = int(binding.settings["word_bytes"])
         self._unit = self._word_bytes if self._in_words else 1
         widths = [binding.bits(role) for role in binding.roles if role.endswith("addr")]
@@ -219,15 +192,12 @@ class Memory(BoundDriver):
         A `lasting` buffer stays when its layer ends, and the same call in a later layer finds it by its name.
         """
         array = np.asarray(array)
-        if lasting and (found := self._find_lasting(name, address, array.shape, array.dtype, array)):
+        if lasting and (found := self._find_lasting(name, address, array, writable=False)):
             return found
-        word = self._word(array.dtype)
-        layout = word.layout(array.dtype)
+        layout = self._word(array.dtype).layout(array.dtype)
         data = self._script.pack(layout, array, array.reshape(1, array.size), whole_words=False)[0]
         data.flags.writeable = False
-        buffer = self._place(name or "an input buffer", address, data, word, array.shape, array.dtype)
-        buffer.lasting = lasting
-        return buffer
+        return self._place(name or "an input buffer", address, data, array, lasting)
 
     def allocate(
         self,
@@ -239,33 +209,24 @@ class Memory(BoundDriver):
         lasting: bool = False,
     ) -> Buffer:
         """Room for the design to write and read. It starts full of junk. `lasting` is as for `map`."""
-        extents, dtype = tuple(np.atleast_1d(shape).astype(int).tolist()), np.dtype(dtype)
-        if lasting and (found := self._find_lasting(name, address, extents, dtype, None)):
+        like = np.broadcast_to(np.zeros((), dtype), shape_of(shape))
+        if lasting and (found := self._find_lasting(name, address, like, writable=True)):
             return found
-        word = self._word(dtype)
-        layout, count = word.layout(dtype), math.prod(extents)
-        size = layout.nbytes(count) if layout.is_direct else layout.words(count) * layout.word_bytes
-        data = np.full(size, JUNK, np.uint8)
-        buffer = self._place(name or "an output buffer", address, data, word, extents, dtype)
-        buffer.lasting = lasting
-        return buffer
+        layout = self._word(like.dtype).layout(like.dtype)
+        size = layout.nbytes(like.size) if layout.is_direct else layout.words(like.size) * layout.word_bytes
+        return self._place(name or "an output buffer", address, np.full(size, JUNK, np.uint8), like, lasting)
 
     def _find_lasting(
-        self,
-        name: str | None,
-        address: int | None,
-        shape: tuple[int, ...],
-        dtype: np.dtype,
-        contents: Array | None,
+        self, name: str | None, address: int | None, like: Array, writable: bool
     ) -> Buffer | None:
-        """The buffer that an earlier call like this one made. `contents` is None for `allocate`."""
+        """The buffer that an earlier call like this one made."""
         if not name:
             raise TargetError("a lasting buffer needs a name=, by which later layers find it")
         found = next((each for each in self._buffers if each.lasting and each.name == name), None)
         if found and not (
-            (found.shape, found.dtype, found._data.flags.writeable) == (shape, dtype, contents is None)
+            (found.shape, found.dtype, found._data.flags.writeable) == (like.shape, like.dtype, writable)
             and address in (None, found.address)
-            and (contents is None or np.array_equal(found.array, contents))
+            and (writable or np.array_equal(found.array, like))
         ):
             raise TargetError(
                 f"{self.name} already has a lasting buffer {name}, with another shape, type, address or "
@@ -281,19 +242,15 @@ class Memory(BoundDriver):
 
     def _end_layer(self) -> None:
         for buffer in [each for each in self._buffers if not each.lasting and each not in self._older]:
-            self._buffers.remove(buffer)
-            if buffer.span:
-                self._script.simulation.retire(self._index, buffer.span.start)
-                self._retired.append(buffer)
+            self._remove(buffer, self._script.simulation.retire)
+            self._retired.append(buffer)
 
     def _word(self, dtype: np.dtype) -> Word:
         if not self._in_words:
             return Word(self.name, dtype.itemsize * 8)
         return Word(self.name, self._binding.word_bits, getattr(self._binding.bus, "bits", None))
 
-    def _place(
-        self, name: str, address: int | None, data: Array, word: Word, shape: tuple[int, ...], dtype: np.dtype
-    ) -> Buffer:
+    def _place(self, name: str, address: int | None, data: Array, like: Array, lasting: bool) -> Buffer:
         self._script.require_now("making a buffer")
         start = self._free_address(data.nbytes) if address is None else int(address) * self._unit
         if not 0 <= start <= self._limit - data.nbytes:
@@ -301,7 +258,7 @@ class Memory(BoundDriver):
                 f"{name} of {data.nbytes:,} bytes does not fit at {start // self._unit:#x} of {self.name}, "
                 f"whose addresses reach {self._limit:,} bytes"
             )
-        buffer = Buffer(self, name, start, data, word, shape, dtype)
+        buffer = Buffer(self, name, start, data, like, lasting)
         for other in self._buffers:
             if max(start, other.span.start) < min(buffer.span.stop, other.span.stop):
                 raise TargetError(f"{name} at {buffer.address:#x} overlaps {other.name} in {self.name}")
@@ -319,17 +276,8 @@ class Memory(BoundDriver):
             return -(-end // self._word_bytes) * self._word_bytes
         return aligned
 
-    def _release(self, buffer: Buffer) -> None:
-        self._script.require_now("releasing a buffer")
+    def _remove(self, buffer: Buffer, tell_harness: Callable[[int, int], None]) -> None:
         if buffer in self._buffers:
             self._buffers.remove(buffer)
             if buffer.span:
-                self._script.simulation.unmap(self._index, buffer.span.start)
-
-
-class ByteMemory(Memory):
-    _in_words = False
-
-
-class AxiBuffers(ByteMemory):
-    _finishes = 2
+                tell_harness(self._index, buffer.span.start)

@@ -2,29 +2,28 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from byoc.backend import parameter
 from byoc.errors import TargetError
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
 from byoc.rtl.running.native import Action, DriverStep
-from byoc.rtl.running.script import Extents, Script, Word
+from byoc.rtl.running.packing import Word
+from byoc.rtl.running.script import Extents, Script
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pin(Bus):
     """One port of any width, by its whole name. An input is 0 until the driver sets it."""
 
-    bits: int | None = None
+    bits: int | None = parameter(None, minimum=1)
     """The width of one element, where that is not the width of the array's type."""
 
-    least: ClassVar = {"bits": 1}
-
     def bind(self, binding: Binding) -> None:
-        port = binding.ports.named(binding.prefix, f"the pin {binding.name}")
-        binding.roles["pin"] = binding.ports.claim(port, f"the pin {binding.name}")
+        port = binding.roles["pin"] = binding.ports.claim_named(binding.prefix, f"the pin {binding.name}")
         # Control pins move no data.
         binding.use(
             "pin", InputPin if port.is_input else OutputPin, data_bytes=port.bytes if port.bits > 1 else 0
@@ -36,8 +35,7 @@ class Counter(Bus):
     """An output that counts up from reset. Each layer is charged what it gained meanwhile."""
 
     def bind(self, binding: Binding) -> None:
-        port = binding.ports.named(binding.prefix, f"the counter {binding.name}")
-        binding.roles["pin"] = binding.ports.claim(port, f"the counter {binding.name}", False)
+        binding.roles["pin"] = binding.ports.claim_named(binding.prefix, f"the counter {binding.name}", False)
         binding.use("pin", CounterPin, data_bytes=0)
 
 
@@ -57,7 +55,7 @@ class InputPin(PinDriver):
         rows, layout = self._script.rows(values, self._word)
         if layout.words(count := math.prod(rows.shape[1:])) != 1:
             raise TargetError(f"{layout.port} holds {layout.per_word} elements at a time, not {count}")
-        self._script.write(DriverStep(Action.WRITE, self._index), values, self._word)
+        self._script.write(DriverStep(Action.WRITE, self._index), rows, layout)
 
     def pulse(self, cycles: int = 1) -> None:
         """Drive 1 for some cycles of its clock, then 0."""

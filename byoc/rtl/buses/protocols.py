@@ -4,11 +4,12 @@ Each has a file of its name in sim/, with two models: NAME_memory and NAME_host.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
+from byoc.backend import parameter
 from byoc.errors import TargetError
 from byoc.rtl.buses.binding import Binding, Bus
-from byoc.rtl.buses.memories import ByteMemory
+from byoc.rtl.buses.memories import Memory
 from byoc.rtl.buses.registers import Registers
 
 
@@ -19,23 +20,16 @@ class WordBus(Bus):
     If the design is the slave, the driver reads and writes its registers.
     """
 
-    latency: int = 1
+    latency: int = parameter(1, minimum=1)
     """The cycles from a request to the memory's answer, or from an answer to the host's next request."""
-    bytes_per_cycle: float | None = None
+    bytes_per_cycle: float | None = parameter(None, minimum=0.001)
     """For reads and writes together. By default each port may move a word in every cycle."""
-    addresses: Literal["bytes", "words"] | None = None
+    addresses: Literal["bytes", "words"] | None = parameter(None, choices=("bytes", "words"))
     """What the address port counts, where that is not what the protocol or the port's width implies."""
     bus_errors: bool = False
     """Answer an access outside the buffers with an error, where by default it raises."""
     shares: str | None = None
     """Another memory bus, whose buffers this one reaches too, and whose bandwidth it shares."""
-
-    least: ClassVar = {"latency": 1, "bytes_per_cycle": 0.001}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.addresses not in (None, "bytes", "words"):
-            raise TargetError(f'addresses is "bytes" or "words", not {self.addresses!r}')
 
     def use(self, binding: Binding, protocol: str, leader: str, bits: int = 1, **settings: float) -> None:
         """Call when the ports are claimed. The master drives the signal `leader`, which has `bits` bits."""
@@ -43,7 +37,7 @@ class WordBus(Bus):
         if is_slave and (self.bus_errors or self.shares):
             raise binding.wrong_direction(binding.roles[leader], "shares= and bus_errors= are for a memory")
         settings |= {"latency": self.latency, "bytes_per_cycle": self.bytes_per_cycle or 0}
-        model, driver = ("host", Registers) if is_slave else ("memory", ByteMemory)
+        model, driver = ("host", Registers) if is_slave else ("memory", Memory)
         binding.use(f"{protocol}_{model}", driver, bus_errors=self.bus_errors, **settings)
         binding.set_count(leader, bits)
         binding.set_word("rdata", "wdata", whole_bytes=True)
@@ -67,8 +61,8 @@ class Wishbone(WordBus):
         inward = binding.need("stb").is_input
         binding.find_all(inward, "", "cyc we be|sel cti bte lock tga tgc tgd")
         binding.find("addr|adr", inward, required=not inward)
-        binding.find("wdata|dat_w|dat_mosi|datwr|dat_wr|wdat|dat|data", inward, required=False)
-        binding.find("rdata|dat_r|dat_miso|datrd|dat_rd|rdat|dat|data", not inward, required=False)
+        binding.find("wdata|dat_w|dat_mosi|datwr|dat_wr|wdat|dat|data", inward)
+        binding.find("rdata|dat_r|dat_miso|datrd|dat_rd|rdat|dat|data", not inward)
         binding.find_all(not inward, "ack", "err rty stall")
         if "wdata" in binding.roles and "we" not in binding.roles:
             raise binding.lacks("we")
@@ -142,26 +136,24 @@ class Ahb(WordBus):
 class Avalon(WordBus):
     """Avalon-MM. By default a master's addresses count bytes, and a slave's count words."""
 
-    read_latency: int | None = None
+    read_latency: int | None = parameter(None, minimum=0)
     """For a slave with no `readdatavalid`: the cycles from taking a read to its data. 0 by default."""
-    read_wait: int | None = None
+    read_wait: int | None = parameter(None, minimum=0)
     """For a slave: the cycles for which a read is held before it counts as taken.
 
     By default 1 if the slave has no `waitrequest`, `readdatavalid` or `read_latency`, and otherwise 0.
     """
 
-    least: ClassVar = {**WordBus.least, "read_latency": 0, "read_wait": 0}
-
     def bind(self, binding: Binding) -> None:
         roles = binding.roles
         for command in ("read", "write", "read_n", "write_n", "addr|address"):
-            binding.find(command, required=False)
+            binding.find(command)
         if not roles:
             raise binding.lacks("address")
         leader = next(iter(roles))
         inward = roles[leader].is_input
         binding.find_all(inward, "", "wdata|writedata be|byteenable burstcount chipselect lock debugaccess")
-        binding.find("begintransfer|beginbursttransfer", inward, required=False)
+        binding.find("begintransfer|beginbursttransfer", inward)
         binding.find("waitrequest", not inward, required=not inward)
         binding.find_all(not inward, "", "rdata|readdata readdatavalid writeresponsevalid response")
         if not inward:

@@ -4,79 +4,71 @@ import copy
 import math
 import operator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from byoc.backend import parameter
 from byoc.errors import TargetError
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
 from byoc.rtl.running.driver import UnknownName
 from byoc.rtl.running.native import Action, DriverStep
-from byoc.rtl.running.script import Extents, Word
+from byoc.rtl.running.packing import Word
+from byoc.rtl.running.script import Extents
+
+
+def bind_axi(binding: Binding, *, is_slave: bool, is_full: bool) -> None:
+    """Claim the ports of AXI4 or AXI4-Lite. A design may have only the channels to read, or to write."""
+    other_way = "rtl.AxiMemory" if is_slave else "rtl.Axi or rtl.AxiLite"
+    binding.require_direction("awvalid arvalid", is_slave, f"bind it with {other_way}")
+    if binding.find("awvalid", is_slave):
+        binding.find_all(is_slave, "awaddr wvalid wdata", "wstrb bready awprot")
+        binding.find_all(not is_slave, "awready wready bvalid", "bresp")
+    if binding.find("arvalid", is_slave):
+        binding.find_all(is_slave, "araddr", "rready arprot")
+        binding.find_all(not is_slave, "arready rvalid rdata", "rresp")
+    if not binding.roles:
+        raise binding.lacks("awvalid" if is_slave else "arvalid")
+    if is_full:
+        sidebands = ("id", "len", "size", "burst", "lock", "cache", "qos", "region", "user")
+        binding.find_all(is_slave, "", " ".join(f"aw{name} ar{name}" for name in sidebands) + " wlast wuser")
+        binding.find_all(not is_slave, "", "bid rid rlast buser ruser")
+    binding.set_count("awvalid" if "awvalid" in binding.roles else "arvalid")
+    binding.set_word("rdata", "wdata", whole_bytes=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AxiLite(Bus):
     """Registers behind an AXI4-Lite slave. The host rests `latency` cycles before each access."""
 
-    latency: int = 0
-    bytes_per_cycle: float | None = None
-
-    least: ClassVar = {"latency": 0, "bytes_per_cycle": 0.001}
+    latency: int = parameter(0, minimum=0)
+    bytes_per_cycle: float | None = parameter(None, minimum=0.001)
 
     def bind(self, binding: Binding) -> None:
-        binding.require_direction("awvalid arvalid", True, "bind it with rtl.AxiMemory")
-        _bind_axi(binding, self.latency, self.bytes_per_cycle, burst_beats=1)
+        rate = self.bytes_per_cycle or 0
+        binding.use("axi_host", Registers, latency=self.latency, bytes_per_cycle=rate, burst_beats=1)
+        bind_axi(binding, is_slave=True, is_full=False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Axi(Bus):
-    """Registers or a memory behind a full AXI4 slave. An array goes in bursts.
+class Axi(AxiLite):
+    """Registers or a memory behind a full AXI4 slave. The host rests `latency` cycles before each burst."""
 
-    The host rests `latency` cycles before each burst.
-    """
-
-    latency: int = 0
-    bytes_per_cycle: float | None = None
-    burst_beats: int = 256
+    burst_beats: int = parameter(256, minimum=1, maximum=256)
     """The longest burst that the host makes."""
 
-    least: ClassVar = {"latency": 0, "bytes_per_cycle": 0.001, "burst_beats": 1}
-
     def bind(self, binding: Binding) -> None:
-        binding.require_direction("awvalid arvalid", True, "bind it with rtl.AxiMemory")
-        sidebands = ("id", "len", "size", "burst", "lock", "cache", "qos", "region", "user")
-        binding.find_all(True, "", " ".join(channel + name for channel in ("aw", "ar") for name in sidebands))
-        binding.find_all(True, "", "wlast wuser")
-        binding.find_all(False, "", "bid rid rlast buser ruser")
-        _bind_axi(binding, self.latency, self.bytes_per_cycle, min(self.burst_beats, 256))
-
-
-def _bind_axi(binding: Binding, latency: int, bytes_per_cycle: float | None, burst_beats: int) -> None:
-    """The signals that AXI4 and AXI4-Lite share. A slave may have only the channels to read, or to write."""
-    if binding.find("awvalid", True, required=False):
-        binding.find_all(True, "awaddr wvalid wdata", "wstrb bready awprot")
-        binding.find_all(False, "awready wready bvalid", "bresp")
-    if binding.find("arvalid", True, required=False):
-        binding.find_all(True, "araddr", "rready arprot")
-        binding.find_all(False, "arready rvalid rdata", "rresp")
-    leader = next((role for role in ("awvalid", "arvalid") if role in binding.roles), None)
-    if not leader:
-        raise binding.lacks("awvalid")
-    rate = bytes_per_cycle or 0
-    binding.use("axi_host", Registers, latency=latency, bytes_per_cycle=rate, burst_beats=burst_beats)
-    binding.set_count(leader)
-    binding.set_word("wdata", "rdata", whole_bytes=True)
+        settings = {"latency": self.latency, "bytes_per_cycle": self.bytes_per_cycle or 0}
+        binding.use("axi_host", Registers, burst_beats=self.burst_beats, **settings)
+        bind_axi(binding, is_slave=True, is_full=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Apb(Bus):
     """Registers behind an APB slave. The host rests `latency` cycles before each access."""
 
-    latency: int = 0
-
-    least: ClassVar = {"latency": 0}
+    latency: int = parameter(0, minimum=0)
 
     def bind(self, binding: Binding) -> None:
         binding.find_all(True, "psel|pselx penable pwrite paddr pwdata", "pstrb pprot")
@@ -110,8 +102,9 @@ class Registers(BoundDriver):
         self, address: int, values: ArrayLike, *, step: int | None = None, bits: int | None = None
     ) -> None:
         """Write a word, or an array to one word after another. With `step=0`, all go to one address."""
-        word = self._word(bits)
-        self._script.write(self._access(Action.WRITE, address, step, self._count(values, word)), values, word)
+        rows, layout = self._script.rows(values, self._word(bits))
+        words = layout.words(math.prod(rows.shape[1:]))
+        self._script.write(self._access(Action.WRITE, address, step, words), rows, layout)
 
     def read(
         self,
@@ -141,10 +134,6 @@ class Registers(BoundDriver):
 
     def _word(self, bits: int | None) -> Word:
         return Word(self.name, self._binding.word_bits, bits or getattr(self._binding.bus, "bits", None))
-
-    def _count(self, values: ArrayLike, word: Word) -> int:
-        rows, layout = self._script.rows(values, word)
-        return layout.words(math.prod(rows.shape[1:]))
 
     def _access(self, action: Action, address: int, step: int | None, words: int) -> DriverStep:
         roles, writing = self._binding.roles, action == Action.WRITE

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from byoc.backend import parameter
 from byoc.errors import TargetError
 from byoc.ir import Array
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
 from byoc.rtl.running.native import Action, DriverStep
-from byoc.rtl.running.script import Extents, Word
+from byoc.rtl.running.packing import Word
+from byoc.rtl.running.script import Extents
 
 _VALID = "valid|tvalid|vld|ap_vld"
 _SIDEBANDS = ("user", "id", "dest")
@@ -27,18 +29,16 @@ class Stream(Bus):
     """
 
     bits: int | Mapping[str, int] | None = None
-    bytes_per_cycle: float | None = None
-    latency: int = 0
+    bytes_per_cycle: float | None = parameter(None, minimum=0.001)
+    latency: int = parameter(0, minimum=0)
     strict: bool = True
     """Whether strict conditions hold it to AXI4-Stream's rules on `last`, and on waiting for ready."""
 
-    least: ClassVar = {"bytes_per_cycle": 0.001, "latency": 0}
-
     def bind(self, binding: Binding) -> None:
         # An HLS FIFO has names of its own. They come second, since beside a `valid`, `write` is data.
-        valid = binding.find(_VALID, required=False) or binding.need(f"{_VALID}|empty_n|write")
+        valid = binding.find(_VALID) or binding.need(f"{_VALID}|empty_n|write")
         inward, is_fifo = valid.is_input, binding.is_spelled("valid", "empty_n", "write")
-        ready = binding.find("ready|tready|rdy|ap_ack" + "|read|full_n" * is_fifo, not inward, required=False)
+        ready = binding.find("ready|tready|rdy|ap_ack" + "|read|full_n" * is_fifo, not inward)
         binding.find_all(inward, "", "last|tlast keep|tkeep strb|tstrb data|tdata|bits|payload|dat")
         if "data" in binding.roles:
             binding.data["data"] = binding.roles.pop("data")

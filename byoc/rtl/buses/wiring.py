@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from byoc.errors import TargetError
 from byoc.rtl.building.ports import Port, Ports, names
@@ -35,18 +34,6 @@ def _looks_like_reset(port: Port) -> bool:
     return port.bits == 1 and any(map(_RESET.search, port.spellings))
 
 
-@dataclass(frozen=True)
-class Connections:
-    """What a `Design` says of its ports. A reset of None is found by its name."""
-
-    top: str
-    buses: Mapping[str, Bus]
-    clocks: Clocks
-    reset: tuple[str, ...] | None
-    reset_active: str | None
-    tie: Mapping[str, int]
-
-
 def _advice(loose: Sequence[Port]) -> str:
     """What to do with inputs that nothing drives. A handshake that is tied off hangs, or gives junk."""
     for pattern, bus in _HANDSHAKES.items():
@@ -60,12 +47,22 @@ def _advice(loose: Sequence[Port]) -> str:
 
 
 class Wiring:
-    def __init__(self, design: Connections, ports: Sequence[Port]) -> None:
-        self._design, self._ports = design, Ports(design.top, ports)
-        self._ties = {self._input(name, "a tie"): value for name, value in design.tie.items()}
-        self._clocks = [self._input(name, "the clock") for name in design.clocks.names or ()]
-        self._resets = [self._input(name, "the reset") for name in design.reset or ()]
-        self.bindings = {name: Binding(name, bus, self._ports) for name, bus in design.buses.items()}
+    """A design's ports, each with what drives or watches it. A `reset` of None is found by its name."""
+
+    def __init__(
+        self,
+        ports: Ports,
+        buses: Mapping[str, Bus],
+        clocks: Clocks,
+        reset: Sequence[str] | None,
+        reset_active: str | None,
+        tie: Mapping[str, int],
+    ) -> None:
+        self._ports, self._clocks, self._reset_active = ports, clocks, reset_active
+        self._ties = {ports.claim_named(name, "a tie", True): value for name, value in tie.items()}
+        self._clock_ports = [ports.claim_named(name, "the clock", True) for name in clocks.names or ()]
+        self._resets = [ports.claim_named(name, "the reset", True) for name in reset or ()]
+        self.bindings = {name: Binding(name, bus, ports) for name, bus in buses.items()}
 
         # What is named outright comes first, then the longest prefix, so that "a" leaves "a_in" alone.
         def precedence(binding: Binding) -> tuple[bool, bool, int]:
@@ -79,15 +76,15 @@ class Wiring:
                 raise TargetError(
                     f"{binding.name} maps {next(iter(binding.unused))}, which is no signal of {kind}"
                 )
-        if design.clocks.names is None:
-            self._clocks = self._guess(lambda port: port.looks_like_clock, "clock")
-        if design.reset is None:
+        if clocks.names is None:
+            self._clock_ports = self._guess(lambda port: port.looks_like_clock, "clock")
+        if reset is None:
             self._resets = self._guess(_looks_like_reset, "reset")
         self.has_reset = bool(self._resets)
         for binding in ordered:
             binding.bus.bind_rest(binding)
         if loose := self._ports.free(is_input=True):
-            raise TargetError(f"nothing drives {', '.join(names(loose))} of {design.top}; {_advice(loose)}")
+            raise TargetError(f"nothing drives {', '.join(names(loose))} of {ports.top}; {_advice(loose)}")
         self.description = "".join(f"{line}\n" for line in self._lines())
         """What `Simulation::configure` in sim/simulation.h reads."""
 
@@ -100,32 +97,29 @@ class Wiring:
                 driver._share(owner)
         return list(drivers.values())
 
-    def _input(self, name: str, owner: str) -> Port:
-        return self._ports.claim(self._ports.named(name, owner), owner, is_input=True)
-
     def _guess(self, fits: Callable[[Port], bool], what: str) -> list[Port]:
         found = list(filter(fits, self._ports.free(is_input=True)))
         if len(found) > 1:
             periods = f", or their periods, as in clock={dict.fromkeys(names(found), 10)}" * (what == "clock")
             raise TargetError(
-                f"the {what} of {self._design.top} could be {' or '.join(names(found))}; "
+                f"the {what} of {self._ports.top} could be {' or '.join(names(found))}; "
                 f"give {what}= one of them, or a list to drive several together{periods}"
             )
         return [self._ports.claim(port, f"the {what}") for port in found]
 
     def _is_active_high(self, reset: Port) -> bool:
-        if self._design.reset_active:
-            return self._design.reset_active == "high"
+        if self._reset_active:
+            return self._reset_active == "high"
         return not any(map(_ACTIVE_LOW.search, reset.spellings))
 
     def _lines(self) -> Iterator[str]:
         index = {port: number for number, port in enumerate(self._ports.all)}
         for port in index:
             yield f"port {port.is_input:d} {port.element_bits} {port.elements} {port.name}"
-        clocks = self._design.clocks
+        clocks = self._clocks
         for number, period in enumerate(clocks.periods):
             yield f"period {period}"
-            named = zip(self._clocks, clocks.names or [None], strict=False)
+            named = zip(self._clock_ports, clocks.names or [None], strict=False)
             yield from (f"clock {index[port]}" for port, name in named if clocks.number(name) == number)
         yield from (f"reset {index[port]} {self._is_active_high(port):d}" for port in self._resets)
         for port, value in self._ties.items():

@@ -4,7 +4,7 @@ from typing import Any
 
 from byoc.errors import TargetError
 from byoc.rtl.running.native import DriverStep
-from byoc.rtl.running.packing import word_of
+from byoc.rtl.running.packing import wanted_bits
 from byoc.rtl.running.script import Script
 
 
@@ -43,11 +43,7 @@ class Driver:
         pass
 
     def _wait(self, step: DriverStep, mask: int, value: int, width: int) -> None:
-        bits = min(width, 64)
-        mask &= (1 << bits) - 1
-        value = int.from_bytes(word_of(value, bits, self.name), "little")
-        if value & ~mask:
-            raise TargetError(f"{self.name} can never read {value:#x} under the mask {mask:#x}")
+        mask, value = wanted_bits(mask, value, min(width, 64), self.name)
         self._script.take(step._replace(mask=mask, value=value))
 
 

@@ -94,7 +94,7 @@ class Simulation:
     def __init__(self, library: Path, top: str, label: str, progress: Callable[[str], None] | None) -> None:
         self._library, self._progress = _load(library), progress
         self._pointer = self._library.byoc_create()
-        self._usable, self._shown = True, time.monotonic()
+        self.usable, self._shown = True, time.monotonic()
         self.top, self.label = top, label
         self.layer: str | None = None
         self.wave_error = 0
@@ -129,14 +129,14 @@ class Simulation:
         self._pointer = self._library.byoc_create()
 
     def run(self, steps: Sequence[DriverStep], passes: int = 1) -> None:
-        if not self._usable:
+        if not self.usable:
             raise TargetError(f"the simulation of {self.top} cannot go on after a failure; start another")
         packed = b"".join([_STEP.pack(*step) for step in steps])
-        self._usable = False
+        self.usable = False
         status = self._library.byoc_run(self._handle, packed, len(steps), passes, _SLICE_MS)
         while self._report(status) == _PAUSED:
             status = self._library.byoc_resume(self._handle, _SLICE_MS)
-        self._usable = True
+        self.usable = True
 
     def take_remark(self) -> str:
         """The first thing since the last call that was no fault, but may explain a wrong result."""
@@ -162,10 +162,6 @@ class Simulation:
         path = os.fsencode(coverage) if coverage else None
         self.wave_error = self._library.byoc_destroy(self._handle, path)
         self._pointer = None
-
-    @property
-    def usable(self) -> bool:
-        return self._usable
 
     def failure(self, cause: str, *, hung: bool = False) -> SimulationError:
         where = f" in {self.label}" if self.label else ""

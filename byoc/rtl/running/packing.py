@@ -17,6 +17,15 @@ def word_of(value: int, width: int, port: str) -> bytes:
     return (number % (1 << width)).to_bytes(-(-width // 8), "little")
 
 
+def wanted_bits(mask: int, value: int, bits: int, port: str) -> tuple[int, int]:
+    """The mask and the value of a wait, as unsigned numbers of this many bits."""
+    mask = operator.index(mask) & (1 << bits) - 1
+    value = int.from_bytes(word_of(value, bits, port), "little")
+    if value & ~mask:
+        raise TargetError(f"{port} can never read {value:#x} under the mask {mask:#x}")
+    return mask, value
+
+
 def concat(*fields: tuple[ArrayLike, int]) -> Array:
     """Words made of (values, bits) fields, the first in the high bits, like Verilog's `{a, b}`.
 
@@ -55,28 +64,6 @@ class Layout:
     width: int
     dtype: np.dtype
     bits: int
-
-    @classmethod
-    def of(cls, port: str, width: int, dtype: DTypeLike, bits: int | None = None) -> "Layout":
-        """A word holds as many elements as fit. One that is alone in its word fills it."""
-        dtype = np.dtype(dtype)
-        natural = dtype.itemsize * 8
-        if not dtype.isnative or dtype.kind not in "iubfV":
-            raise TargetError(f"{port} cannot carry {dtype}")
-        if dtype.kind == "V":
-            if dtype.itemsize != -(-width // 8):
-                raise TargetError(f"{port} has {width} bits, but these words have {dtype.itemsize} bytes")
-            return cls(port, natural, dtype, natural)
-        if bits is None:
-            bits = min(width, 64) if width < 2 * natural else natural
-            if width >= 2 * natural and width % natural:
-                raise TargetError(
-                    f"the {width} bits of {port} are no whole number of {dtype}; give bits=, the "
-                    f"width of an element"
-                )
-        if not 1 <= bits <= min(width, 64):
-            raise TargetError(f"an element on {port} has 1 to {min(width, 64)} bits, not {bits}")
-        return cls(port, width, dtype, bits)
 
     @property
     def per_word(self) -> int:
@@ -133,3 +120,38 @@ class Layout:
         wide[..., : min(words.shape[-1], 8)] = words[:, :count, :8]
         values = wide.view(np.int64 if self.dtype.kind == "i" else np.uint64)[..., 0]
         return (values << 64 - self.bits >> 64 - self.bits).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Word:
+    """The words of one port, and the width of an element in them if the user gave it."""
+
+    port: str
+    width: int
+    bits: int | None = None
+
+    @property
+    def for_numbers(self) -> "Word":
+        """A number with no type fills a word, unless the user gave the width of an element."""
+        return Word(self.port, self.width, self.bits or min(self.width, 64))
+
+    def layout(self, dtype: DTypeLike) -> Layout:
+        """A word holds as many elements as fit. One that is alone in its word fills it."""
+        port, width, bits, dtype = self.port, self.width, self.bits, np.dtype(dtype)
+        natural = dtype.itemsize * 8
+        if not dtype.isnative or dtype.kind not in "iubfV":
+            raise TargetError(f"{port} cannot carry {dtype}")
+        if dtype.kind == "V":
+            if dtype.itemsize != -(-width // 8):
+                raise TargetError(f"{port} has {width} bits, but these words have {dtype.itemsize} bytes")
+            return Layout(port, natural, dtype, natural)
+        if bits is None:
+            bits = min(width, 64) if width < 2 * natural else natural
+            if width >= 2 * natural and width % natural:
+                raise TargetError(
+                    f"the {width} bits of {port} are no whole number of {dtype}; give bits=, the "
+                    f"width of an element"
+                )
+        if not 1 <= bits <= min(width, 64):
+            raise TargetError(f"an element on {port} has 1 to {min(width, 64)} bits, not {bits}")
+        return Layout(port, width, dtype, bits)

@@ -24,9 +24,8 @@ _SIGNATURE = b"From byoc by Verilated"
 """It replaces as many bytes of the writer's name, which both formats have at their start."""
 _HEADER_BYTES = 256
 
-_conditions: ContextVar["Conditions | None"] = ContextVar("conditions", default=None)
-_waveform: ContextVar["Waveform | None"] = ContextVar("waveform", default=None)
-_coverage: ContextVar["Coverage | None"] = ContextVar("coverage", default=None)
+WAVEFORM: ContextVar["Waveform | None"] = ContextVar("waveform", default=None)
+COVERAGE: ContextVar["Coverage | None"] = ContextVar("coverage", default=None)
 
 
 @contextmanager
@@ -51,6 +50,9 @@ class Conditions:
         return ("--x-assign", "unique") if self.random_state else ()
 
 
+CONDITIONS = ContextVar("conditions", default=Conditions())  # noqa: B039
+
+
 def conditions(
     *, stalls: float = 0.0, random_state: bool = False, seed: int = 0, strict: bool = False
 ) -> AbstractContextManager[Conditions]:
@@ -61,12 +63,8 @@ def conditions(
     if not 0 <= stalls < 1:
         raise InputError(f"stalls is a share of the cycles, from 0 to below 1, not {stalls}")
     return _setting(
-        _conditions, Conditions(float(stalls), bool(random_state), int(seed) % 2**64, bool(strict))
+        CONDITIONS, Conditions(float(stalls), bool(random_state), int(seed) % 2**64, bool(strict))
     )
-
-
-def current_conditions() -> Conditions:
-    return _conditions.get() or Conditions()
 
 
 class Waveform:
@@ -130,11 +128,7 @@ def waveform(
     require_writable([file])
     if window.start < 0 or not window.stop - window.start > 0 or window.stop >= 2**63:
         raise InputError(f"a window of cycles starts at 0 or later and ends after that, unlike {cycles}")
-    return _setting(_waveform, Waveform(file, window))
-
-
-def current_waveform() -> Waveform | None:
-    return _waveform.get()
+    return _setting(WAVEFORM, Waveform(file, window))
 
 
 class Coverage:
@@ -177,8 +171,4 @@ class Coverage:
 
 def coverage() -> AbstractContextManager[Coverage]:
     """Count the lines of Verilog that run, in Verilator benches too."""
-    return _setting(_coverage, Coverage())
-
-
-def current_coverage() -> Coverage | None:
-    return _coverage.get()
+    return _setting(COVERAGE, Coverage())

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,13 @@ from numpy.typing import DTypeLike
 from byoc.errors import TargetError
 from byoc.ir import Array
 from byoc.rtl.running.native import DriverStep, Simulation
-from byoc.rtl.running.packing import Layout, word_of
+from byoc.rtl.running.packing import Layout, Word, word_of
 
 Extents = int | Sequence[int]
 
 
-@dataclass(frozen=True)
-class Word:
-    """The words of one port, and the width of an element in them if the user gave it."""
-
-    port: str
-    width: int
-    bits: int | None = None
-
-    def layout(self, dtype: DTypeLike) -> Layout:
-        return Layout.of(self.port, self.width, dtype, self.bits)
+def shape_of(extents: Extents | None) -> tuple[int, ...]:
+    return () if extents is None else tuple(np.atleast_1d(extents).astype(int).tolist())
 
 
 class Script:
@@ -51,7 +42,7 @@ class Script:
             return array[None], word.layout(array.dtype)
         if isinstance(values, list | tuple | range):
             array = array.astype(np.int64) if not array.size else array
-            word = Word(word.port, word.width, word.bits or min(word.width, 64))
+            word = word.for_numbers
         if self.passes is None or array.ndim == 0:
             array = array[None]
         elif len(array) not in (1, self.passes):
@@ -64,11 +55,6 @@ class Script:
             array = array[:1]
         return array, word.layout(array.dtype)
 
-    def words(self, values: Any, word: Word) -> Array:
-        """[passes or 1, bytes], in whole words."""
-        rows, layout = self.rows(values, word)
-        return self.pack(layout, rows, rows.reshape(len(rows), math.prod(rows.shape[1:])), whole_words=True)
-
     def pack(self, layout: Layout, given: Array, rows: Array, *, whole_words: bool) -> Array:
         words = layout.pack(rows, whole_words=whole_words)
         self.repacked += 0 if np.may_share_memory(words, given) else words.nbytes
@@ -79,9 +65,10 @@ class Script:
         changeable = isinstance(values, np.ndarray) and values.flags.writeable
         return data.copy() if changeable and np.may_share_memory(data, values) else data
 
-    def write(self, step: DriverStep, values: Any, word: Word) -> None:
-        data = self.words(values, word)
-        self.take(step, data if self.passes is None else self.owned(data, values))
+    def write(self, step: DriverStep, rows: Array, layout: Layout) -> None:
+        """Write what `self.rows` gave, in whole words."""
+        data = self.pack(layout, rows, rows.reshape(len(rows), math.prod(rows.shape[1:])), whole_words=True)
+        self.take(step, data if self.passes is None else self.owned(data, rows))
 
     def read(
         self,
@@ -97,8 +84,8 @@ class Script:
             data = np.zeros((1, -(-word.width // 8)), np.uint8)
             return self.take(step, data, lambda: int.from_bytes(data.tobytes(), "little"))
         if dtype is None:
-            word, dtype = Word(word.port, word.width, word.bits or min(word.width, 64)), np.uint64
-        extents = () if shape is None else tuple(np.atleast_1d(shape).astype(int).tolist())
+            word, dtype = word.for_numbers, np.uint64
+        extents = shape_of(shape)
         layout, count = word.layout(dtype), math.prod(extents)
         leading = () if self.passes is None else (self.passes,)
         data = np.empty((math.prod(leading), layout.words(count) * layout.word_bytes), np.uint8)
