@@ -13,7 +13,7 @@ from byoc.cli.output import note, progress, say, stdout_kept_clean
 from byoc.errors import HardwareError, InputError
 
 if TYPE_CHECKING:
-    from byoc.inputs import Samples
+    from byoc.inputs import Sample, Samples
     from byoc.ir import Array
     from byoc.runtime import Deviation, Program
 
@@ -54,7 +54,7 @@ def run(
     import numpy as np
 
     import byoc
-    from byoc.cli import results
+    from byoc.cli import accuracy, results
     from byoc.files import require_writable, spare
     from byoc.inputs import check_destination, output_labels, read_samples, save_outputs
     from byoc.runtime.clock import check_clock
@@ -73,20 +73,23 @@ def run(
         first = samples[0]
         for remark in (*samples.notes, *(remark for each in names if each for remark in each.notes)):
             note(remark)
-        if graph.state and len(samples) > 1:
+        right = accuracy.labelled(samples, names)
+        are_steps = bool(graph.state) and len(samples) > 1 and not right
+        if are_steps:
             note(f"the model keeps state, so the {len(samples)} inputs are steps in order")
         program = byoc.compile(graph, targets, threads, keep_on_cpu=keep_on_cpu or ())
-
+        deviations: Sequence[Deviation] | None = None
         kept: list[tuple[Array, ...]] = []
         described: list[dict[str, Any]] = []
-        for index in range(len(samples)):
-            sample = samples[index] if index else first
-            (note if as_json else say)("; ".join((sample.title, *sample.notes) if inputs else sample.notes))
-            is_step = bool(graph.state) and len(samples) > 1
-            files = inputs or () if is_step or len(samples) == 1 else _files_in_order(samples, index)
+
+        def execute(index: int, sample: "Sample") -> tuple["Array", ...]:
+            nonlocal deviations
+            files = inputs or () if are_steps or len(samples) == 1 else _files_in_order(samples, index)
             replayed = [
                 *files,
-                *options.flags(target=target, parameter=parameter, pixels=pixels, step=is_step and index + 1),
+                *options.flags(
+                    target=target, parameter=parameter, pixels=pixels, step=are_steps and index + 1
+                ),
                 *options.flags(batch=batch, signature=signature, shape=shape, output=output),
                 *options.flags(keep_on_cpu=keep_on_cpu),
             ]
@@ -97,13 +100,34 @@ def run(
                     note(
                         record(program, program.bind(sample.arrays), wave, layer=layer, cycles=cycles).summary
                     )
-                outputs, deviations = _execute(program, sample.arrays, verify, times)
-            kept += [outputs] if save or as_json else []
+                outputs, deviations = _execute(program, sample.arrays, verify, times, quietly=bool(right))
+            return outputs
+
+        def keep(title: str, notes: Sequence[str], outputs: tuple["Array", ...]) -> None:
+            kept.extend([outputs] if save or as_json else [])
             if as_json:
                 best = results.top_as_data(graph, outputs, names, top)
-                described.append({"input": sample.title, "notes": sample.notes, "top": best})
-            else:
-                results.print_outputs(graph, outputs, names, top)
+                described.append({"input": title, "notes": notes, "top": best})
+
+        measured = None
+        if right:
+            from byoc.explore.accuracy import Evaluation
+
+            note("; ".join((first.title, *first.notes)))
+            evaluation = Evaluation(samples, right, program, keep_on_cpu or (), verify=verify, cores=threads)
+            with progress() as show:
+                for result in evaluation.results(execute, show):
+                    keep(result.title, result.notes, result.outputs)
+            measured = evaluation.accuracy
+        else:
+            for index in range(len(samples)):
+                sample = samples[index] if index else first
+                (note if as_json else say)(
+                    "; ".join((sample.title, *sample.notes) if inputs else sample.notes)
+                )
+                keep(sample.title, sample.notes, outputs := execute(index, sample))
+                if not as_json:
+                    results.print_outputs(graph, outputs, names, top)
 
     stacked = [np.stack(each) if len(each) > 1 else each[0] for each in zip(*kept, strict=True)]
     if save:
@@ -114,21 +138,24 @@ def run(
             "output_names": graph.output_names,
             "signature": graph.signature and vars(graph.signature),
             "samples": described,
+            "accuracy": measured and measured.to_dict(),
             "verified": verify,
             "deviations": [vars(each) for each in deviations or ()],
             "profile": program.profile.to_dict(),
         }
         results.print_json(stacked, document)
     else:
+        if measured:
+            accuracy.print_accuracy(measured)
         results.print_cost(program.profile, deviations, len(samples), all_layers=all_layers, clock_mhz=clock)
 
 
 def _execute(
-    program: "Program", arrays: Sequence["Array"], verify: bool, times: bool
+    program: "Program", arrays: Sequence["Array"], verify: bool, times: bool, quietly: bool
 ) -> tuple[tuple["Array", ...], Sequence["Deviation"] | None]:
     from byoc.backend import LayerTimes, Meter
 
-    with progress() as show:
+    with nullcontext(lambda status: None) if quietly else progress() as show:
         bound, meter = program.bind(arrays), Meter([LayerTimes()] if times else [], show)
         if times and not program.targets:
             with program.keeping_state():

@@ -37,9 +37,19 @@ class Samples:
     seed: int = 0
     notes: tuple[str, ...] = ()
     """About all of them, such as the files that a folder held besides."""
+    folders: tuple[Path, ...] = ()
+    """The folders that were given."""
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def subfolder(self, index: int) -> str | None:
+        """The name of the folder, directly inside one that was given, under which a sample lies."""
+        for path in self.files[index].values():
+            for folder in self.folders:
+                if folder in path.parent.parents:
+                    return path.relative_to(folder).parts[0]
+        return None
 
     def pixel_metadata(self) -> dict[str, Any]:
         """What a graph's metadata gains by recording the scaling that was asked for."""
@@ -88,6 +98,7 @@ def read_samples(
     notes: list[str] = []
     columns: dict[tuple[Value, ...], list[Path]] = {}
     unnamed: list[list[Path]] = []
+    folders: list[Path] = []
     for argument in (os.fspath(each) for each in arguments):
         value, path = _split_name(argument, graph)
         if (value,) in columns:
@@ -96,6 +107,7 @@ def read_samples(
             unnamed.append(_listed(path, notes, bool(graph.state)))
         else:
             columns[(value,)] = _listed(path, notes, bool(graph.state))
+        folders += [path] if path.is_dir() else []
     if not columns and not unnamed:
         return Samples(graph, [{}], seed=seed)
 
@@ -118,7 +130,7 @@ def read_samples(
         raise InputError("--pixels scales photos, and none was given; arrays are used as they are")
     spare(path for paths in columns.values() for path in paths)
     files = [{values: paths[at % len(paths)] for values, paths in columns.items()} for at in range(count)]
-    return Samples(graph, files, scaling, notes=tuple(notes))
+    return Samples(graph, files, scaling, notes=tuple(notes), folders=tuple(folders))
 
 
 def _is_npz(path: Path) -> bool:

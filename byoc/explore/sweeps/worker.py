@@ -12,11 +12,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
 import cloudpickle
 
-from byoc.explore.sweeps.tasks import Outcome, Task, TaskRunner
-from byoc.explore.sweeps.workload import Workload
+from byoc.explore.sweeps.tasks import Outcome, TaskRunner
 
 # Native libraries cannot be unloaded, so only a new process gives their memory back.
 _TASKS_PER_PROCESS = 500
@@ -25,16 +25,20 @@ _IDLE_SECONDS = 600
 
 
 class Worker:
-    """The parent's side. It starts a process when it has none."""
+    """The parent's side. It starts a process when it has none.
 
-    def __init__(self, workload: Workload) -> None:
-        self._workload = workload
+    In that process, `runner(workload)` does the tasks, as a `TaskRunner` does those of a sweep.
+    """
+
+    def __init__(self, workload: object, runner: Callable[[Any], Any] = TaskRunner) -> None:
+        self._setup = runner, workload
         self._process: subprocess.Popen[bytes] | None = None
         self._tasks_done = 0
         self._closed = False
         self._lock = threading.Lock()
 
-    def run(self, task: Task, on_progress: Callable[[str], None]) -> Outcome:
+    def run(self, task: object, on_progress: Callable[[str], None]) -> Any:
+        """What the runner gives for a task, or a failed `Outcome` if its process ended."""
         if self._process and (self._tasks_done >= _TASKS_PER_PROCESS or self._process.poll() is not None):
             self._stop()
         try:
@@ -75,7 +79,7 @@ class Worker:
                     process_group=0,
                 )
             self._tasks_done = 0
-        self._connection.send(self._workload)
+        self._connection.send(self._setup)
 
     def _stop(self, grace: float = 0) -> int:
         """Ends the process with the compilers that it started, and gives its exit status."""
@@ -106,7 +110,8 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     os.set_inheritable(descriptor, False)
     with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
-        runner = TaskRunner(connection.recv())
+        make_runner, workload = connection.recv()
+        runner = make_runner(workload)
         while connection.poll(_IDLE_SECONDS):
             outcome = runner.run(connection.recv_bytes(), connection.send)
             sys.stdout.flush()

@@ -55,7 +55,7 @@ def _operator(name: str) -> Operator:
     return OPERATORS[name]
 
 
-def _pickled(item: Any, what: str) -> bytes:
+def pickled_for_worker(item: Any, what: str) -> bytes:
     buffer = io.BytesIO()
     try:
         _Pickler(buffer).dump(item)
@@ -72,7 +72,7 @@ def _steady(pickled: bytes) -> bytes:
 
 
 def digest_of_object(item: Any, what: str) -> str:
-    return cache.digest(_steady(_pickled(item, what)))
+    return cache.digest(_steady(pickled_for_worker(item, what)))
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,9 @@ def _pack_model(
         sha256, str(reading.get("batch")), *(array.tobytes() for arrays in steps for array in arrays)
     )
     builtin = all(is_builtin(node.op) for node in graph.nodes)
-    return PackedModel(ModelInfo(name, sha256, title), key, _pickled((graph, steps), name), notes, builtin)
+    return PackedModel(
+        ModelInfo(name, sha256, title), key, pickled_for_worker((graph, steps), name), notes, builtin
+    )
 
 
 def _sha256_of_graph(graph: Graph, what: str) -> str:
@@ -176,7 +178,7 @@ def _sha256_of_graph(graph: Graph, what: str) -> str:
     held |= {each.value: each.initial for each in graph.state}
     values = (*graph.inputs, *held, *(value for node in graph.nodes for value in node.outputs))
     exact = [value.type.quant for value in values], [node.attrs for node in graph.nodes], graph.output_names
-    own = _steady(_pickled([node.op for node in graph.nodes if not is_builtin(node.op)], what))
+    own = _steady(pickled_for_worker([node.op for node in graph.nodes if not is_builtin(node.op)], what))
     hasher = hashlib.sha256(os.fsencode(f"{graph}{exact}") + own)
     for array in held.values():
         hasher.update(array.tobytes())
@@ -216,7 +218,7 @@ class PackedTarget:
         stands_alone = kind.__module__ != "__main__" and not module.get("__package__")
         if file and not is_installed(file) and stands_alone and kind.__name__ == kind.__qualname__ in module:
             return cls(file, kind.__module__, kind.__name__)
-        return cls(None, kind.__module__, kind.__name__, _pickled(kind, f"target {kind.name}"))
+        return cls(None, kind.__module__, kind.__name__, pickled_for_worker(kind, f"target {kind.name}"))
 
     @property
     def key(self) -> str:
