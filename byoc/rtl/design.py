@@ -1,12 +1,13 @@
 """A design, which is Verilog and the buses on its ports, and the build that simulates it."""
 
 import inspect
+import numbers
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from byoc.errors import TargetError
 from byoc.files import PathName
@@ -22,6 +23,17 @@ from byoc.rtl.buses.wiring import Wiring
 from byoc.rtl.running import probes
 from byoc.rtl.running.device import Device
 from byoc.rtl.running.native import Simulation
+
+
+def _require_mapping(argument: str, given: object, kind: Any, example: str) -> None:
+    if given and not (isinstance(given, Mapping) and all(isinstance(each, kind) for each in given.values())):
+        raise TargetError(f"{argument} must be given by name, as in {argument}={example}, not {given!r}")
+
+
+def _cycles(argument: str, given: float, least: int) -> int:
+    if not isinstance(given, numbers.Real) or given < least:
+        raise TargetError(f"{argument} is a number of cycles, at least {least}, not {given!r}")
+    return int(given)
 
 
 class Design(Verilog):
@@ -50,19 +62,18 @@ class Design(Verilog):
         caller = cast(FrameType, cast(FrameType, inspect.currentframe()).f_back).f_globals.get("__file__")
         folder = Path(caller).parent if caller else Path()
         root = (folder / Path(root or "").expanduser()).resolve()
+        _require_mapping("buses", buses, Bus, '{"a": rtl.Stream()}')
+        _require_mapping("tie", tie, numbers.Integral, '{"test_mode": 0}')
+        _require_mapping("parameters", parameters, object, '{"WIDTH": 8}')
+        _require_mapping("defines", defines, object, '{"SIMULATION": None}')
+        if not isinstance(reset, Iterable | None):
+            raise TargetError(f'reset= names a port, as in reset="rst_n", or a list of them, not {reset!r}')
         super().__init__(root, sources, top, parameters, includes, defines, flags)
         if reset_active not in (None, "high", "low"):
             raise TargetError(f'reset_active is "high" or "low", not {reset_active!r}')
-        if reset_cycles < 1 or watchdog < 1:
-            raise TargetError(f"reset_cycles and watchdog are at least 1, not {reset_cycles} and {watchdog}")
-        if idle_cycles < 0:
-            raise TargetError(f"idle_cycles is at least 0, not {idle_cycles}")
-        self.reset_cycles, self.idle_cycles = int(reset_cycles), int(idle_cycles)
-        self.watchdog = int(watchdog)
-        if not isinstance(buses or {}, Mapping) or not all(
-            isinstance(bus, Bus) for bus in (buses or {}).values()
-        ):
-            raise TargetError(f'buses are given by name, as in buses={{"a": rtl.Stream()}}, not {buses!r}')
+        self.reset_cycles = _cycles("reset_cycles", reset_cycles, 1)
+        self.idle_cycles = _cycles("idle_cycles", idle_cycles, 0)
+        self.watchdog = _cycles("watchdog", watchdog, 1)
         self.buses = dict(buses or {})
         self.clocks = Clocks(clock)
         self.clocks.require_one_for_each(self.buses)

@@ -286,6 +286,23 @@ def test_a_wrong_binding_says_what_is_wrong(changed, message):
         design(**changed).build()
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda device: device.step(1.5), "cannot run for 1.5 cycles"),
+        (lambda device: device.start.pulse(-1), "cannot run for -1 cycles"),
+        (lambda device: device.sc.write(4.0, 1), "address on sc is a whole number, not 4.0"),
+        (lambda device: device.sc.read(0, -1, np.int32), "must state every size"),
+        (lambda device: device.mc.allocate((2, -1), np.int32), "must state every size"),
+        (lambda device: device.mc.map(WORDS).write(WORDS), "read-only, since it came from map"),
+        (lambda device: device.mc.allocate(4, np.int32).write(7), "up to 4 of int32, not a single number"),
+    ],
+)
+def test_a_wrong_call_says_what_is_wrong(call, message):
+    with pytest.raises(TargetError, match=message), built().simulate() as device:
+        call(device)
+
+
 def test_calls_for_a_memory_on_a_slave_say_that_the_direction_is_wrong():
     with built().simulate() as device:
         with pytest.raises(TargetError, match="direction of sc is wrong: protocols is the slave"):

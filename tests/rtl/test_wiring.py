@@ -71,11 +71,30 @@ def test_a_grant_under_another_name_is_not_taken_for_an_answer(port, named, stan
         ("x_q", "x_addr x_we_n x_d", rtl.Sram(), "x_we_n is active low; give x active_low=True"),
         ("x HSEL HADDR HTRANS", "", rtl.Pin(), "HTRANS looks like part of a bus, .* rtl.Ahb$"),
         ("x dat_i ack_i", "", rtl.Pin(), "ack_i looks like part of a bus, .* rtl.Wishbone$"),
+        ("x CK rst_n_sys", "", rtl.Pin(), 'clock="CK"; .* reset="rst_n_sys"; '),
+        ("x_valid x_a", "", rtl.Stream(bits={"b": 4}), r"bits= of x .* data ports \(a\)"),
     ],
 )
 def test_ports_that_are_not_found_come_with_the_way_out(inputs, outputs, bus, message):
     with pytest.raises(TargetError, match=message):
         wire(inputs, outputs, buses={"x": bus})
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"reset": 5},
+        {"tie": ["a"]},
+        {"tie": {"a": "1"}},
+        {"parameters": ["N"]},
+        {"defines": "N"},
+        {"watchdog": None},
+    ],
+    ids=str,
+)
+def test_an_argument_of_the_wrong_kind_is_named(wrong):
+    with pytest.raises(TargetError, match=f"^{next(iter(wrong))}"):
+        wire("a", **wrong)
 
 
 def test_two_clocks_are_not_guessed_between():

@@ -135,10 +135,12 @@ class Buffer:
         script = self._memory._script
         rows, layout = script.rows(values, self._word)
         count = math.prod(rows.shape[1:])
-        if rows.dtype != self.dtype or count > math.prod(self.shape) or not self._data.flags.writeable:
+        if not self._data.flags.writeable:
+            raise TargetError(f"{self.name} is read-only, since it came from map; make it with allocate")
+        if rows.dtype != self.dtype or count > math.prod(self.shape):
+            given = "a single number" if np.ndim(values) == 0 else f"{count} of {rows.dtype}"
             raise TargetError(
-                f"{self.name} cannot take {count} of {rows.dtype}: it must come from allocate, with "
-                f"room and that type"
+                f"{self.name} takes an array of up to {math.prod(self.shape)} of {self.dtype}, not {given}"
             )
         if count:
             script.write(self._step(Action.WRITE)._replace(size=layout.nbytes(count)), rows, layout)

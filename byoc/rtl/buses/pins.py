@@ -12,7 +12,7 @@ from byoc.errors import TargetError
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
 from byoc.rtl.running.native import Action, DriverStep
 from byoc.rtl.running.packing import Word
-from byoc.rtl.running.script import Extents, Script
+from byoc.rtl.running.script import Extents, Script, shape_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class InputPin(PinDriver):
     def pulse(self, cycles: int = 1) -> None:
         """Drive 1 for some cycles of its clock, then 0."""
         self.set(1)
-        self._script.take(DriverStep(Action.IDLE, self._index, address=1, value=cycles))
+        self._script.idle(cycles, self._index)
         self.set(0)
 
 
@@ -69,7 +69,7 @@ class OutputPin(PinDriver):
 
     def get(self, shape: Extents | None = None, dtype: DTypeLike | None = None) -> Any:
         """Its value now: an unsigned number, or an array of its elements. No clock cycle passes."""
-        count = 1 if shape is None else int(np.prod(shape))
+        count = math.prod(shape_of(shape))
         if count != 1 and not 0 < count <= (held := self._word.layout(dtype or np.uint64).per_word):
             raise TargetError(f"{self._word.port} holds {held} elements at a time, not {count}")
         return self._script.read(DriverStep(Action.READ, self._index), self._word, shape, dtype)

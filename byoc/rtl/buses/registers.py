@@ -2,6 +2,7 @@
 
 import copy
 import math
+import numbers
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
 from byoc.rtl.running.driver import UnknownName
 from byoc.rtl.running.native import Action, DriverStep
 from byoc.rtl.running.packing import Word
-from byoc.rtl.running.script import Extents
+from byoc.rtl.running.script import Extents, shape_of
 
 
 def bind_axi(binding: Binding, *, is_slave: bool, is_full: bool) -> None:
@@ -116,7 +117,7 @@ class Registers(BoundDriver):
         bits: int | None = None,
     ) -> Any:
         """Read a word as an unsigned number, or an array from one word after another."""
-        word, count = self._word(bits), 1 if shape is None else int(np.prod(shape))
+        word, count = self._word(bits), math.prod(shape_of(shape))
         words = word.layout(dtype or np.uint64).words(count) if dtype or word.bits else count
         return self._script.read(self._access(Action.READ, address, step, words), word, shape, dtype)
 
@@ -143,7 +144,9 @@ class Registers(BoundDriver):
         role = next((role for role in order if role in roles), None)
         bits, port = (self._binding.bits(role), roles[role].name) if role else (0, f"{self.name}'s address")
         step = self._word_step(words) if step is None else operator.index(step)
-        for each in (operator.index(address), address + max(words - 1, 0) * step):
+        if not isinstance(address, numbers.Integral):
+            raise TargetError(f"an address on {self.name} is a whole number, not {address!r}")
+        for each in (address, address + max(words - 1, 0) * step):
             if not 0 <= each < 1 << bits:
                 raise TargetError(f"the address {each:#x} does not fit the {bits} bits of {port}")
         return DriverStep(action, self._index, address, step % 2**64, period=self._part)

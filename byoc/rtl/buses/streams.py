@@ -14,7 +14,7 @@ from byoc.ir import Array
 from byoc.rtl.buses.binding import Binding, BoundDriver, Bus
 from byoc.rtl.running.native import Action, DriverStep
 from byoc.rtl.running.packing import Word
-from byoc.rtl.running.script import Extents
+from byoc.rtl.running.script import Extents, shape_of
 
 _VALID = "valid|tvalid|vld|ap_vld"
 _SIDEBANDS = ("user", "id", "dest")
@@ -68,6 +68,12 @@ class Stream(Bus):
         if not binding.data:  # HLS gives the data no name but the prefix.
             binding.data["data"] = binding.need("data|", binding.roles["valid"].is_input)
             del binding.roles["data"]
+        named = self.bits if isinstance(self.bits, Mapping) else {}
+        if not isinstance(self.bits, int | Mapping | None) or named.keys() - binding.data.keys():
+            raise TargetError(
+                f"the bits= of {binding.name} is a number, or maps some of its data ports "
+                f"({', '.join(binding.data)}) to numbers, not {self.bits!r}"
+            )
         first = next(iter(binding.data.values()))
         if (keep := binding.roles.get("keep")) and first.bytes % keep.bits:
             raise TargetError(f"{keep.name} must have a bit for each byte or each lane of {first.name}")
@@ -143,6 +149,6 @@ class OutputStream(StreamDriver):
         """
         names = list(self._binding.data)
         word = self._word(name := (port or names[0]).lower())
-        row = word.layout(dtype or np.uint64).nbytes(math.prod(np.ravel(shape or 1)[-1:].tolist()))
+        row = word.layout(dtype or np.uint64).nbytes(math.prod(shape_of(shape)[-1:]))
         step = DriverStep(Action.READ, self._index, names.index(name), period=row)
         return self._script.read(step, word, shape, dtype, exact=True)

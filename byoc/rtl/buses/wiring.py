@@ -40,6 +40,14 @@ def _advice(loose: Sequence[Port]) -> str:
         for port in loose:
             if any(re.search(f"(^|_)({pattern})$", each) for each in port.spellings):
                 return f"{port.name} looks like part of a bus, so begin by binding it with {bus}"
+    guesses = [
+        f'if {port.name} is the {what}, give the design {what}="{port.name}"'
+        for what, pattern in (("clock", "cl?k|clock"), ("reset", "rst|reset"))
+        for port in loose
+        if port.bits == 1 and re.search(rf"(^|_)[anphs]?({pattern})n?(_|\d|$)", port.name.lower())
+    ]
+    if guesses:
+        return "; ".join([*guesses, "bind any other to a bus or an rtl.Pin, or give it a value in tie="])
     return (
         "bind each to a bus or an rtl.Pin, name it as clock= or reset=, or tie it off with "
         f'tie={{"{loose[0].name}": 0}}'

@@ -54,9 +54,7 @@ class Device:
 
     def step(self, cycles: int = 1) -> None:
         """Run the clock."""
-        if cycles < 0:
-            raise TargetError(f"the clock cannot run for {cycles} cycles")
-        self._script.take(DriverStep(Action.IDLE, value=cycles))
+        self._script.idle(cycles)
 
     def reset(self) -> None:
         """Reset the design as after power-up, but count the cycles that this takes.

@@ -1,6 +1,7 @@
 """A driver's calls as steps for the harness: taken at once, or gathered and repeated natively."""
 
 import math
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,14 +11,17 @@ from numpy.typing import DTypeLike
 
 from byoc.errors import TargetError
 from byoc.ir import Array
-from byoc.rtl.running.native import DriverStep, Simulation
+from byoc.rtl.running.native import Action, DriverStep, Simulation
 from byoc.rtl.running.packing import Layout, Word, word_of
 
 Extents = int | Sequence[int]
 
 
 def shape_of(extents: Extents | None) -> tuple[int, ...]:
-    return () if extents is None else tuple(np.atleast_1d(extents).astype(int).tolist())
+    shape = () if extents is None else tuple(np.atleast_1d(extents).astype(int).tolist())
+    if min(shape, default=0) < 0:
+        raise TargetError(f"a shape must state every size, unlike {extents}")
+    return shape
 
 
 class Script:
@@ -91,6 +95,12 @@ class Script:
         data = np.empty((math.prod(leading), layout.words(count) * layout.word_bytes), np.uint8)
         step = step._replace(size=layout.nbytes(count)) if exact else step
         return self.take(step, data, lambda: layout.unpack(data, count).reshape((*leading, *extents)))
+
+    def idle(self, cycles: int, bus: int | None = None) -> None:
+        """Run for some cycles of a bus's clock, or of the counted clock."""
+        if not isinstance(cycles, numbers.Integral) or cycles < 0:
+            raise TargetError(f"the clock cannot run for {cycles!r} cycles")
+        self.take(DriverStep(Action.IDLE, bus or 0, address=bus is not None, value=cycles))
 
     def take(
         self, step: DriverStep, data: Array | None = None, result: Callable[[], Any] | None = None
