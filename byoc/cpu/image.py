@@ -1,6 +1,7 @@
 """A compiled region as plain data: what the cache keeps, the kernel loads and `export` writes.
 
 A step finds a buffer through its `arguments`, which are pairs of a slot in the frame and an offset.
+A pair may also be a number that the step reads, and a zero.
 The frame is an array of 64-bit words at the start of a run's workspace. The arena comes after it, and
 then one scratch area for each thread.
 """

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from byoc.cpu.emit import mathlib
-from byoc.cpu.emit.expr import Expr, invoke, unify
+from byoc.cpu.emit.expr import Expr, invoke, unify, varying
 from byoc.cpu.machine import Machine
 from byoc.ir import float32, int8, int16, int32, int64, uint8
 
@@ -57,7 +57,8 @@ class Dot:
         return self.chain * (max(arithmetic, loads / 2, 1 if self.pairs else 4.6) + 0.04 * loads) + 0.4
 
     def convert(self, data: Expr, offset: int) -> Expr:
-        return data.cast(self.data) - offset if offset else data.cast(self.data)
+        data = data.cast(self.data)
+        return data - varying(offset, data) if offset else data
 
     def spread(self, word: Expr, lanes: int) -> Expr:
         """One word of data for every lane."""

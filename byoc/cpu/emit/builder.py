@@ -1,5 +1,6 @@
 """The kernel builder: what a lowering writes its loops with. docs/cpu-kernels.md shows how."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,7 +23,9 @@ from byoc.cpu.emit.expr import (
     clamp,
     constant,
     integer,
+    llvm_type,
     minimum,
+    varying,
     where,
 )
 from byoc.cpu.emit.schedule import Schedule, Tunable
@@ -46,6 +49,8 @@ class GeneratedStep:
     source: str = ""
     """The function, called `step`."""
     buffers: dict[Storage, None] = field(default_factory=dict)
+    arguments: list[Storage | int] = field(default_factory=list)
+    """Each takes two words: a buffer's slot and offset, or a number and a zero."""
     messages: list[str] = field(default_factory=list)
     tasks: int = 1
     work: int = 0
@@ -87,6 +92,8 @@ class KernelBuilder(Addressing):
         self._pointers: dict[Storage, ir.Value] = {}
         self._callers_rounding: ir.Value | None = None
         self.open(ir.Function(ir.Module(), STEP, "step"), self.declarations)
+        if not self.is_scalar:  # There a constant is part of an instruction, and saves a register.
+            self.code.pass_in = functools.cache(self._pass_in)
 
     def round_toward_zero(self) -> None:
         """Make all float arithmetic in this step round toward zero."""
@@ -138,11 +145,18 @@ class KernelBuilder(Addressing):
                 base, offset = scratch, _WORD(step.scratch_bytes)
                 step.scratch_bytes += image.aligned(buffer.size)
             else:
-                slot, offset = (word(arguments, integer(2 * len(step.buffers) + n), _WORD) for n in (0, 1))
+                slot, offset = (word(arguments, integer(2 * len(step.arguments) + n), _WORD) for n in (0, 1))
                 base = word(frame, slot, POINTER)
                 step.buffers[buffer] = None
+                step.arguments.append(buffer)
             self._pointers[buffer] = code.gep(base, [offset], source_etype=_BYTE)
         return self._pointers[buffer]
+
+    def _pass_in(self, number: int, dtype: np.dtype, lanes: int) -> ir.Value:
+        code, arguments = self.prologue, self._step.arguments
+        address = code.gep(self.function.args[1], [integer(2 * len(arguments))], source_etype=_WORD)
+        arguments.append(number)
+        return Expr(code, code.load(address, typ=llvm_type(dtype)), dtype).spread(lanes).value
 
     def scratch(self, shape: Sequence[int], dtype: DTypeLike, *, per_thread: bool = False) -> Tensor:
         """Uninitialized memory. Inside `parallel` or `compute` it is always the thread's own."""
@@ -244,6 +258,9 @@ class KernelBuilder(Addressing):
         if isinstance(source, Tensor):
             into, merged = merge_axes([destination, source.broadcast_to(destination.shape)])
             self.compute(into, lambda *index: merged[index])
+        elif isinstance(source, int):
+            into = merge_axes([destination])[0]
+            self.compute(into, lambda *index: varying(source, index[-1], into.dtype))
         else:
             self.compute(merge_axes([destination])[0], lambda *_: source)
 

@@ -61,6 +61,8 @@ class Code(ir.IRBuilder):
         super().__init__(block)
         self.address_dtype = address_dtype
         """What the processor counts loops and addresses in. Indices are int64 whatever it is."""
+        self.pass_in: Callable[[int, np.dtype, int], ir.Value] | None = None
+        """Makes a number of some type and lanes an argument of the function, if it can take more."""
         self._declared = declared
         self._prefix, self._count = f"%{block.name}.", 0  # A function may have a builder for each block.
         self._known_in: ir.Block | None = None

@@ -290,6 +290,18 @@ def constant(code: Code, number: Any, dtype: DTypeLike) -> Expr:
     return Expr(code, integer(int(number), dtype), dtype)
 
 
+def varying(number: int, like: Expr, dtype: DTypeLike | None = None) -> Operand:
+    """An integer that differs from layer to layer, such as a zero point, with the lanes of `like`.
+
+    It is passed to the step and not written into its code, so layers of one shape can share a function.
+    A `dtype` narrower than that of `like` tells LLVM that the number is small.
+    """
+    code, dtype = like.code, np.dtype(dtype or like.dtype)
+    if code.pass_in is None or dtype.kind not in "iu" or not number:
+        return number
+    return Expr(code, code.pass_in(int(number), dtype, like.lanes), dtype, like.lanes)
+
+
 def unify(*operands: Operand) -> list[Expr]:
     """Bring operands to one type and one number of lanes."""
     exprs = [operand for operand in operands if isinstance(operand, Expr)]

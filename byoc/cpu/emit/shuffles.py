@@ -3,7 +3,7 @@
 import numpy as np
 
 from byoc.cpu.emit.builder import KernelBuilder
-from byoc.cpu.emit.expr import Expr, intrinsic, invoke, join, split, where
+from byoc.cpu.emit.expr import Expr, intrinsic, invoke, join, split, varying, where
 from byoc.ir import Array, int8, int16, int32, uint8
 
 _FEWEST_SHUFFLED = 8  # Fewer bytes than this are looked up faster one by one.
@@ -72,7 +72,7 @@ def pack_saturated(k: KernelBuilder, value: Expr, dtype: np.dtype, addend: int) 
     def one_vector(a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
         words = [invoke(to_words, int16, lanes // 2, *pair) for pair in ((a, b), (c, d))]
         if addend:
-            words = [intrinsic("sadd.sat", each, addend) for each in words]
+            words = [intrinsic("sadd.sat", each, varying(addend, each)) for each in words]
         # Packing works within each 16 bytes, so it deals the four vectors out in turn.
         order = np.arange(lanes // 4).reshape(-1, 4).T.ravel().tolist()
         return invoke(to_bytes, dtype, lanes, *words).bits_as(int32).shuffle(order).bits_as(dtype)

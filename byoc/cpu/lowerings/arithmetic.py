@@ -8,7 +8,7 @@ import numpy as np
 
 from byoc import ops
 from byoc.cpu.emit.builder import KernelBuilder
-from byoc.cpu.emit.expr import INDEX, Expr, Operand, maximum, minimum
+from byoc.cpu.emit.expr import INDEX, Expr, Operand, maximum, minimum, varying
 from byoc.cpu.emit.registry import Site, elementwise, lowering
 from byoc.cpu.emit.schedule import ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor
@@ -126,6 +126,6 @@ def reduce_sum(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
         out,
         data,
         node.attrs["axes"],
-        lambda x: x.cast(dtype) - zero_point if zero_point else x.cast(dtype),
+        lambda x: x.cast(dtype) - varying(zero_point, x, dtype) if zero_point else x.cast(dtype),
         total_dtype=float64 if is_long else None,
     )

@@ -6,11 +6,11 @@ import numpy as np
 
 from byoc import ops
 from byoc.cpu.emit import fixed_point, mathlib
-from byoc.cpu.emit.expr import Expr, clamp, intrinsic, where
+from byoc.cpu.emit.expr import Expr, clamp, intrinsic, maximum, minimum, varying, where
 from byoc.cpu.emit.registry import Site, elementwise
 from byoc.cpu.emit.shuffles import pack_saturated
 from byoc.cpu.lowerings.arithmetic import bounded
-from byoc.ir import Array, Node, float32, int32, int64
+from byoc.ir import Array, Node, float32, int16, int32, int64
 from byoc.ops.rules import limits
 
 _ROUNDINGS = {
@@ -24,14 +24,26 @@ def saturate(at: Site, value: Expr, dtype: np.dtype, low: int, high: int, addend
     """`value + addend`, clamped and narrowed. The sum must not overflow."""
     packed = pack_saturated(at.k, value, dtype, addend)
     if packed is not None:
-        return bounded(packed, low, high)
-    value = value + addend if addend else value
+        return _narrow_clamp(packed, low, high)
+    value = value + varying(addend, value) if addend else value
     if at.k.machine.isa.architecture == "riscv32":
         return _clamp_with_masks(value, dtype, low, high)
     if at.k.is_scalar:
         return bounded(value, low, high).cast(dtype)
     # Narrowing saturates for free, and the bounds that remain are cheaper on the narrow type.
-    return bounded(bounded(value, *limits(dtype)).cast(dtype), low, high)
+    return _narrow_clamp(bounded(value, *limits(dtype)).cast(dtype), low, high)
+
+
+def _narrow_clamp(value: Expr, low: int, high: int) -> Expr:
+    """As `bounded`, for an activation's bounds, which move with the zero point."""
+    least, greatest = limits(value.dtype)
+    value = maximum(value, varying(low, value)) if low > least else value
+    return minimum(value, varying(high, value)) if high < greatest else value
+
+
+def _centred(value: Expr, zero_point: int) -> Expr:
+    """As an int32. If LLVM knows that both terms are small, it multiplies their difference more cheaply."""
+    return value.cast(int32) - varying(zero_point, value, int16 if abs(zero_point) < 2**15 else int32)
 
 
 def _clamp_with_masks(value: Expr, dtype: np.dtype, low: int, high: int) -> Expr:
@@ -167,7 +179,7 @@ def requantize(at: Site, node: Node, data: Expr, multiplier: Expr, shift: Expr) 
         rescales_bytes = data.dtype.itemsize == 1 and attrs["rounding"] == "twice" and not shifts.shape
         if rescales_bytes and 0 <= shifts.array <= 21:
             scaled = _scale_byte(centred, int(multipliers.array), 31 - int(shifts.array))
-            return saturate(at, scaled + zero_point, *narrowing)
+            return saturate(at, scaled + varying(zero_point, scaled), *narrowing)
         if at.k.may_round_toward_zero and at.per_channel((node, "fits"), lambda: _fits_floats(node)):
             return saturate(at, _scale_in_floats(at, node, centred), *narrowing, zero_point)
         in_pairs = data.lanes % 2 == 0 and (multipliers.type.size == 1 or getattr(at.channel, "step", 0) == 1)
@@ -184,7 +196,7 @@ def quantized_add(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
     bits = 31 - attrs["left_shift"]
 
     def scaled(operand: Expr, zero_point: int, multiplier: int, shift: int) -> Expr:
-        centred = operand.cast(int32) - zero_point
+        centred = _centred(operand, zero_point)
         if operand.dtype.itemsize == 1:
             return fixed_point.rounding_shift(_scale_byte(centred, multiplier, bits), min(-shift, 30))
         product = (centred.cast(int64) * multiplier + (1 << (bits - 1))) >> bits
@@ -197,7 +209,7 @@ def quantized_add(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
 @elementwise(ops.quantized_multiply)
 def quantized_multiply(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
     first, second = node.attrs["zero_points"]
-    return (left.cast(int32) - first) * (right.cast(int32) - second)
+    return _centred(left, first) * _centred(right, second)
 
 
 @elementwise(ops.quantize)

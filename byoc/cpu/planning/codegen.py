@@ -202,7 +202,9 @@ def generate(
     calls = []
     for step in k.steps:
         name = functions.names[step.source]
-        arguments = [word for buffer in step.buffers for word in places[buffer]]
+        arguments = [
+            word for each in step.arguments for word in ((each, 0) if isinstance(each, int) else places[each])
+        ]
         calls.append(Call(name, arguments, step.tasks, step.work, step.layer, step.messages))
     scratch_bytes = max((step.scratch_bytes for step in k.steps), default=0)
     return Generated(

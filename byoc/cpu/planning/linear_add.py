@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from byoc import ops
-from byoc.cpu.emit.expr import Expr
+from byoc.cpu.emit.expr import Expr, varying
 from byoc.cpu.emit.registry import INTEGER_ONLY, Site, elementwise
 from byoc.cpu.lowerings.quantized import saturate
 from byoc.ir import Graph, Node, Operator, TensorType, int64
@@ -30,7 +30,9 @@ INTEGER_ONLY.add(_LINEAR_ADD)
 @elementwise(_LINEAR_ADD)
 def linear_add(at: Site, node: Node, left: Expr, right: Expr) -> Expr:
     left_factor, right_factor, addend, bits = node.attrs["form"]
-    total = left.cast(np.int32) * left_factor + right.cast(np.int32) * right_factor + addend
+    left, right = left.cast(np.int32), right.cast(np.int32)
+    total = left * varying(left_factor, left) + right * varying(right_factor, right)
+    total += varying(addend, total)
     return saturate(at, total >> bits, node.output.dtype, node.attrs["minimum"], node.attrs["maximum"])
 
 
