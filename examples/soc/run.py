@@ -1,6 +1,6 @@
 """Boots a model on soc.sv, and compares the result with `-t npu -t riscv`. docs/firmware.md explains it.
 
-python examples/soc/run.py MODEL [--lanes N] [--keep-on-cpu LAYER] [--boot-address ADDRESS]
+python examples/soc/run.py MODEL [-p NAME=VALUE] [--keep-on-cpu LAYER] [--boot-address ADDRESS]
 """
 
 import argparse
@@ -55,7 +55,8 @@ def link(folder: Path, boot_address: int, main: Path = HERE / "main.c") -> bytes
 
     processor = "-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+zicsr"
     # With -fcompiler-rt, the library also holds soft floats, for any layers on the CPU that need them.
-    options = "-OReleaseFast", "-fcompiler-rt", "-fstrip", "-I."
+    # The include folder is absolute, or Zig's cache would answer for the header of an earlier folder.
+    options = "-OReleaseFast", "-fcompiler-rt", "-fstrip", f"-I{folder.resolve()}"
     zig("build-lib", main, HERE / "start.S", *processor, *options, "-femit-bin=main.a")
     script = "-T", HERE / "soc.ld", f"--defsym=boot_address={boot_address}", "--undefined=_start"
     zig("ld.lld", *script, "--gc-sections", "--oformat=binary", "net.o", "main.a", "-o", "rom.bin")
@@ -79,11 +80,12 @@ def boot(design: rtl.Design, rom: bytes, boot_address: int, data: np.ndarray, ou
 def main() -> int:
     parser = argparse.ArgumentParser(description="Boot a model with one input and one output on the SoC.")
     parser.add_argument("model")
-    parser.add_argument("--lanes", type=int, default=32)
+    parser.add_argument("-p", action="append", default=[], metavar="NAME=VALUE", help="a parameter of npu")
     parser.add_argument("--keep-on-cpu", action="append", default=[], metavar="LAYER")
     parser.add_argument("--boot-address", type=lambda text: int(text, 0), default=0, metavar="ADDRESS")
     options = parser.parse_args()
-    graph, npu = byoc.load(options.model), byoc.target("npu", lanes=options.lanes)
+    graph = byoc.load(options.model)
+    npu = byoc.target("npu", **dict(text.partition("=")[::2] for text in options.p))
     if len(graph.inputs) != 1 or len(graph.outputs) != 1 or graph.state:
         parser.error("main.c runs a model with one input, one output and no state")
     if options.boot_address % 256 or not 0 <= options.boot_address < 2**31:
