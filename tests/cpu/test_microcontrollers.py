@@ -1,7 +1,6 @@
 """Scalar, 32-bit code. tests/accelerators/test_riscv.py runs every primitive's on a core."""
 
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,63 +13,35 @@ from byoc.cpu.machine import Machine
 from byoc.errors import TargetError
 from tests.cpu.support import check
 from tests.cpu.test_export import awkward_network
-from tests.support import Network, assert_same, random_inputs
+from tests.support import Network, assert_same, random_inputs, systems
 
-# A program with no C library, which reads its input and writes its output by Linux's system calls.
 MAIN = """
 #include "net.h"
+#include "systems.h"
 
-static long system_call(long number, long file, void *data, long size) {
-#ifdef __riscv
-    register long n __asm__("a7") = number, a __asm__("a0") = file, c __asm__("a2") = size;
-    register void *b __asm__("a1") = data;
-    __asm__ volatile("ecall" : "+r"(a) : "r"(n), "r"(b), "r"(c) : "memory");
-#else
-    register long a __asm__("r0") = file, c __asm__("r2") = size;
-    register void *b __asm__("r1") = data;
-    __asm__ volatile("push {r7}; mov r7, %1; svc 0; pop {r7}"
-                     : "+r"(a) : "r"(number), "r"(b), "r"(c) : "memory");
-#endif
-    return a;
-}
-
-void _start(void) {
+int main(void) {
     static ELEMENT input[NET_INPUT0_COUNT], output[NET_OUTPUT0_COUNT];
     static char workspace[NET_WORKSPACE_BYTES];
-    system_call(READ, 0, input, sizeof input);
+    receive(input, sizeof input);
     int status = net_run(input, output, workspace);
-    system_call(READ + 1, 1, output, sizeof output);
-    system_call(EXIT, status, 0, 0);
+    send(output, sizeof output);
+    return status;
 }
 """
-RISCV, ARM = ["-DREAD=63", "-DEXIT=93"], ["-DREAD=3", "-DEXIT=1"]
-BOARDS = {
-    "riscv32-none-elf": ("riscv32-freestanding-none", "generic_rv32+m", RISCV, ["qemu-riscv32"]),
-    "thumbv6m-none-eabi": ("thumb-freestanding-eabi", "cortex_m0", ARM, ["qemu-arm", "-cpu", "cortex-m0"]),
-    "thumbv7em-none-eabihf": (
-        "thumb-freestanding-eabihf",
-        "cortex_m4+vfp4d16sp",
-        ARM,
-        ["qemu-arm", "-cpu", "cortex-m4"],
-    ),
-}
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("triple", BOARDS)
+@pytest.mark.parametrize("triple", systems.MICROCONTROLLERS)
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_exported_code_needs_no_c_library(tmp_path, triple, dtype):
-    graph, (system, processor, calls, emulator) = awkward_network(dtype), BOARDS[triple]
+    graph = awkward_network(dtype)
     export(byoc.compile(graph), tmp_path / "net.o", triple=triple)
     (tmp_path / "main.c").write_text(MAIN)
-    element = f"-DELEMENT={'float' if dtype == 'float32' else f'{dtype}_t'}"
-    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", system, f"-mcpu={processor}", "-O1"]
-    subprocess.run([*compiler, *calls, element, "main.c", "net.o", "-o", "main"], cwd=tmp_path, check=True)
+    element = "float" if dtype == "float32" else f"{dtype}_t"
+    command = systems.build(tmp_path, tmp_path / "main.c", triple, ELEMENT=element)
     (data,) = random_inputs(graph)
     (expected,) = byoc.interpret(graph, data)
-    got = subprocess.run(
-        [*emulator, tmp_path / "main"], input=data.tobytes(), capture_output=True, check=True
-    )
+    got = subprocess.run(command, input=data.tobytes(), capture_output=True, check=True)
     assert_same(np.frombuffer(got.stdout, expected.dtype).reshape(expected.shape), expected)
 
 

@@ -12,11 +12,12 @@ from byoc.backend import Region
 from byoc.cpu import export
 from byoc.tflite import serialize_model
 from tests.support import Network, assert_same, random_inputs
-from tests.support.board import SYSTEMS, board
+from tests.support.board import board
 from tests.support.litert import litert_outputs
 from tests.support.npu import SMALLEST
 from tests.support.random_graphs import random_graph
 from tests.support.streaming import assert_steps_like_litert, random_steps, streaming
+from tests.support.systems import SYSTEMS
 
 MOBILENET = Network().small_mobilenet()
 

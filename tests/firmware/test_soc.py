@@ -42,7 +42,7 @@ def assert_boots(folder, model, **options):
         result = boot(folder, graph, data, address)
         assert result.status == 0
         assert_same(result.output, *litert_outputs(model.read_bytes(), [data]))
-        print(model.name, result.cycles, program.profile.cycles)
+        print(f"{model.name}: {result.cycles:,} cycles on the SoC, {program.profile.cycles:,} counted")
         assert result.cycles == pytest.approx(program.profile.cycles, rel=0.05)
     return [layer for layer, target in placement(program).items() if target == "riscv"]
 
@@ -68,7 +68,7 @@ def test_a_wait_hook_can_give_up_and_the_next_run_is_right(tmp_path):
     (data,) = random_inputs(graph)
     statuses = macros(export(graph, tmp_path))
     impatient = """
-        static int give_up(void *polls) { return ++*(int *)polls > 100; }
+        static int give_up(void *polls) { return ++*(int *)polls > 10; }
 
         int main(void) {
             int polls = 0;

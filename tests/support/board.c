@@ -1,44 +1,11 @@
 /* Runs an exported object, with hooks that reach the accelerator by way of board.py.
  * The registers are plain memory, which each hook exchanges with the simulation. */
 #include "net.h"
-
-#if __STDC_HOSTED__
-#include <unistd.h>
-#else
-/* With no C library, these are Linux's system calls, which qemu-user serves. */
-static long system_call(long number, long file, const void *data, long size) {
-#ifdef __riscv
-    register long n __asm__("a7") = number, a __asm__("a0") = file, c __asm__("a2") = size;
-    register const void *b __asm__("a1") = data;
-    __asm__ volatile("ecall" : "+r"(a) : "r"(n), "r"(b), "r"(c) : "memory");
-#else
-    register long a __asm__("r0") = file, c __asm__("r2") = size;
-    register const void *b __asm__("r1") = data;
-    __asm__ volatile("push {r7}; mov r7, %1; svc 0; pop {r7}" : "+r"(a) : "r"(number), "r"(b), "r"(c) : "memory");
-#endif
-    return a;
-}
-#define read(...) system_call(READ, __VA_ARGS__)
-#define write(...) system_call(READ + 1, __VA_ARGS__)
-#define _exit(status) system_call(EXIT, status, 0, 0)
-#define main _start
-#endif
+#include "systems.h"
 
 enum { READY, WAIT, CLEAN, INVALIDATE };
 static _Alignas(64) char memory[MEMORY_BYTES];
 static uint32_t registers[64];
-
-static void send(const void *data, size_t size) {
-    for (size_t done = 0; done < size;) done += write(1, (const char *)data + done, size - done);
-}
-
-static void receive(void *data, size_t size) {
-    for (size_t done = 0; done < size;) {
-        long count = read(0, (char *)data + done, size - done);
-        if (count <= 0) _exit(0);
-        done += count;
-    }
-}
 
 /* The accelerator sees everything at another address than the processor does. */
 static uint64_t address(void *context, const void *pointer) {

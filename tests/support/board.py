@@ -7,38 +7,17 @@ invalidated, as behind the worst of caches. So a missing call gives a wrong resu
 import re
 import struct
 import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from byoc.accelerators.npu.isa import BEAT_BYTES, Register
+from tests.support import systems
 
 READY, WAIT, CLEAN, INVALIDATE = range(4)
 UNWRITTEN, GUARD = 0xEEEEEEEE, 0xC3
 READABLE = {Register.STATUS}
-
-
-def _zig(system, processor, read, exit):
-    command = [sys.executable, "-m", "ziglang", "cc", "-target", system, f"-mcpu={processor}"]
-    return [*command, "-ffreestanding", f"-DREAD={read}", f"-DEXIT={exit}"]
-
-
-SYSTEMS = {
-    None: (["cc", "-fPIE", "-pie"], []),
-    "aarch64-linux-gnu": (["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"]),
-    "riscv32-none-elf": (_zig("riscv32-freestanding-none", "generic_rv32+m", 63, 93), ["qemu-riscv32"]),
-    "thumbv6m-none-eabi": (
-        _zig("thumb-freestanding-eabi", "cortex_m0", 3, 1),
-        ["qemu-arm", "-cpu", "cortex-m0"],
-    ),
-    "thumbv7em-none-eabihf": (
-        _zig("thumb-freestanding-eabihf", "cortex_m4+vfp4d16sp", 3, 1),
-        ["qemu-arm", "-cpu", "cortex-m4"],
-    ),
-}
-"""For each triple, a C compiler and what runs its programs."""
 
 
 def macros(header):
@@ -62,19 +41,13 @@ class Board:
             self._spans.append(slice(end + 64 + alignment, end + 64 + alignment + size))
             end += 128 + size // 64 * 64 + 64
         self._memory = np.full(end, GUARD, np.uint8)
-        compiler, launcher = SYSTEMS[triple]
         defines = {
             "MEMORY_BYTES": end,
             "ARGUMENTS": ",".join(f"(void*)(memory+{span.start})" for span in self._spans),
             "STATE": self._spans[-2].start,
             "ADDRESS_HOOK": "address" if address_hook else 0,
         }
-        flags = [f"-D{name}={text}" for name, text in defines.items()]
-        source = Path(__file__).with_name("board.c")
-        subprocess.run(
-            [*compiler, "-O1", f"-I{folder}", *flags, source, "net.o", "-o", "main"], cwd=folder, check=True
-        )
-        self.command = [*launcher, folder / "main"]
+        self.command = systems.build(folder, Path(__file__).with_name("board.c"), triple, **defines)
 
     def connect(self, process, device):
         self._process, self._device, self._buffers = process, device, []
