@@ -14,7 +14,7 @@ from byoc.cli import build_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")])
-RUNNABLE = ["concepts.md", "targets.md", "npu-isa.md", "sweeps.md", "graphs.md", "state.md"]
+RUNNABLE = ["concepts.md", "targets.md", "npu-isa.md", "sweeps.md", "graphs.md", "state.md", "firmware.md"]
 """Pages whose Python blocks make one script. Those that need files of their own have tests of their own."""
 
 

@@ -14,10 +14,10 @@ from byoc.backend import Bits, Block
 from byoc.errors import ModelError, TargetError
 from byoc.files import shipped
 from byoc.tflite import write_model
-from tests.accelerators.test_riscv import primitive_cases
 from tests.support import Network
 from tests.support.cli import run_cli
 from tests.support.npu import SMALLEST
+from tests.support.primitives import every_primitive
 from tests.support.streaming import streaming
 
 MOBILENET = Network().small_mobilenet()
@@ -85,10 +85,12 @@ def test_an_offloaded_model_needs_no_symbol_and_no_writable_data(triple):
 @pytest.mark.parametrize("triple", TRIPLES[:2])
 def test_the_cpus_layers_call_only_what_the_manual_lists(triple):
     called = set()
-    for graph, _ in primitive_cases():
+    for graph, _ in every_primitive():
         byoc.export(graph, "net.o", triple=triple)
         called |= symbols("--undefined-only")
-    arithmetic = {name for name in called if name.startswith("__") and "mem" not in name and "atomic" not in name}
+    arithmetic = {
+        name for name in called if name.startswith("__") and "mem" not in name and "atomic" not in name
+    }
     assert called - arithmetic == {"floorf", "roundf", "sqrtf", "floor"}
 
 
