@@ -17,7 +17,7 @@ from tests.support import systems
 
 READY, WAIT, CLEAN, INVALIDATE = range(4)
 UNWRITTEN, GUARD = 0xEEEEEEEE, 0xC3
-READABLE = {Register.STATUS}
+READABLE = {each for each in Register if each.meaning.startswith("read")} - {Register.COUNTERS}
 
 
 def macros(header):
