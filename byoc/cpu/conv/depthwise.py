@@ -2,6 +2,8 @@
 
 A task is a band of rows by a block of channels. Each row of data is staged once, into a ring, as the
 words that its windows read. A tile's pixels then share the words that their windows have in common.
+A window that does not fill its words can start inside one, with its weights moved to match. Fewer words
+are then staged: one word of four columns holds the windows of two pixels of a 3x3 filter.
 """
 
 import functools
@@ -14,22 +16,31 @@ from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.tile import LEVEL_2_BYTES, RegisterTile, load_vectors, store_pixels
 from byoc.cpu.emit.builder import unravel
-from byoc.cpu.emit.expr import INDEX, Expr, Index, maximum, minimum, where
+from byoc.cpu.emit.expr import INDEX, Expr, Index, interleave, maximum, minimum, where
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
-from byoc.ir import int16, int32, uint8
 
 
 class Depthwise:
     def __init__(self, conv: Convolution, dot: Dot) -> None:
         self.conv, self.dot, self.k, self.lanes = conv, dot, conv.k, dot.lanes(conv.k.machine)
         window = conv.window
-        # The columns of a window at which its words start, and the columns from one staged word to the next.
+        # The columns of a window at which its words start.
         self.taps = range(0, window.reach(1), dot.depth if window.dilation[1] == 1 else window.dilation[1])
-        self.pitch = math.gcd(window.stride[1], *self.taps)
         # Centring integers would cost an instruction, and the first sums can do it for free.
         self.offset = conv.offset(dot) if dot.data.itemsize == 1 else 0
         self.padding = conv.data_zero_point - self.offset
+
+    def _pitch(self, pixels: int) -> int:
+        """The columns from one staged word to the next, for tiles of so many pixels."""
+        window, depth, columns = self.conv.window, self.dot.depth, self.conv.out.shape[2]
+        stride, spare = window.stride[1], -window.size[1] % depth if window.dilation[1] == 1 else 0
+        # Every tile must start at a word, also the last, which moves back to end with the row.
+        tile_starts = stride * math.gcd(pixels, columns) if pixels < columns else 0
+        for pitch in (4, 2):
+            if pitch % stride == 0 and 0 < pitch - stride <= spare and math.gcd(depth, tile_starts) >= pitch:
+                return pitch
+        return math.gcd(stride, *self.taps)
 
     def estimates(self) -> Iterator[tuple[float, Schedule]]:
         conv, dot, (columns, channels) = self.conv, self.dot, self.conv.out.shape[2:]
@@ -41,50 +52,47 @@ class Depthwise:
             if vectors * self.lanes > max(channels, self.lanes):
                 break
             for pixels in range(1, min(columns, most_sums // vectors, 8) + 1):
-                loads = taps + min(
-                    pixels * taps, (pixels - 1) * conv.window.stride[1] // self.pitch + 2 * taps - 1
-                )
+                pitch, stride = self._pitch(pixels), conv.window.stride[1]
+                words = min(pixels * taps, ((pixels - 1) * stride + self.taps[-1]) // pitch + 1)
+                loads = words + taps * min(ceil_divide(pitch, stride), pixels)
                 products = max(
                     vectors * (pixels * taps * dot.cycles + 0.3 * loads), 0 if dot.pairs else 4 * taps
                 )
                 tile = conv.window.size[0] * (products + 2) + (3 * vectors + 0.5) * pixels + 5 * vectors + 4
                 # Each block of channels is one more pass over the same cache lines.
-                staging = columns * math.prod(conv.window.stride) * (vectors + 0.8)
+                staging = columns * math.prod(conv.window.stride) * (1.5 * vectors + 1) / pitch
                 row = ceil_divide(columns, pixels) * tile + staging
                 cycles = ceil_divide(channels, vectors * self.lanes) * (row + 20)
                 yield cycles, Schedule(dot.name, pixels, vectors, LEVEL_2_BYTES // 2)
 
-    def _pack(self, channels: int) -> tuple[Tensor, Tensor]:
-        """Each block's words [rows, taps, channels * depth], and its first sums."""
+    def _pack(self, channels: int, pitch: int) -> tuple[Tensor, Tensor]:
+        """Each block's words [rows, starts within a word, taps, channels * depth], and its first sums."""
         conv, dot, total = self.conv, self.dot, self.conv.out.shape[3]
         first = np.minimum(np.arange(0, total, channels), max(total - channels, 0))
         chosen = np.minimum(first[:, None] + np.arange(channels), total - 1)
         (rows, columns), used = conv.window.size, dot.depth if conv.window.dilation[1] == 1 else 1
-        words = np.pad(conv.centred[..., 0], ((0, 0), (0, 0), (0, -columns % used))).reshape(
-            total, rows, -1, used
-        )
+        starts = range(0, pitch, conv.window.stride[1])
+        moved = [np.pad(conv.centred[..., 0], ((0, 0), (0, 0), (n, -columns % used - n))) for n in starts]
+        words = np.stack(moved, 2).reshape(total, rows, -1, used)
         words = np.pad(words, ((0, 0), (0, 0), (0, 0), (0, dot.depth - used)))
-        # A word's last column is in its low bits.
-        words = np.moveaxis(words[chosen, :, :, ::-1], 1, 3).reshape(
-            len(first), rows, -1, channels * dot.depth
-        )
+        words = np.moveaxis(words[chosen], 1, 3).reshape(len(first), rows, len(starts), len(self.taps), -1)
         initial = conv.initial_sums(dot, self.offset)[chosen]
         return self.k.constant(words.astype(dot.weights)), self.k.constant(initial)
 
     def emit(self, schedule: Schedule) -> None:
         k, conv, dot, window = self.k, self.conv, self.dot, self.conv.window
         (batches, rows, columns, total), height = conv.out.shape, conv.data.shape[1]
-        channels = schedule.vectors * self.lanes
-        (weights, initial), width = self._pack(channels), min(channels, total)
-        words = ((columns - 1) * window.stride[1] + self.taps[-1]) // self.pitch + 1
+        channels, pitch = schedule.vectors * self.lanes, self._pitch(schedule.pixels)
+        (weights, initial), width = self._pack(channels, pitch), min(channels, total)
+        words = ((columns - 1) * window.stride[1] + self.taps[-1]) // pitch + 1
         slots = power_of_two_in(2 * min(window.reach(0), height) - 1)
         # One more slot stands for the rows of padding.
-        ring = k.scratch((slots + 1, words, channels), dot.data if dot.depth == 1 else int32, per_thread=True)
+        ring = k.scratch((slots + 1, words, channels * dot.depth), dot.data, per_thread=True)
         pixel_bytes = total * (math.prod(window.stride) * conv.data.dtype.itemsize + conv.out.dtype.itemsize)
         band = even_part(rows, max(schedule.band // (columns * pixel_bytes), 4 * window.reach(0)))
         extents = (batches, ceil_divide(rows, band), ceil_divide(total, channels))
         with k.tasks(math.prod(extents)) as tasks:
-            k.copy(ring, np.full(dot.depth, self.padding, dot.data).view(ring.dtype)[0])
+            k.copy(ring, self.padding)
             with tasks as task:
                 batch, number, block = unravel(task, extents)
                 first, top = k.block_start(block, width, total), k.block_start(number, band, rows)
@@ -93,7 +101,7 @@ class Depthwise:
                     start = (top + down) * window.stride[0] - window.padding[0][0]
                     stop = minimum(start + window.reach(0), height)
                     with k.loop(maximum(pending.value, start), stop, usual=window.stride[0]) as y:
-                        self._stage(ring.at(y & (slots - 1)), conv.data.at(batch, y), first)
+                        self._stage(ring.at(y & (slots - 1)), conv.data.at(batch, y), first, pitch)
                     pending.value = maximum(stop, 0)
                     with k.loop(ceil_divide(columns, schedule.pixels)) as across:
                         x = k.block_start(across, schedule.pixels, columns)
@@ -103,47 +111,29 @@ class Depthwise:
                         pixels = [(batch, top + down, x + n) for n in range(schedule.pixels)]
                         store_pixels(conv.out, pixels, first, tile.values, width)
 
-    def _stage(self, words: Tensor, row: Tensor, first: Expr) -> None:
+    def _stage(self, words: Tensor, row: Tensor, first: Expr, pitch: int) -> None:
         """Write the words that hold some data. The others hold padding from the start."""
-        k, dot, pitch, before = self.k, self.dot, self.pitch, self.conv.window.padding[1][0]
-        depth, (width, total), (count, channels) = dot.depth, row.shape, words.shape
-        carried = k.variable(k.number(0, int32).spread(channels))
+        k, depth, before = self.k, self.dot.depth, self.conv.window.padding[1][0]
+        (width, total), (count, size) = row.shape, words.shape
 
         def column(x: Index) -> Expr:
             if isinstance(x, int) and not 0 <= x < width:
-                return k.number(self.conv.data_zero_point, row.dtype).spread(channels)
-            return row.pick((x, first), [lane % total for lane in range(channels)])
+                return k.number(self.conv.data_zero_point, row.dtype).spread(size // depth)
+            return row.pick((x, first), [lane % total for lane in range(size // depth)])
 
-        def write(number: Index, fresh: int) -> None:
-            """Of a word's columns, all but the last `fresh` are the end of the word before."""
-            columns = [column(number * pitch + (n - before)) for n in range(depth - fresh, depth)]
-            if depth == 4:
-                widened = [dot.convert(each, self.offset).bits_as(uint8).cast(int32) for each in columns]
-                word = functools.reduce(lambda old, new: old << 8 | new, widened)
-                carried.value = word = word if fresh == depth else carried.value << 8 * fresh | word
-            elif depth == 2:
-                old, new = [carried.value, *(each.cast(int32) for each in columns)][-2:]
-                carried.value = new
-                # A blend of halves drops the sign of `new` in the same instruction.
-                order = (half + 2 * channels * (half % 2) for half in range(2 * channels))
-                word = new.bits_as(int16).shuffle(order, (old << 16).bits_as(int16)).bits_as(int32)
-            else:
-                (word,) = columns
-            words[number, k.number(0, INDEX).ramp(channels)] = word
+        def write(number: Index) -> None:
+            columns = [column(number * pitch + (n - before)) for n in range(depth)]
+            words[number, k.number(0, INDEX).ramp(size)] = self.dot.convert(interleave(columns), self.offset)
 
-        start, stop = (
-            max(ceil_divide(before - depth + 1, pitch), 0),
-            min(ceil_divide(before + width, pitch), count),
-        )
-        if start >= stop:
-            return
-        write(start, depth)
-        inner_stop = min((before + width - depth) // pitch + 1, stop)
-        if inner_stop > start + 1:
-            with k.loop(start + 1, inner_stop) as number:
-                write(number, min(pitch, depth))
-        for edge in range(max(start + 1, inner_stop), stop):
-            write(edge, min(pitch, depth))
+        # The words that hold any data, and among them those that hold no padding.
+        some = range(max(ceil_divide(before - depth + 1, pitch), 0), min(ceil_divide(before + width, pitch), count))
+        inner = range(ceil_divide(before, pitch), min((before + width - depth) // pitch + 1, count))
+        if inner:
+            with k.loop(inner.start, inner.stop) as number:
+                write(number)
+        for edge in some:
+            if edge not in inner:
+                write(edge)
 
     def _sum_tile(
         self, pixels: int, ring: Tensor, start: Expr, x: Expr, weights: Tensor, initial: Tensor
@@ -173,12 +163,13 @@ class Depthwise:
         return tile
 
     def _add_row(self, tile: RegisterTile, line: Tensor, x: Expr, weights: Tensor) -> None:
-        dot, lanes, step = self.dot, self.lanes, self.conv.window.stride[1] // self.pitch
-        words = line.moved(x * step)
-        load = functools.cache(lambda word, first: words.run((word, first), lanes).bits_as(dot.data))
+        dot, size, stride = self.dot, self.lanes * self.dot.depth, self.conv.window.stride[1]
+        pitch = self._pitch(len(tile.sums))
+        words = line.moved(x * (stride // pitch) if stride >= pitch else x // (pitch // stride))
+        data, factors = (functools.cache(lambda *index, each=each: each.run(index, size)) for each in (words, weights))
         for vector, totals in enumerate(zip(*tile.sums, strict=True)):
             for number, tap in enumerate(self.taps):
-                factor = weights.run((number, vector * lanes * dot.depth), lanes * dot.depth)
                 for pixel, total in enumerate(totals):
-                    word = load(pixel * step + tap // self.pitch, vector * lanes)
-                    total.value = dot.step(total.value, [(word, factor)])
+                    word, start = divmod(pixel * stride + tap, pitch)
+                    pair = data(word, vector * size), factors(start // stride, number, vector * size)
+                    total.value = dot.step(total.value, [pair])

@@ -389,5 +389,16 @@ def join(parts: Sequence[Expr]) -> Expr:
     return low.shuffle(range(2 * low.lanes), high)
 
 
+def interleave(parts: Sequence[Expr]) -> Expr:
+    """Lane 0 of each of some equal vectors, then lane 1 of each, and so on. They are a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    # Neighbours are paired first, and then move together as lanes of twice the size.
+    lanes, dtype = parts[0].lanes, parts[0].dtype
+    order = [lane + side * lanes for lane in range(lanes) for side in (0, 1)]
+    pairs = [first.shuffle(order, second) for first, second in zip(parts[::2], parts[1::2], strict=True)]
+    return interleave([pair.bits_as(f"u{2 * dtype.itemsize}") for pair in pairs]).bits_as(dtype)
+
+
 def split(vector: Expr, lanes: int) -> list[Expr]:
     return [vector.shuffle(range(start, start + lanes)) for start in range(0, vector.lanes, lanes)]
