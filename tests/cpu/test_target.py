@@ -20,7 +20,7 @@ from byoc.cpu.emit.schedule import Schedule
 from byoc.cpu.emit.tensor import Storage
 from byoc.cpu.machine import Machine
 from byoc.cpu.planning.arena import plan_arena
-from byoc.cpu.planning.codegen import fuse
+from byoc.cpu.planning.fusion import fuse
 from byoc.cpu.planning.records import best_schedules, read_records
 from byoc.errors import InputError, TargetError
 from byoc.passes import apply_passes

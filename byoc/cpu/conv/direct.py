@@ -25,7 +25,7 @@ from byoc.cpu.conv.tile import (
     tile_shapes,
 )
 from byoc.cpu.emit.builder import unravel
-from byoc.cpu.emit.expr import INDEX, Expr, minimum
+from byoc.cpu.emit.expr import INDEX, Expr, interleave, minimum, where
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor
 from byoc.errors import TargetError
@@ -100,23 +100,32 @@ class Direct:
         return (first // conv.group_outputs * conv.weights.shape[3])[:, None] + places
 
     def _pack_at_run_time(self, first: Array, channels: int) -> Tensor:
-        """[batches, entries, 1, channels]"""
-        k, conv = self.k, self.conv
+        """[batches, entries, 1, channels * depth]"""
+        k, conv, depth, length = self.k, self.conv, self.dot.depth, self.run_length
         batches = 1 if conv.weights_by_batch is None else conv.out.shape[0]
         rows, firsts = conv.weights.reshape(conv.weights.shape[0], -1), k.constant(first)
         rows = replace(
             rows, shape=(batches, *rows.shape), strides=(conv.weights_by_batch or 0, *rows.strides)
         )
-        packed = k.scratch((batches, len(first), rows.shape[2], channels), self.dot.weights)
+        runs, words = math.prod(self.runs), ceil_divide(length, depth)
+        packed = k.scratch((batches, len(first), runs, words, channels * depth), self.dot.weights)
         with (
             k.parallel(packed.shape[:2]) as (batch, block),
-            k.loop(packed.shape[2]) as word,
+            k.loops((runs, words)) as (run, word),
             k.vectors(channels, 2 * self.lanes) as lane,
         ):
             channel = minimum(lane, conv.group_outputs - 1) if channels > conv.group_outputs else lane
-            weight = rows[batch, firsts[block] + channel, word]
-            packed[batch, block, word, lane] = self.dot.convert(weight, conv.weight_zero_point)
-        return packed.reshape(batches, -1, 1, channels)
+
+            def weight(number: int) -> Expr:
+                """The last word of a run is filled with zeros."""
+                place, may_be_past = word * depth + number, 0 < length % depth <= number
+                index = run * length + (minimum(place, length - 1) if may_be_past else place)
+                centred = self.dot.convert(rows[batch, firsts[block] + channel, index], conv.weight_zero_point)
+                return where(place < length, centred, 0) if may_be_past else centred
+
+            numbers = [weight(number).spread(lane.lanes) for number in range(depth)]
+            packed[batch, block, run, word, (lane.first * depth).ramp(lane.lanes * depth)] = interleave(numbers)
+        return packed.reshape(batches, -1, 1, channels * depth)
 
     def _blocks(self, channels: int, source: Tensor) -> _Blocks:
         k, conv, first = self.k, self.conv, self.conv.first_channels(channels)

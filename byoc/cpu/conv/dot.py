@@ -119,7 +119,7 @@ def dots(machine: Machine, data: np.dtype, constant_weights: bool = True) -> lis
     """The steps that can multiply this data. The first takes any weights whole."""
     if data in (float32, int16):
         return [FLOAT if data == float32 else WIDE]
-    choices = _BYTE_DOTS.get(machine.isa.name, [PORTABLE]) if constant_weights else [PORTABLE]
+    choices = _BYTE_DOTS.get(machine.isa.name, [PORTABLE])[: None if constant_weights else 1]
     if machine.emulated:
         return [replace(dot, instruction="", pairs=False) for dot in choices if dot.chain == 1]
     return choices

@@ -166,6 +166,7 @@ def take_bias(out: Tensor) -> tuple[Tensor, Array | None]:
     """Remove a constant bias from the start of an epilogue, for a kernel whose sums can start from it."""
     if isinstance(out, Epilogue) and out.chain:
         first, *rest = out.chain
-        if first.op is ops.bias_add and first.inputs[1].is_constant:
+        only_user = first.inputs[0] is out.source and not any(out.source in node.inputs for node in rest)
+        if first.op is ops.bias_add and first.inputs[1].is_constant and only_user:
             return replace(out, source=first.output, chain=rest), first.inputs[1].array
     return out, None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from byoc.cpu.emit.builder import KernelBuilder
-from byoc.cpu.emit.expr import Expr, intrinsic, invoke, join, split, varying, where
+from byoc.cpu.emit.expr import Expr, interleave, intrinsic, invoke, join, split, varying, where
 from byoc.ir import Array, int8, int16, int32, uint8
 
 _FEWEST_SHUFFLED = 8  # Fewer bytes than this are looked up faster one by one.
@@ -51,11 +51,22 @@ def _look_up_vector(k: KernelBuilder, table: Array, index: Expr) -> Expr:
     return where(index.bits_as(int8) < 0, high, low)
 
 
+def shuffles_table(k: KernelBuilder, dtype: np.dtype) -> bool:
+    """Whether shuffles beat loads for a table of this type. Each byte of an entry takes its own shuffles."""
+    features = k.machine.native_features
+    if dtype.itemsize > 1:
+        return dtype.itemsize <= 4 and "avx512vbmi" in features
+    return dtype.kind != "b" and ("avx2" in features or "neon" in features)
+
+
 def look_up(k: KernelBuilder, table: Array, index: Expr) -> Expr:
     """`table[index]`, where the index is a uint8 and the table has 256 entries."""
-    lanes, has_shuffles = k.machine.isa.vector_bytes, {"avx2", "neon"} & set(k.machine.native_features)
-    if not has_shuffles or table.dtype not in (int8, uint8) or index.lanes < _FEWEST_SHUFFLED:
+    lanes = k.machine.isa.vector_bytes
+    if not shuffles_table(k, table.dtype) or index.lanes < _FEWEST_SHUFFLED:
         return k.constant(table)[index]
+    if table.itemsize > 1:
+        planes = np.ascontiguousarray(table).view(uint8).reshape(256, -1).T
+        return interleave([look_up(k, plane, index) for plane in planes]).bits_as(table.dtype)
     if index.lanes < lanes:
         return look_up(k, table, index.repeat(lanes // index.lanes)).shuffle(range(index.lanes))
     return join([_look_up_vector(k, table, each) for each in split(index, lanes)])

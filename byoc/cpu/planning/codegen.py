@@ -22,54 +22,16 @@ from byoc.cpu.emit.tensor import Storage, Tensor, merge_axes
 from byoc.cpu.image import Call, Image
 from byoc.cpu.machine import Machine
 from byoc.cpu.planning.arena import plan_arena
+from byoc.cpu.planning.fusion import fuse
 from byoc.cpu.planning.linear_add import linearize_adds
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, Operator, Value, collecting_rarely, quoted
 
-_LONGEST_CHAIN = 12  # Bounds the size of a function, and so keeps compile time linear.
 _MODULE_LINES = 800  # Fewer, and LLVM's start on each module would show. More, and cores would wait for work.
 
 
 def supports(op: Operator) -> bool:
     return op in LOWERINGS or op in ELEMENTWISE or op in ALIASES
-
-
-def _can_follow(head: Node, value: Value, node: Node) -> bool:
-    if node.op not in ELEMENTWISE or node.output.shape != value.shape:
-        return False
-    operands = broadcast_operands(node)
-    if value in node.inputs[len(operands) :]:
-        return False
-    if head.op in ELEMENTWISE:
-        return True
-    # A kernel may merge all axes but the last.
-    return all(each.shape == value.shape or set(each.shape[:-1]) <= {1} for each in operands)
-
-
-def fuse(graph: Graph, across_layers: bool = True) -> Iterator[list[Node]]:
-    """Each node with the elementwise nodes that alone use its result, in an order that they can run in."""
-    chains: dict[Node, list[Node]] = {}  # By their last nodes, in whose order they run.
-    for node in graph.nodes:
-        chain: list[Node] = []
-        for value in node.inputs:
-            producer = graph.producer(value)
-            if producer not in chains or graph.is_output(value) or len(graph.users(value)) > 1:
-                continue
-            if not across_layers and producer.layer != node.layer:
-                continue
-            head = chains[producer][0]
-            if chain:
-                is_open = head.op in ELEMENTWISE and chain[0].op in ELEMENTWISE
-            else:
-                is_open = head.op in ELEMENTWISE or head.op in TAKES_EPILOGUE
-            if (
-                is_open
-                and len(chain) + len(chains[producer]) < _LONGEST_CHAIN
-                and _can_follow(head, value, node)
-            ):
-                chain += chains.pop(producer)
-        chains[node] = [*chain, node]
-    return iter(chains.values())
 
 
 class _Tensors(dict[Value, Tensor]):
