@@ -26,6 +26,7 @@ def innermost_loops(cpu, triple, graph):
         ("alderlake", "x86_64-linux-gnu", "int8", r"\{vex\}\s+vpdpbusd.*ymm", 10),
         ("skylake-avx512", "x86_64-linux-gnu", "uint8", r"vpmaddwd.*zmm", 16),
         ("haswell", "x86_64-linux-gnu", "uint8", r"vpmaddwd.*ymm", 8),
+        ("haswell", "x86_64-linux-gnu", "float32", r"vfmadd.*ymm", 8),
         ("znver4", "x86_64-linux-gnu", "float32", r"vfmadd.*zmm", 16),
         ("neoverse-n1", "aarch64-linux-gnu", "int8", r"sdot", 16),
         ("cortex-a72", "aarch64-linux-gnu", "int8", r"smlal", 16),
@@ -33,7 +34,7 @@ def innermost_loops(cpu, triple, graph):
 )
 def test_inner_loops_use_the_instruction_set_and_do_not_spill(cpu, triple, dtype, instruction, fewest):
     net = Network(dtype)
-    graph = net.build(net.conv(net.depthwise(net.conv(net.data(1, 14, 14, 128), 128)), 64, 3))
+    graph = net.build(net.conv(net.depthwise(net.conv(net.data(1, 14, 14, 128), 96)), 64, 3))
     # Requantization widens its products too, and is known by its shifts.
     loops = [
         loop

@@ -67,6 +67,15 @@ def test_dense_layers_of_awkward_shapes(dtype, cpu, rows, inputs, outputs, seed)
     check_layer(net, cpu, lambda: net.dense(net.data(rows, inputs), outputs))
 
 
+@pytest.mark.parametrize("cpu", ["native", "avx2"])
+@pytest.mark.parametrize(
+    ("size", "stride", "columns"), [(3, 1, 14), (3, 1, 7), (5, 1, 16), (5, 2, 24), (2, 1, 12)]
+)
+def test_depthwise_windows_that_start_inside_a_word(cpu, size, stride, columns):
+    net = Network("int8")
+    check(net.build(net.depthwise(net.data(1, 4, columns, 40), size, stride=stride)), cpu=cpu)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
 def test_weights_that_arrive_at_run_time(dtype):
     builder = ops.Builder()

@@ -122,7 +122,7 @@ def test_pools(dtype, pool, channels, size, stride, padding):
     check(builder.build(ops.clamp(pooled, maximum=100)))
 
 
-@pytest.mark.parametrize("classes", [1, 2, 13, 1001])
+@pytest.mark.parametrize("classes", [1, 2, 13, 197, 5001])
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "float32"])
 def test_softmax(dtype, classes):
     net = Network(dtype)

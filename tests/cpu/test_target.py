@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import byoc
@@ -50,6 +50,26 @@ def test_a_layer_and_its_residual_add_are_one_kernel():
     chains = [[node.op.name for node in chain] for chain in fuse(apply_passes(Network().small_mobilenet()))]
     assert ["conv2d", "bias_add", "requantize", "quantized_add", "requantize"] in chains
     assert len(chains) == 7
+
+
+def test_a_value_with_several_users_fuses_if_they_all_do():
+    builder = ops.Builder()
+    graph = builder.build(ops.layers.gelu(builder.input("x", [3, 50])))
+    assert len(list(fuse(apply_passes(graph)))) == 1
+
+
+@settings(max_examples=15)
+@given(st.randoms())
+def test_tangled_elementwise_nodes_around_kernels(random):
+    builder, rng = ops.Builder(), np.random.default_rng(0)
+    data, weights = builder.input("data", [9, 48], "int8"), rng.integers(-9, 9, (48, 48), np.int8)
+    values = [ops.dense(data, weights), ops.dense(data, -weights), builder.input("more", [9, 48], "int32")]
+    narrow = [builder.input(f"narrow{shape[0]}", shape, "int32") for shape in ([9, 1], [48])]
+    for _ in range(random.randint(2, 12)):
+        left, right = random.choice(values[-3:]), random.choice([*values, *narrow])
+        biased = ops.bias_add(left, np.arange(48, dtype=np.int32))
+        values.append(random.choice([biased, ops.add(left, right), ops.subtract(right, left)]))
+    run_like_interpreter(builder.build(values[-1], random.choice(values[:-1])), [Cpu(checked_memory=True)])
 
 
 @given(st.lists(st.integers(0, 300), min_size=1, max_size=12), st.data())

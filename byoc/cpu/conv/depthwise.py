@@ -126,7 +126,9 @@ class Depthwise:
             words[number, k.number(0, INDEX).ramp(size)] = self.dot.convert(interleave(columns), self.offset)
 
         # The words that hold any data, and among them those that hold no padding.
-        some = range(max(ceil_divide(before - depth + 1, pitch), 0), min(ceil_divide(before + width, pitch), count))
+        some = range(
+            max(ceil_divide(before - depth + 1, pitch), 0), min(ceil_divide(before + width, pitch), count)
+        )
         inner = range(ceil_divide(before, pitch), min((before + width - depth) // pitch + 1, count))
         if inner:
             with k.loop(inner.start, inner.stop) as number:
@@ -166,7 +168,9 @@ class Depthwise:
         dot, size, stride = self.dot, self.lanes * self.dot.depth, self.conv.window.stride[1]
         pitch = self._pitch(len(tile.sums))
         words = line.moved(x * (stride // pitch) if stride >= pitch else x // (pitch // stride))
-        data, factors = (functools.cache(lambda *index, each=each: each.run(index, size)) for each in (words, weights))
+        data, factors = (
+            functools.cache(lambda *index, each=each: each.run(index, size)) for each in (words, weights)
+        )
         for vector, totals in enumerate(zip(*tile.sums, strict=True)):
             for number, tap in enumerate(self.taps):
                 for pixel, total in enumerate(totals):

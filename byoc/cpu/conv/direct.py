@@ -18,6 +18,7 @@ from byoc.cpu.conv.packing import pack
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.tile import (
     BYTES_PER_CYCLE,
+    LEVEL_1_BYTES,
     RegisterTile,
     band_bytes,
     load_vectors,
@@ -27,11 +28,13 @@ from byoc.cpu.conv.tile import (
 from byoc.cpu.emit.builder import unravel
 from byoc.cpu.emit.expr import INDEX, Expr, interleave, minimum, where
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
-from byoc.cpu.emit.tensor import Tensor
+from byoc.cpu.emit.tensor import Tensor, power_of_two_in
+from byoc.cpu.image import ALIGNMENT
 from byoc.errors import TargetError
 from byoc.ir import Array, int8, int32
 
 _SAMPLED_WEIGHTS = 1 << 13
+_ENOUGH_TASKS = 32
 _MOST_POINTERS = 8  # A tile that may span rows needs a scalar register for each pixel.
 
 
@@ -69,7 +72,11 @@ class Direct:
             channels = vectors * self.lanes
             entries, blocks = entries_of(channels), conv.groups * ceil_divide(conv.group_outputs, channels)
             weight_bytes = blocks * entries * dot.chain * channels * dot.depth * dot.stored.itemsize
-            tile = entries * dot.entry_cycles(pixels, vectors) + pixels * (3 * vectors + 1) + 10
+            # A vector of weights that fills a cache line is slower to load than a word of data.
+            wide_loads = 0.15 * vectors * (self.k.machine.isa.vector_bytes >= ALIGNMENT)
+            tile = (
+                entries * (dot.entry_cycles(pixels, vectors) + wide_loads) + pixels * (3 * vectors + 1) + 10
+            )
             tiles = batches * ceil_divide(rows * columns, pixels) * blocks
             schedule = Schedule(dot.name, pixels, vectors, band_bytes(weight_bytes, self.pixel_bytes))
             yield tiles * tile + (staged_bytes + weight_bytes) / BYTES_PER_CYCLE, schedule
@@ -120,11 +127,15 @@ class Direct:
                 """The last word of a run is filled with zeros."""
                 place, may_be_past = word * depth + number, 0 < length % depth <= number
                 index = run * length + (minimum(place, length - 1) if may_be_past else place)
-                centred = self.dot.convert(rows[batch, firsts[block] + channel, index], conv.weight_zero_point)
+                centred = self.dot.convert(
+                    rows[batch, firsts[block] + channel, index], conv.weight_zero_point
+                )
                 return where(place < length, centred, 0) if may_be_past else centred
 
             numbers = [weight(number).spread(lane.lanes) for number in range(depth)]
-            packed[batch, block, run, word, (lane.first * depth).ramp(lane.lanes * depth)] = interleave(numbers)
+            packed[batch, block, run, word, (lane.first * depth).ramp(lane.lanes * depth)] = interleave(
+                numbers
+            )
         return packed.reshape(batches, -1, 1, channels * depth)
 
     def _blocks(self, channels: int, source: Tensor) -> _Blocks:
@@ -182,41 +193,65 @@ class Direct:
             source = source.reshape(1, *shape)
         blocks = self._blocks(schedule.vectors * self.lanes, source)
         bands, count = (batches, ceil_divide(rows, band[0]), ceil_divide(columns, band[1])), blocks.first.size
-        with k.tasks(math.prod(bands) * count) as tasks:
+        # If there are too few bands and blocks to share evenly, each is cut into runs of tiles.
+        tiles, whole = ceil_divide(math.prod(band), schedule.pixels), math.prod(bands) * count
+        runs = power_of_two_in(min(tiles, ceil_divide(_ENOUGH_TASKS, whole)))
+        with k.tasks(whole * runs) as tasks:
             staged = k.variable(-1)
             with tasks as task:
-                number, block = unravel(task, (math.prod(bands), count))
+                number, block, run = unravel(task, (math.prod(bands), count, runs))
                 batch, down, across = unravel(number, bands)
                 top, left = k.block_start(down, band[0], rows), k.block_start(across, band[1], columns)
                 y, x = top * window.stride[0], left * window.stride[1]
                 patch = replace(source.at(0), offset=source.at(batch, y, x).offset if self.in_place else 0)
                 if not self.in_place:
-                    with k.when(staged.value != number), k.rarely(count), k.loop(patch.shape[0]) as row:
+                    with (
+                        k.when(staged.value != number),
+                        k.rarely(count * runs),
+                        k.loop(patch.shape[0]) as row,
+                    ):
                         conv.stage_row(self.dot, patch.at(row), batch, y + row, x)
                     staged.value = number
-                self._run_tiles(schedule, band, patch, blocks, block, batch, top * columns + left)
+                with k.loop(
+                    run * tiles // runs, (run + 1) * tiles // runs, usual=tiles // runs, never_empty=True
+                ) as tile:
+                    self._run_tile(schedule, band, patch, blocks, block, (batch, top * columns + left), tile)
 
-    def _run_tiles(
+    def _run_tile(
         self,
         schedule: Schedule,
         band: tuple[int, int],
         patch: Tensor,
         blocks: _Blocks,
         block: Expr,
-        batch: Expr,
-        first_pixel: Expr,
+        corner: tuple[Expr, Expr],
+        number: Expr,
     ) -> None:
-        k, conv, dot, size = self.k, self.conv, self.dot, math.prod(band)
+        """The tile of this number, in the band whose batch and first pixel are `corner`."""
+        k, conv, dot, size, (batch, first_pixel) = self.k, self.conv, self.dot, math.prod(band), corner
+        start, stop, weights = blocks.starts[block], blocks.starts[block + 1], blocks.weights.at(batch)
+        # While a block is computed, each of its tiles fetches a share of the next block's weights.
+        share, itemsize = (
+            ceil_divide(weights.strides[0], ceil_divide(size, schedule.pixels)),
+            weights.dtype.itemsize,
+        )
+        fetches = (
+            conv.constant_weights
+            and share * itemsize <= ALIGNMENT
+            and weights.size * itemsize > LEVEL_1_BYTES
+        )
+        ahead = weights.flat.moved(stop * weights.strides[0] + (number * (stop - start) - start) * share)
+        first = k.block_start(number, schedule.pixels, size)
+        windows, ahead = self._windows(patch, band, first, schedule.pixels), ahead.anchored()
+        tile = RegisterTile(k, dot, schedule.pixels, load_vectors(blocks.initial.at(block), self.lanes))
+        with k.loop(
+            start, stop, usual=blocks.places.shape[0] // blocks.first.size, never_empty=True
+        ) as entry:
+            places = [blocks.places[entry, link].cast(INDEX) for link in range(dot.chain)]
+            tile.add(windows, places, weights.at(entry))
+            if fetches:
+                ahead.prefetch(entry * share)
         out = conv.out.reshape(conv.out.shape[0], -1, conv.out.shape[3])
-        channel, entries = blocks.first[block], (blocks.starts[block], blocks.starts[block + 1])
-        with k.loop(ceil_divide(size, schedule.pixels)) as number:
-            first = k.block_start(number, schedule.pixels, size)
-            windows = self._windows(patch, band, first, schedule.pixels)
-            tile = RegisterTile(k, dot, schedule.pixels, load_vectors(blocks.initial.at(block), self.lanes))
-            with k.loop(
-                *entries, usual=blocks.places.shape[0] // blocks.first.size, never_empty=True
-            ) as entry:
-                places = [blocks.places[entry, link].cast(INDEX) for link in range(dot.chain)]
-                tile.add(windows, places, blocks.weights.at(batch, entry))
-            pixels = [(batch, first_pixel + first + n) for n in range(schedule.pixels)]
-            store_pixels(out, pixels, channel, tile.values, min(blocks.initial.shape[1], conv.group_outputs))
+        pixels = [(batch, first_pixel + first + n) for n in range(schedule.pixels)]
+        width = min(blocks.initial.shape[1], conv.group_outputs)
+        store_pixels(out, pixels, blocks.first[block], tile.values, width)

@@ -24,7 +24,8 @@ class Dot:
     depth: int
     cycles: float
     """About what one step costs at best."""
-    spare_registers: int = 1
+    spare_registers: int
+    """Beside the sums and weights. With none to spare at all, LLVM keeps a sum in memory."""
     instruction: str = ""
     """An intrinsic that does the whole step, or for `pairs` the multiplies."""
     pairs: bool = False
@@ -49,7 +50,8 @@ class Dot:
     def registers(self, pixels: int, vectors: int) -> int:
         """How many a tile needs. One pixel uses each weight once, and so holds none."""
         weights = self.chain * (vectors if pixels > 1 else 1)
-        return pixels * vectors + weights + self.spare_registers + (self.chain - 1) * (vectors > 1)
+        words = self.chain - 1 if vectors > 1 else self.chain == 2
+        return pixels * vectors + weights + self.spare_registers + words
 
     def entry_cycles(self, pixels: int, vectors: int) -> float:
         """About what `chain` steps of a tile take: their arithmetic, their loads, or the wait for a sum."""
@@ -85,7 +87,7 @@ class Dot:
 _WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
 
-FLOAT = Dot("float", float32, float32, float32, 1, 0.5)
+FLOAT = Dot("float", float32, float32, float32, 1, 0.5, 2)
 PORTABLE = Dot("portable", int16, int16, int32, 1, 0.6, 3)
 WIDE = Dot("wide", int32, int32, int64, 1, 0.6, 3)
 
@@ -101,8 +103,8 @@ def _without_vnni(lanes: int) -> list[Dot]:
 
 def _with_vnni(bits: int) -> list[Dot]:
     return [
-        Dot("words", int16, int16, int32, 2, 0.5, 1, f"llvm.x86.avx512.vpdpwssd.{bits}"),
-        Dot("bytes", uint8, int8, int32, 4, 0.5, 1, f"llvm.x86.avx512.vpdpbusd.{bits}"),
+        Dot("words", int16, int16, int32, 2, 0.5, 2, f"llvm.x86.avx512.vpdpwssd.{bits}"),
+        Dot("bytes", uint8, int8, int32, 4, 0.5, 2, f"llvm.x86.avx512.vpdpbusd.{bits}"),
     ]
 
 

@@ -12,14 +12,15 @@ LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
 """What a band may take of each cache, on most processors."""
 BYTES_PER_CYCLE = 24
 
-_PIXELS_PER_FETCH = 64  # With this many, computing on weights from beyond level 2 outlasts fetching them.
+_PIXELS_PER_FETCH = 256  # With this many, fetching weights from beyond level 2 adds little to the arithmetic.
+_LARGEST_BAND = 1 << 20
 _MOST_PIXELS = 14
 
 
 def band_bytes(weight_bytes: float, pixel_bytes: int) -> int:
     if weight_bytes <= LEVEL_2_BYTES:
         return LEVEL_1_BYTES
-    return min(max(_PIXELS_PER_FETCH * pixel_bytes, LEVEL_1_BYTES), LEVEL_2_BYTES)
+    return min(max(_PIXELS_PER_FETCH * pixel_bytes, LEVEL_1_BYTES), _LARGEST_BAND)
 
 
 def tile_shapes(k: KernelBuilder, dot: Dot, pixels: int, channels: int) -> Iterator[tuple[int, int]]:

@@ -187,6 +187,12 @@ class Tensor:
         """Load elements that lie close together, by their offsets in memory from an index."""
         return self._pick(self._element(index), offsets)
 
+    def prefetch(self, position: Expr) -> None:
+        """Start to bring an element into the level 2 cache. It may lie outside the buffer."""
+        read, level_2, data = (ir.IntType(32)(each) for each in (0, 2, 1))
+        address = self._pointer_to(position + self.offset)
+        call(self.builder.code, "llvm.prefetch.p0", ir.VoidType(), address, read, level_2, data)
+
     def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
         """Cast the value to the tensor's type and store it, where `mask` is true."""
         k, position = self.builder, self._element(index)

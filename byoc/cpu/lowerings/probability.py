@@ -47,8 +47,10 @@ def softmax(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
         wide = float32 if classes <= _SHORT_ROW else float64
         greatest, shares, powers = (k.scratch(shape, float32) for shape in ([rows], [rows], data.shape))
         with k.loop(rows) as row:
-            greatest[row] = k.reduce_vectors(classes, lambda i: data[row, i], larger, limits(float32)[0], lanes)
-        k.compute(powers, lambda r, i: mathlib.exp((data[r, i] - greatest[r]) * node.attrs["beta"]), lanes // 2)
+            greatest[row] = k.reduce_vectors(
+                classes, lambda i: data[row, i], larger, limits(float32)[0], lanes
+            )
+        k.compute(powers, lambda r, i: mathlib.exp((data[r, i] - greatest[r]) * node.attrs["beta"]))
         with k.loop(rows) as row:
             total = k.reduce_vectors(classes, lambda i: powers[row, i].cast(wide), lanes=lanes)
             shares[row] = 1.0 / total.cast(float32)
@@ -73,7 +75,9 @@ def quantized_softmax(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, t
 
         def probability(row: Expr, i: Expr) -> Expr:
             # Nothing is negative, so TFLite's two roundings are one addition.
-            power, reciprocal, shift = (x.cast(np.uint64) for x in (powers[row, i], reciprocals[row], shifts[row]))
+            power, reciprocal, shift = (
+                x.cast(np.uint64) for x in (powers[row, i], reciprocals[row], shifts[row])
+            )
             steps = (power * reciprocal + (2**30 + (2**30 << shift))) >> (shift + 31)
             impossible, certain = limits(out.dtype)
             return minimum(steps.cast(int32) + impossible, certain)

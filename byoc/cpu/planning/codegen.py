@@ -1,17 +1,17 @@
 """Lowers a region: fuses its nodes, generates a function for each step, and places all buffers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from byoc.cpu import image, lowerings  # noqa: F401  (`lowerings` fills the registry)
 from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.registry import (
     ALIASES,
     ELEMENTWISE,
     LOWERINGS,
-    TAKES_EPILOGUE,
     Epilogue,
     Site,
     broadcast_operands,
@@ -27,6 +27,7 @@ from byoc.cpu.planning.linear_add import linearize_adds
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, Operator, Value, collecting_rarely, quoted
 
+_SHORT_CHAIN = 8
 _MODULE_LINES = 800  # Fewer, and LLVM's start on each module would show. More, and cores would wait for work.
 
 
@@ -63,7 +64,13 @@ def _map(
         )
     )
     view = out.flat if wraps else merged
-    k.compute(view, lambda *index: Site(k, out.shape, view.shape, index, wraps).evaluate(chain, operands, {}))
+
+    def element(*index: Expr) -> Expr:
+        return Site(k, out.shape, view.shape, index, wraps).evaluate(chain, operands, {})
+
+    # A long chain would wait on its own results, unless it has more vectors to work on in turn.
+    is_long = len(chain) > _SHORT_CHAIN and not k.is_scalar
+    k.compute(view, element, k.lanes(np.uint8) if is_long else None)
 
 
 def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: _Tensors) -> None:
