@@ -52,6 +52,7 @@ def plan(
         graph = apply_passes(split_nodes(graph, unclaimed), [fold_constants, remove_dead_code])
 
 
+@collecting_rarely()
 def compile_graph(planned: Partition, targets: Sequence[Target], host: Target, cpu: Target) -> Program:
     """`host` compiles all that the targets leave. `cpu` gives the results that `verify` compares with."""
     stages = [

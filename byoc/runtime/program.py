@@ -3,7 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +18,7 @@ from byoc.ir import Array, Graph, Node, Value, quoted, read_only
 from byoc.runtime.binding import as_array, in_order
 from byoc.runtime.profile import HOST, LayerProfile, Profile, TargetInfo
 from byoc.runtime.timing import Timing, time_calls
-from byoc.runtime.verification import Deviation, RegionCheck, Verification
+from byoc.runtime.verification import Deviation, RegionCheck, Verification, has_own_reference
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,7 @@ class Program:
         kept_on_cpu: Sequence[str] = (),
     ) -> None:
         self._on_cpu, self._kept_on_cpu = on_cpu, kept_on_cpu
-        self._references: dict[Graph, Program] = {}
+        self._references: dict[Graph, Future[Program]] = {}
         self.graph, self.stages, self.targets, self.host = graph, tuple(stages), tuple(targets), host
         self._placed = Profile.of_plan(graph, [(each.target.name, each.region) for each in stages], reasons)
         self.placement: tuple[LayerProfile, ...] = tuple(self._placed.layers)
@@ -185,19 +187,28 @@ class Program:
         """`verify` on arrays from `bind`, with the caller's meter."""
         deviations: list[Deviation] = []
 
+        def run_on_cpu(region: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
+            return (references[region].result() if region in references else self._on_cpu(region)).run(
+                *inputs
+            )
+
         def check(stage: Stage, operands: Sequence[Array], results: Sequence[Array]) -> None:
             if not stage.is_native:
-                checked = RegionCheck(stage.target, stage.region, operands, self._run_on_cpu)
+                checked = RegionCheck(stage.target, stage.region, operands, run_on_cpu)
                 checked.require(results, meter)
                 deviations.extend(checked.deviations)
 
-        return Verification(self.execute(arrays, meter, check), tuple(deviations))
-
-    def _run_on_cpu(self, region: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
-        reference = self._references.get(region) or self._on_cpu(region)
-        if any(region is stage.region for stage in self.stages):
-            self._references[region] = reference
-        return reference.run(*inputs)
+        # A simulation keeps one core busy. Meanwhile another core compiles or loads the CPU's code.
+        references, helper = dict(self._references), ThreadPoolExecutor(1, "byoc-verify")
+        try:
+            for stage in self.stages:
+                if not (stage.is_native or stage.region in references or has_own_reference(stage.target)):
+                    references[stage.region] = helper.submit(copy_context().run, self._on_cpu, stage.region)
+            outputs = self.execute(arrays, meter, check)
+        finally:
+            helper.shutdown(cancel_futures=True)
+        self._references = references
+        return Verification(outputs, tuple(deviations))
 
     def benchmark(
         self, /, *inputs: Any, number: int = 1, repeat: int = 3, min_repeat_ms: float = 0, **named: Any

@@ -66,6 +66,11 @@ class Verification:
     """One for each layer that was checked against a target's own reference."""
 
 
+def has_own_reference(target: Target) -> bool:
+    """Whether the target says what its results should be, so that they are not compared with the CPU's."""
+    return type(target).reference is not Target.reference
+
+
 class RegionCheck:
     """One region, the inputs that it ran on, and what it should have made of them."""
 
@@ -80,7 +85,7 @@ class RegionCheck:
         self._inputs = dict(zip(region.inputs, map(read_only, inputs), strict=True))
         self._own_values: dict[Value, Array] | None = None
         self.deviations: list[Deviation] = []
-        if type(target).reference is not Target.reference:
+        if has_own_reference(target):
             self._own_values = self._follow_reference()
 
     def require(self, results: Sequence[Array], meter: Meter | None = None) -> None:

@@ -12,7 +12,7 @@ from byoc.errors import ByocError, GraphError, ModelError
 from byoc.frontend import foreign, limits
 from byoc.frontend.batching import read_batched
 from byoc.frontend.shapes import Shapes, fits, input_shapes
-from byoc.ir import Array, Graph, Node, TensorType, Value, quoted
+from byoc.ir import Array, Graph, Node, TensorType, Value, collecting_rarely, quoted
 from byoc.ops import Window, evaluate, interpret, layers, reshape
 from byoc.ops.layers.recurrent import MOST_STEPS
 from byoc.ops.rules import require
@@ -40,6 +40,7 @@ def read_model(
     return parse_model(content, str(path), batch=batch, shapes=shapes, signature=signature, outputs=outputs)
 
 
+@collecting_rarely()
 def parse_model(
     content: bytes,
     name: str = "the model",

@@ -1,9 +1,12 @@
+import threading
+
 import numpy as np
 import pytest
 
 import byoc
 from byoc import ops
 from byoc.backend import Pattern, Target, constant, op, value
+from byoc.cpu import Cpu
 from tests.support import Network, assert_same, random_inputs
 from tests.support.targets import python_target
 
@@ -71,3 +74,27 @@ def test_a_targets_own_arithmetic_is_held_to_its_reference_and_measured_against_
         byoc.MismatchError, match=r'layer "stem" .* differs from its own reference in 288 of 288'
     ):
         byoc.compile(GRAPH, [EvenAdder(also_wrong=True)]).verify(*INPUTS)
+
+
+def test_the_cpus_code_is_made_once_and_while_the_target_runs():
+    compiled, is_made = [], threading.Event()
+
+    class Watched(Cpu):
+        name = "cpu"
+
+        def compile(self, region):
+            compiled.append(region)
+            is_made.set()
+            return super().compile(region)
+
+    def wait_for_the_cpu(match, result):
+        assert is_made.wait(60)
+        return result
+
+    builder = ops.Builder()
+    graph = builder.build(ops.negate(builder.input("x", [3], "int32")))
+    program = byoc.compile(graph, [python_target("toy", ops.negate, spoil=wait_for_the_cpu)(), Watched()])
+    assert not compiled
+    for _ in range(2):
+        assert program.verify(np.int32([1, 2, 3])).outputs[0].tolist() == [-1, -2, -3]
+    assert len(compiled) == 1

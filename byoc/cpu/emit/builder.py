@@ -114,8 +114,7 @@ class KernelBuilder(Addressing):
             self.close(_STATUS(0))
             if self._callers_rounding is not None:
                 self._restore_rounding()
-            # Text is all that is kept: the collector would walk llvmlite's objects again and again.
-            self._step.source = str(self.function)
+            self._step.source = self.code.take_text()
             for declared in self.function.module.functions[1:]:
                 self.declarations.setdefault(declared.name, str(declared))
             self.steps.append(self._step)

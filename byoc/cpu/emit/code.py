@@ -71,7 +71,8 @@ class Code(ir.IRBuilder):
     def _write(self, kind: ir.Type, opname: str, text: str, *operands: ir.Value) -> ir.Value:
         self._count += 1
         name = f"{self._prefix}{self._count}"
-        self._insert(f"{name} = {opname} {text}")
+        self._block.instructions.insert(self._anchor, f"{name} = {opname} {text}")
+        self._anchor += 1
         return _Result(kind, name, opname, operands)
 
     add, sub, mul, shl, ashr, lshr = map(_binary, ("add", "sub", "mul", "shl", "ashr", "lshr"))
@@ -117,6 +118,13 @@ class Code(ir.IRBuilder):
         if isinstance(result, ir.VoidType):
             return self._insert(f"call {text}")
         return self._write(result, "call", text)
+
+    def take_text(self) -> str:
+        """The finished function. Its objects are dropped, so the garbage collector need not find them."""
+        self._known.clear()
+        for block in self.function.blocks:
+            block.instructions = ["\n  ".join(map(str, block.instructions))]
+        return str(self.function)
 
     def as_address(self, index: ir.Value) -> ir.Value:
         """The low bits of an index, worked out from the low bits of its terms.

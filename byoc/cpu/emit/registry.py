@@ -112,7 +112,7 @@ class Site:
             return tensor.broadcast_to(self.shape).reshape(*self.view)[index]
 
         if set(tensor.shape[:-1]) <= {1}:
-            return self.per_channel(tensor, load).repeat(self.pixels)
+            return self.per_channel((tensor, self.pixels), lambda: load().repeat(self.pixels))
         return join([load(index) for index in (self.index, *self.others)])
 
     def constant(self, data: ArrayLike) -> Expr:

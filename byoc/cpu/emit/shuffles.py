@@ -23,8 +23,11 @@ def _look_up_vector(k: KernelBuilder, table: Array, index: Expr) -> Expr:
         return invoke(name, table.dtype, lanes, *operands)
 
     def vectors(entries: Array, size: int = lanes) -> list[Expr]:
-        stored = k.constant(entries)
-        return [stored.run([first], size).repeat(lanes // size) for first in range(0, stored.size, size)]
+        def load() -> list[Expr]:
+            stored = k.constant(entries)
+            return [stored.run([first], size).repeat(lanes // size) for first in range(0, stored.size, size)]
+
+        return k.code.once((entries.dtype, entries.tobytes()), load)
 
     if "neon" in features:
         # An index past the end leaves the earlier result in place.

@@ -138,12 +138,17 @@ def _scale_in_floats(at: Site, node: Node, data: Expr) -> Expr:
     2**-23 and a rest. The rest's product plus `half` is below 2, so rounding it loses only bits below
     2**-23. The other product has no such bits, so they could never have carried into the whole part.
     """
-    attrs, shifts = node.attrs, _live_shifts(node)
-    factors = np.ldexp(node.inputs[1].array.astype(np.float64), shifts - 31)
-    rests = factors % 2.0**-23
-    # Rounding twice acts as rounding once with a little more than a half.
-    halves = 0.5 + np.ldexp(0.5 * (attrs["rounding"] == "twice"), shifts)
-    coarse, rest, half = (at.constant(each.astype(float32)) for each in (factors - rests, rests, halves))
+    attrs = node.attrs
+
+    def load() -> list[Expr]:
+        shifts = _live_shifts(node)
+        factors = np.ldexp(node.inputs[1].array.astype(np.float64), shifts - 31)
+        rests = factors % 2.0**-23
+        # Rounding twice acts as rounding once with a little more than a half.
+        halves = 0.5 + np.ldexp(0.5 * (attrs["rounding"] == "twice"), shifts)
+        return [at.constant(each.astype(float32)) for each in (factors - rests, rests, halves)]
+
+    coarse, rest, half = at.per_channel((node, data.lanes, "floats"), load)
     at.k.round_toward_zero()
     real = data.cast(float32)
     if attrs["minimum"] < attrs["zero_point"]:
