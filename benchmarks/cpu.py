@@ -1,22 +1,17 @@
 """The CPU back end beside LiteRT with XNNPACK, and its kernels beside the processor's peak.
 
-python -m benchmarks.cpu [models|others|kernels|fusion|compile]... [--cpu NAME]
+python -m benchmarks.cpu [models|others|kernels|fusion]... [--cpu NAME]
 """
 
 import argparse
 import ctypes
 import math
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 import timeit
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from llvmlite import ir
@@ -187,33 +182,7 @@ def fusion(cpu: str) -> None:
     print(f"MobileNet v2's largest block, in strips that fit the cache: {share:.2f} of its time")
 
 
-def compile_times(cpu: str) -> None:
-    script = (
-        "import sys, time, byoc; graph = byoc.load(sys.argv[1]); start = time.perf_counter(); "
-        "byoc.compile(graph, byoc.target('cpu', cpu=sys.argv[2])); print(time.perf_counter() - start)"
-    )
-    print("| compile | seconds |\n|---|---|")
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, BYOC_CACHE_DIR=folder):
-        for title in ("empty cache", "from the cache"):
-            command = [sys.executable, "-c", script, str(model_path(MOBILENET)), cpu]
-            seconds = float(subprocess.check_output(command))
-            print(f"| MobileNet v1 in a new process, {title} | {seconds:.2f} |")
-        for count in (1_000, 10_000):
-            net = Network("int8")
-            x = net.data(1, 8, 8, 16)
-            # Quantized layers split into three nodes each.
-            for number in range(count // 3):
-                x = (
-                    net.depthwise(x, output=net.quant())
-                    if number % 2
-                    else net.conv(x, 16, output=net.quant())
-                )
-            graph, start = net.build(x), time.perf_counter()
-            byoc.compile(graph, Cpu(cpu=cpu))
-            print(f"| {count:,} nodes of convolutions | {time.perf_counter() - start:.2f} |")
-
-
-PARTS = {"models": models, "others": others, "kernels": kernels, "fusion": fusion, "compile": compile_times}
+PARTS = {"models": models, "others": others, "kernels": kernels, "fusion": fusion}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

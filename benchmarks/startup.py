@@ -1,4 +1,4 @@
-"""Whole processes with a warm cache: `byoc run` beside a script on LiteRT, and `byoc --help`."""
+"""Whole processes with a warm cache: `byoc run` beside a script on LiteRT, `byoc --help`, and `npu`."""
 
 import subprocess
 import sys
@@ -32,6 +32,9 @@ def main() -> None:
     seconds = race({name: partial(process, [sys.executable, *words]) for name, words in commands.items()})
     for name, took in seconds.items():
         print(f"{name}: {took:.2f} s, {took / seconds['a script on LiteRT']:.1f}x")
+    for name in ("yolov8n_192_int8", "deit_tiny_int8"):
+        command = [sys.executable, "-m", "byoc", "run", model_path(name), "--target", "npu"]
+        print(f"byoc run on npu, {name}: {race({name: partial(process, command)}, rounds=3)[name]:.2f} s")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.tile import LEVEL_2_BYTES, RegisterTile, load_vectors, store_pixels
 from byoc.cpu.emit.builder import unravel
-from byoc.cpu.emit.expr import INDEX, Expr, Index, interleave, maximum, minimum, where
+from byoc.cpu.emit.expr import INDEX, Expr, Index, interleave, maximum, minimum, varying, where
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
@@ -118,7 +118,8 @@ class Depthwise:
 
         def column(x: Index) -> Expr:
             if isinstance(x, int) and not 0 <= x < width:
-                return k.number(self.conv.data_zero_point, row.dtype).spread(size // depth)
+                zeros = k.number(0, row.dtype).spread(size // depth)
+                return zeros + varying(self.conv.data_zero_point, zeros)
             return row.pick((x, first), [lane % total for lane in range(size // depth)])
 
         def write(number: Index) -> None:
