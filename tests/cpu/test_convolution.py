@@ -73,7 +73,7 @@ def test_dense_layers_of_awkward_shapes(dtype, cpu, rows, inputs, outputs, seed)
 )
 def test_depthwise_windows_that_start_inside_a_word(cpu, size, stride, columns):
     net = Network("int8")
-    check(net.build(net.depthwise(net.data(1, 4, columns, 40), size, stride=stride)), cpu=cpu)
+    check(net.build(net.depthwise(net.data(1, 12, columns, 40), size, stride=stride)), cpu=cpu)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])

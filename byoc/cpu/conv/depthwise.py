@@ -20,6 +20,8 @@ from byoc.cpu.emit.expr import INDEX, Expr, Index, interleave, maximum, minimum,
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
+_PIXELS_PER_COPY = 32  # Each place at which a window starts takes a copy of the weights, which must be fetched.
+
 
 class Depthwise:
     def __init__(self, conv: Convolution, dot: Dot) -> None:
@@ -38,6 +40,8 @@ class Depthwise:
         # Every tile must start at a word, also the last, which moves back to end with the row.
         tile_starts = stride * math.gcd(pixels, columns) if pixels < columns else 0
         for pitch in (4, 2):
+            if math.prod(self.conv.out.shape[:3]) * stride < _PIXELS_PER_COPY * pitch:
+                continue
             if pitch % stride == 0 and 0 < pitch - stride <= spare and math.gcd(depth, tile_starts) >= pitch:
                 return pitch
         return math.gcd(stride, *self.taps)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Collection
+from functools import partial
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from byoc.cpu.emit.expr import INDEX, Expr, Operand, maximum, minimum, varying
 from byoc.cpu.emit.registry import Site, elementwise, lowering
 from byoc.cpu.emit.schedule import ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor
-from byoc.ir import Node, float32, float64
+from byoc.ir import Node, float32, float64, int16, int32
 from byoc.ops.rules import limits
 
 _WIDE_BYTES, _PANEL_BYTES, _ROWS_AT_ONCE = 1024, 4096, 4
+_MOST_NARROW_TERMS = 128  # So many differences of two bytes fit int16.
 _LONGEST_FLOAT32_SUM = 256  # Terms in one lane. Longer sums would drift, and so use float64.
 
 
@@ -53,7 +55,7 @@ def reduce_axes(
 ) -> None:
     """Combine `term` of the elements along some axes, in any order. `out` may be an epilogue.
 
-    Totals of more than a few terms are kept in `total_dtype`, by default the terms' own type.
+    Totals of more than 128 terms are kept in `total_dtype`, by default the terms' own type.
     """
 
     def wide(x: Expr) -> Expr:
@@ -111,6 +113,17 @@ def reduce_axes(
                 totals[at, own] = combine(totals[at, own], few.cast(dtype))
             with k.loop(vectors) as at:
                 out[*index, (left + k.block_start(at, lanes, panel)).ramp(lanes)] = totals[at, own]
+    elif total_dtype is not None and extents:
+
+        def some_rows(index: tuple[Expr, ...], *outer_and_block: Expr) -> Expr:
+            *outer, block = outer_and_block
+            top = block * _MOST_NARROW_TERMS
+            count = minimum(extents[-1] - top, _MOST_NARROW_TERMS)
+            few = k.reduce([count], lambda row: term(view[*part(index), *outer, top + row]), combine, identity)
+            return few.cast(total_dtype)
+
+        blocks = [*extents[:-1], ceil_divide(extents[-1], _MOST_NARROW_TERMS)]
+        k.compute(out, lambda *index: k.reduce(blocks, partial(some_rows, index), combine, identity))
     else:
         k.compute(
             out, lambda *index: k.reduce(extents, lambda *r: wide(view[*part(index), *r]), combine, identity)
@@ -120,12 +133,14 @@ def reduce_axes(
 @lowering(ops.reduce_sum, epilogue=True)
 def reduce_sum(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     dtype, zero_point = node.output.dtype, node.attrs["zero_point"]
-    is_long = dtype == float32 and data.size > _LONGEST_FLOAT32_SUM * out.size
-    reduce_axes(
-        k,
-        out,
-        data,
-        node.attrs["axes"],
-        lambda x: x.cast(dtype) - varying(zero_point, x, dtype) if zero_point else x.cast(dtype),
-        total_dtype=float64 if is_long else None,
-    )
+    term_dtype, total_dtype = dtype, None
+    if dtype == float32 and data.size > _LONGEST_FLOAT32_SUM * out.size:
+        total_dtype = float64
+    elif data.dtype.itemsize == 1 and dtype == int32 and not k.is_scalar:
+        term_dtype, total_dtype = int16, dtype
+
+    def term(x: Expr) -> Expr:
+        x = x.cast(term_dtype)
+        return x - varying(zero_point, x) if zero_point else x
+
+    reduce_axes(k, out, data, node.attrs["axes"], term, total_dtype=total_dtype)

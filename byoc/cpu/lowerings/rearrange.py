@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from byoc import ops
 from byoc.cpu.emit.builder import KernelBuilder, power_of_two_in
-from byoc.cpu.emit.expr import INDEX, Expr
+from byoc.cpu.emit.expr import INDEX, Expr, join
 from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.schedule import ceil_divide
 from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.ir import Node
 
 _INTERLEAVED_STEPS = (2, 4)  # LLVM is safe only with vectors whose length is a power of two.
-_TILE = 8
+_TILE, _PLANE_LANES = 8, 16
 _TILES_IN_A_BLOCK = 8  # On each side. A block's cache lines are used whole before they are evicted.
 
 
@@ -79,6 +80,19 @@ def _transposed(rows: list[Expr]) -> list[Expr]:
     return rows
 
 
+def _interleave_planes(k: KernelBuilder, into: Tensor, source: Tensor) -> None:
+    """Transpose to a last axis that is too short for a tile, such as the colours of a photo."""
+    *outer, height, width = into.shape
+    lanes = power_of_two_in(min(height, _PLANE_LANES))
+    with k.parallel([*outer, ceil_divide(height, lanes)]) as (*index, block):
+        top = k.block_start(block, lanes, height)
+        planes = [source[*index, top.ramp(lanes), plane] for plane in range(width)]
+        joined = join((planes * 2)[: power_of_two_in(2 * width - 1)])
+        order = [plane * lanes + lane for lane in range(lanes) for plane in range(width)]
+        for first in range(0, len(order), lanes):
+            into.at(*index).flat[(top * width + first).ramp(lanes)] = joined.shuffle(order[first : first + lanes])
+
+
 def copy_transposed(k: KernelBuilder, destination: Tensor, source: Tensor) -> None:
     """`k.copy` for a dense destination and a source whose neighbours lie along another axis."""
     into, merged = merge_axes([destination, source])
@@ -89,6 +103,9 @@ def copy_transposed(k: KernelBuilder, destination: Tensor, source: Tensor) -> No
     order = [*(axis for axis in range(last) if axis != across), across, last]
     into, merged = (each.view(lambda array: array.transpose(order)) for each in (into, merged))
     *outer, height, width = into.shape
+    if width < _TILE <= height and into.strides[-2] == width and not k.is_scalar:
+        _interleave_planes(k, into, merged)
+        return
     tile = power_of_two_in(min(_TILE, height, width))
     blocks = [min(extent // tile, _TILES_IN_A_BLOCK) for extent in (height, width)]
     counts = [-(-extent // (tile * block)) for extent, block in zip((height, width), blocks, strict=True)]
