@@ -1,6 +1,6 @@
 """The CPU back end beside LiteRT with XNNPACK, and its kernels beside the processor's peak.
 
-python -m benchmarks.cpu [models|others|kernels|fusion]... [--cpu NAME]
+python -m benchmarks.cpu [models|floats|others|kernels|fusion]... [--cpu NAME]
 """
 
 import argparse
@@ -9,11 +9,12 @@ import math
 import statistics
 import tempfile
 import timeit
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from huggingface_hub import hf_hub_download
 from llvmlite import ir
 
 import byoc
@@ -24,26 +25,27 @@ from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.routine import Routine
 from byoc.cpu.machine import Machine, load
 from byoc.cpu.planning.codegen import with_attributes
-from byoc.tflite import serialize_model
+from byoc.tflite import write_model
 from tests.support import Network, assert_same, random_inputs
 
 MOBILENET = "mobilenet_v1_1.0_224_quant"
-QUANTIZED = [
-    MOBILENET,
-    "mobilenet_v1_0.25_128_quant",
-    "mobilenet_v2_1.0_224_quant",
+NEWER = [
+    "efficientnet_b0_int8",
     "tf2_mobilenet_v2_1.0_224_ptq",
-    "vww_96_int8",
-    "kws_ref_model",
-    "pretrainedResnet_quant",
+    "mobilenet_v3_large_int8",
+    "yolov8n_192_int8",
+    "deit_tiny_int8",
 ]
-FLOAT = ["vww_96_float", "pretrainedResnet"]
+UINT8 = [MOBILENET, "mobilenet_v1_0.25_128_quant", "mobilenet_v2_1.0_224_quant"]
+MLPERF_TINY = ["vww_96_int8", "kws_ref_model", "pretrainedResnet_quant", "ad01_int8"]
+FLOAT = ["deit_tiny_float", "vww_96_float", "pretrainedResnet"]
+TOKENS = 128
 
 
-def compare(path: Path, cpu: str, title: str = "") -> list[float]:
+def compare(path: Path, cpu: str, title: str = "", inputs: Sequence[np.ndarray] = ()) -> list[float]:
     """Print a row of times, and return how many times as fast we are on one thread and on two."""
     graph, cells, ratios = byoc.load(path), [], []
-    inputs = random_inputs(graph)
+    inputs = inputs or random_inputs(graph)
     right = litert(path, inputs, reference=True)()
     for threads in (1, 2):
         program, peer = byoc.compile(graph, Cpu(cpu=cpu), threads), litert(path, inputs, threads=threads)
@@ -62,12 +64,27 @@ def heading(first: str) -> None:
 
 
 def models(cpu: str) -> None:
-    heading("model")
-    ratios = [compare(model_path(name), cpu) for name in QUANTIZED]
+    heading("8-bit model")
+    ratios = [compare(model_path(name), cpu) for name in NEWER]
     one, two = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"| geometric mean of those | | {one:.2f} | | {two:.2f} |")
+    print(f"| geometric mean of those five | | {one:.2f} | | {two:.2f} |")
+    for name in [*UINT8, *MLPERF_TINY]:
+        compare(model_path(name), cpu)
+
+
+def floats(cpu: str) -> None:
+    """Two of these are ONNX files. XNNPACK is given their TFLite form, so byoc runs that too."""
+    heading("float32 model")
     for name in FLOAT:
         compare(model_path(name), cpu)
+    encoder = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    words = np.random.default_rng(0).integers(1000, 20000, (1, TOKENS))
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "model.tflite")
+        write_model(byoc.load(model_path("mobilenet_v4_small").with_suffix(".onnx")), path)
+        compare(path, cpu, "mobilenet_v4_small")
+        write_model(byoc.load(encoder, shapes={"input_ids": words.shape}), path)
+        compare(path, cpu, f"all-MiniLM-L6-v2, {TOKENS} tokens", [words, np.ones_like(words), 0 * words])
 
 
 def layers() -> Iterator[tuple[str, byoc.Graph]]:
@@ -91,13 +108,13 @@ def layers() -> Iterator[tuple[str, byoc.Graph]]:
 def others(cpu: str) -> None:
     heading("model or layer")
     folder = model_path(MOBILENET).parent
-    for pattern in ("deeplabv3_*", "movenet_*", "traffic_model.*", "micro_speech_*", "ad01_int8.*"):
+    for pattern in ("deeplabv3_*", "movenet_*", "traffic_model.*", "micro_speech_*"):
         for path in sorted(folder.glob(pattern)):
             compare(path, cpu)
     with tempfile.TemporaryDirectory() as scratch:
         for title, graph in layers():
             path = Path(scratch, "layer.tflite")
-            path.write_bytes(serialize_model(graph))
+            write_model(graph, path)
             compare(path, cpu, title)
 
 
@@ -182,7 +199,7 @@ def fusion(cpu: str) -> None:
     print(f"MobileNet v2's largest block, in strips that fit the cache: {share:.2f} of its time")
 
 
-PARTS = {"models": models, "others": others, "kernels": kernels, "fusion": fusion}
+PARTS = {"models": models, "floats": floats, "others": others, "kernels": kernels, "fusion": fusion}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

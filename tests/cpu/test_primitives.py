@@ -195,6 +195,23 @@ def test_sums_down_wide_columns(dtype, shape, axes):
     check(builder.build(*(ops.reduce_sum(data, axes=axes, keepdims=keep) for keep in (False, True))))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_long_sums_of_extreme_bytes(dtype):
+    builder, (least, greatest) = ops.Builder(), limits(np.dtype(dtype))
+    data = builder.input("data", (300, 40), dtype)
+    check(
+        builder.build(ops.reduce_sum(data, axes=[0], zero_point=least)),
+        [np.full(data.shape, greatest, dtype)],
+    )
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_planes_become_a_few_channels(dtype):
+    builder = ops.Builder()
+    images = [builder.input(f"x{count}", (2, count, 3, 1 + count), dtype) for count in (2, 3, 5, 7)]
+    check(builder.build(*(ops.transpose(each, axes=(0, 2, 3, 1)) for each in images)))
+
+
 def test_long_rows_are_stored_at_any_alignment():
     builder = ops.Builder()
     data = builder.input("data", (257, 1027))

@@ -20,7 +20,9 @@ from byoc.cpu.emit.expr import INDEX, Expr, Index, interleave, maximum, minimum,
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
-_PIXELS_PER_COPY = 32  # Each place at which a window starts takes a copy of the weights, which must be fetched.
+_PIXELS_PER_COPY = (
+    32  # Each place at which a window starts takes a copy of the weights, which must be fetched.
+)
 
 
 class Depthwise:

@@ -119,7 +119,9 @@ def reduce_axes(
             *outer, block = outer_and_block
             top = block * _MOST_NARROW_TERMS
             count = minimum(extents[-1] - top, _MOST_NARROW_TERMS)
-            few = k.reduce([count], lambda row: term(view[*part(index), *outer, top + row]), combine, identity)
+            few = k.reduce(
+                [count], lambda row: term(view[*part(index), *outer, top + row]), combine, identity
+            )
             return few.cast(total_dtype)
 
         blocks = [*extents[:-1], ceil_divide(extents[-1], _MOST_NARROW_TERMS)]

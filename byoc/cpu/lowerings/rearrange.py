@@ -90,7 +90,9 @@ def _interleave_planes(k: KernelBuilder, into: Tensor, source: Tensor) -> None:
         joined = join((planes * 2)[: power_of_two_in(2 * width - 1)])
         order = [plane * lanes + lane for lane in range(lanes) for plane in range(width)]
         for first in range(0, len(order), lanes):
-            into.at(*index).flat[(top * width + first).ramp(lanes)] = joined.shuffle(order[first : first + lanes])
+            into.at(*index).flat[(top * width + first).ramp(lanes)] = joined.shuffle(
+                order[first : first + lanes]
+            )
 
 
 def copy_transposed(k: KernelBuilder, destination: Tensor, source: Tensor) -> None:
