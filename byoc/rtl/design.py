@@ -124,7 +124,7 @@ class Build:
 
     @contextmanager
     def simulate(self, label: str = "", progress: Callable[[str], None] | None = None) -> Iterator[Device]:
-        """The design just after reset. `label` says in messages what it is running."""
+        """Power the design up, reset it and give its device. Messages call the work `label`."""
         design, conditions = self.design, probes.CONDITIONS.get()
         waveform, coverage = probes.WAVEFORM.get(), probes.COVERAGE.get()
         wave = waveform if waveform and not waveform.is_over else None
@@ -167,7 +167,8 @@ class Build:
         host_leads = any(binding.driver._leads for binding in self.wiring.bindings.values())
         idle = self.design.clocks.counted(self.design.idle_cycles) if host_leads else 0
         if not simulation.start(f"{description}idle {idle} 0", buses):
-            # It works from reset on, as a processor does, so it needs its buffers and every cycle counts.
+            # The design began by itself, as a processor does. So start again with no idle cycles, which
+            # lets the driver make its buffers first, and counts every cycle.
             awake = max(simulation.cycles, 1)
             simulation.renew()
             simulation.start(f"{description}idle 0 {awake}", buses)

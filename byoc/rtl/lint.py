@@ -13,7 +13,7 @@ from byoc.rtl.design import Design
 
 
 def lint(design: Design) -> str:
-    """What Verilator has against a design: nothing, if it is clean."""
+    """Verilator's errors and warnings for a design, or "" if it is clean."""
     arguments = design_arguments(with_plain_ports(design))
     result = toolchain().verilator.run("--lint-only", "-Wall", *arguments, cwd=design.root)
     return diagnostics(result.stdout, design.root, "Error", "Warning") if result.returncode else ""

@@ -17,7 +17,10 @@ from byoc.rtl.running.device import Device
 
 
 class RtlTarget(Target):
-    """Lists `patterns`, and defines `design` and `drive`. One that fuses layers overrides `compile`."""
+    """A subclass lists `patterns`, and defines `design` and `drive`.
+
+    If its hardware fuses layers, it overrides `compile` in place of `drive`.
+    """
 
     def design(self) -> Design:
         """The hardware for this target's parameters."""

@@ -33,10 +33,10 @@ def cached_build(
     check: Callable[[Sequence[Port]], object] = len,
     salt: str = "",
 ) -> tuple[Path, tuple[Port, ...]]:
-    """A file linked from the design, and the design's ports, which `check` may refuse before compiling.
+    """Build a design, and return the linked file and the ports. `check` sees the ports before compiling.
 
     Builds are stored under the hash of their C++. A note for each command line says which names
-    Verilator looked up and what came of them. It need not run again while they lead to the same files.
+    Verilator looked up and what came of them. It does not run again while they lead to the same files.
     """
     tools, search = toolchain(), design.search_path()
     settings = sorted(f"{key}={text}" for key, text in os.environ.items() if key.startswith("VERILATOR_"))

@@ -97,7 +97,7 @@ class SearchPath:
                 return list(dict.fromkeys([*files, *spelled]))
 
     def digest(self, files: Iterable[Path]) -> str:
-        """Of the search itself and the files' names and contents. A copy of the root gives the same."""
+        """A hash of the search and of the files' names and contents. Moving the root does not change it."""
         folders = (os.path.relpath(folder, self._root) for folder in self._folders)
         named = (part for file in files for part in (os.path.relpath(file, self._root), read_source(file)))
         return cache.digest(*self.flag_words, *folders, *named)

@@ -39,7 +39,7 @@ _NO_HASHED_NAMES = ("--comp-limit-syms", "0")
 class Verilated:
     ports: tuple[Port, ...]
     files: tuple[Path, ...]
-    """All that Verilator read."""
+    """Every file that Verilator read."""
 
 
 def design_arguments(design: Verilog) -> list[str]:

@@ -88,7 +88,11 @@ def _header(design: Verilog) -> ModuleHeader | None:
 def _wrapped(
     design: Verilog, header: ModuleHeader, signals: Sequence[_Signal], probe: SyntaxTree | None
 ) -> Verilog:
-    """Without a `probe`, it is the probe itself that is written: the interfaces, and no top module."""
+    """The design in its wrapper.
+
+    `probe` is the syntax tree of a first wrapper that holds the interfaces alone. With None, this
+    function writes that first wrapper.
+    """
     module = f"{design.top}_byoc_wrapper"
     ports = [*header.plain_ports, *(signal.declaration for signal in signals if not signal.source)]
     body = []

@@ -77,7 +77,10 @@ class Binding:
         self.model, self.driver, self.settings = model, driver, settings
 
     def find(self, spellings: str, is_input: bool | None = None, *, required: bool = False) -> Port | None:
-        """Claim a signal's port. `spellings` has the signal's name, then others for it, split by "|"."""
+        """Claim a signal's port, if the design has one.
+
+        `spellings` has the signal's name and then its other names, with "|" between them.
+        """
         role, *_ = aliases = spellings.split("|")
         owner = f"the {role} of {self.name}"
         if given := next((self.unused.pop(alias) for alias in aliases if alias in self.unused), None):
@@ -119,11 +122,13 @@ class Binding:
             raise self.wrong_direction(found[0], remedy)
 
     def need(self, spellings: str, is_input: bool | None = None) -> Port:
+        """Claim the port of a signal that the bus cannot do without."""
         port = self.find(spellings, is_input, required=True)
         assert port is not None
         return port
 
     def find_all(self, is_input: bool, required: str, optional: str = "") -> None:
+        """Claim several signals of one direction. Each text lists their spellings, with spaces between."""
         for spellings in required.split():
             self.need(spellings, is_input)
         for spellings in optional.split():
@@ -173,7 +178,7 @@ class Binding:
         )
 
     def set_word(self, *data_roles: str, whole_bytes: bool = False) -> None:
-        """The width of a word, on which reading and writing must agree."""
+        """Learn the width of a word from the data ports, which must agree on it."""
         ports = [self.roles[role] for role in data_roles if role in self.roles]
         if not ports:
             raise self.lacks(data_roles[0])

@@ -66,7 +66,7 @@ class Sram(Bus):
     bits: int | None = parameter(None, minimum=1)
     """The width of one element, where that is not the width of the array's type."""
     active_low: bool = False
-    """Whether the enables are."""
+    """Whether the enable signals are active low."""
     shares: str | None = None
     """Another memory bus, whose buffers this one reaches too."""
 
@@ -110,17 +110,17 @@ class Buffer:
     def __init__(
         self, memory: "Memory", name: str, start: int, data: Array, like: Array, lasting: bool
     ) -> None:
-        """`data` is its bytes as the design sees them. `like` has its shape and type."""
+        """`data` is the bytes that the design sees. The buffer takes the shape and type of `like`."""
         self._memory, self._data, self._word = memory, data, memory._word(like.dtype)
         self.name, self.shape, self.dtype = name, like.shape, like.dtype
         self.span = range(start, start + data.nbytes)
-        """Its byte addresses."""
+        """The addresses of the buffer's bytes."""
         self.address = start // memory._unit
         self.lasting = lasting
 
     @property
     def array(self) -> Array:
-        """What it holds now. Unless its elements are packed, this view follows the design's writes."""
+        """The buffer's contents. Unless its elements are packed, this view follows the design's writes."""
         layout = self._word.layout(self.dtype)
         return layout.unpack(self._data[None], math.prod(self.shape)).reshape(self.shape)
 
@@ -178,7 +178,7 @@ class Memory(BoundDriver):
         super().__init__(script, index, binding)
         self._buffers: list[Buffer] = []
         self._retired: list[Buffer] = []
-        """Those of layers that have ended, which the harness still reads until another is made."""
+        """The buffers of layers that have ended. The design may read them until a new one is made."""
         self._in_words = isinstance(binding.bus, Sram)
         """Whether addresses count words rather than bytes."""
         self._word_bytes = int(binding.settings["word_bytes"])
@@ -210,7 +210,7 @@ class Memory(BoundDriver):
         address: int | None = None,
         lasting: bool = False,
     ) -> Buffer:
-        """Room for the design to write and read. It starts full of junk. `lasting` is as for `map`."""
+        """Make a buffer that the design may write too. It starts full of junk. See `map` for `lasting`."""
         like = np.broadcast_to(np.zeros((), dtype), shape_of(shape))
         if lasting and (found := self._find_lasting(name, address, like, writable=True)):
             return found

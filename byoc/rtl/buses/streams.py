@@ -121,7 +121,10 @@ class InputStream(StreamDriver):
                 )
 
     def _packet(self, values: ArrayLike, word: Word) -> tuple[Array, int, int]:
-        """Its bytes, which the harness goes round if they are fewer than its size, its size and its beats."""
+        """A packet's bytes, its size and its number of beats.
+
+        For a broadcast array, the bytes are fewer than the size, and the harness repeats them.
+        """
         rows, layout = self._script.rows(values, word)
         count, unit = math.prod(rows.shape[1:]), rows
         while unit.ndim > 1 and not unit.strides[1] and count:

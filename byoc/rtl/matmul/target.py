@@ -35,9 +35,9 @@ _depthwise = partial(parameter, help="whether it takes depthwise convolutions to
 
 
 class MatmulTarget(RtlTarget):
-    """States its tile, and defines `design` and `multiply`. docs/matmul.md explains each attribute.
+    """A subclass states its tile, and defines `design` and `multiply`.
 
-    An attribute may be a plain value, a property, or a parameter.
+    docs/matmul.md explains each attribute. An attribute may be a plain value, a property, or a parameter.
     """
 
     rows: ClassVar[int]

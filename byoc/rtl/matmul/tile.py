@@ -33,7 +33,7 @@ class Encoding:
     dtype: np.dtype
     offset: int
     zero_point: int
-    """What stands for a real zero after that."""
+    """The value that stands for a real zero, once the offset is taken off."""
     in_hardware: bool
     """Whether the hardware subtracts the zero point. If not, the host corrects the sums."""
     magnitude: int

@@ -32,7 +32,10 @@ class Tiling:
         self._sum_strip = self.depth_tiles * self.rows * self.columns * product.sums.itemsize
 
     def host_bytes(self, constant_weights: bool) -> int:
-        """Each tile once, however often it is sent, and all the sums. Constants can be laid out ahead."""
+        """The bytes that the host rearranges: each tile once, however often it is sent, and all the sums.
+
+        Constant weights do not count, since they can be laid out ahead of time.
+        """
         weights = 0 if constant_weights else self.column_tiles * self._weight_strip
         return self.groups * (
             weights + self.row_tiles * (self._data_strip + self.column_tiles * self._sum_strip)
@@ -51,7 +54,7 @@ class Tiling:
     def _batches(self) -> Iterator[tuple[slice, ...]]:
         """The groups, rows and columns of each batch."""
         room = max(BATCH_BYTES // (self._data_strip + self._weight_strip + self._sum_strip), 1)
-        # A square of tiles uses each tile that is cut most often.
+        # A square batch reuses each tile of data and of weights the most, so the fewest are laid out.
         across = min(self.column_tiles, room // min(self.row_tiles, math.isqrt(room)))
         down = min(self.row_tiles, room // across)
         steps = room // (down * across), down * self.rows, across * self.columns

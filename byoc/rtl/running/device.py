@@ -11,12 +11,12 @@ from byoc.rtl.running.driver import Driver, UnknownName
 from byoc.rtl.running.native import Action, DriverStep, Simulation
 from byoc.rtl.running.script import Script
 
-# After its work a design is watched for this many cycles more, uncharged, in case it has more to say.
+# After the driver ends, the clock runs for this many uncharged cycles, to catch any surplus output.
 _AFTERMATH = 16
 
 
 class Device:
-    """Each bus is an attribute, under the name that the design gave it."""
+    """A running design. Each bus is an attribute, under the name that the design gave it."""
 
     def __init__(
         self, simulation: Simulation, make_drivers: Callable[[Script], Sequence[Driver]], has_reset: bool
@@ -97,7 +97,10 @@ class Device:
 
     @contextmanager
     def layer(self, name: str, meter: Meter) -> Iterator[None]:
-        """Name a layer in messages, charge it all that the block takes, and release its buffers."""
+        """Run a layer in a `with` block. It is charged the block's cycles and bytes, and named in errors.
+
+        Buffers that the block makes are released at its end.
+        """
         simulation, label = self._simulation, self._simulation.label
         simulation.layer, simulation.label, self._charged = name, f"layer {quoted(name)}", (name, meter)
         for bus in self._buses.values():
@@ -130,7 +133,7 @@ class Device:
         simulation.label = label or simulation.label
 
     def _measure(self) -> tuple[dict[str, int], dict[str, int]]:
-        """What the harness has counted, and what the design's counters have."""
+        """The totals that the harness has counted, and the values of the design's own counters."""
         read, written, levels = self._simulation.tally()
         own = {name: levels[index] + self._carried[name] for name, (index, _) in self._counters.items()}
         return {"cycles": self.cycles, "bytes_read": sum(read), "bytes_written": sum(written)}, own

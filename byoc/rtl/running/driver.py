@@ -11,11 +11,11 @@ from byoc.rtl.running.script import Script
 class Driver:
     _KIND = "a bus"
     _finishes: int | None = None
-    """For a bus whose work can outlast the calls on it: its turn when a layer ends and waits for that."""
+    """When a layer ends, buses that may still be at work are waited for, in the order of this number."""
     _leads = False
-    """Whether it is the host that starts things on this bus, which it may not do until reset has ended."""
+    """Whether the host starts the transfers on this bus. If so, it must wait until reset has ended."""
     _modulus: int | None = None
-    """For a counter: where it wraps."""
+    """The value at which the bus wraps to 0, if it is a counter."""
 
     def __init__(self, script: Script, index: int, name: str) -> None:
         self._script, self._index, self.name = script, index, name

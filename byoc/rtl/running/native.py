@@ -53,7 +53,7 @@ class Action(IntEnum):
 
 
 class DriverStep(NamedTuple):
-    """As `Step` in sim/bus.h."""
+    """One call of a driver. `Step` in sim/bus.h has the same fields, and explains them."""
 
     action: Action
     bus: int = 0
@@ -91,6 +91,8 @@ def _load(path: Path) -> ctypes.CDLL:
 
 
 class Simulation:
+    """One design in the harness, from power-up until it is closed."""
+
     def __init__(self, library: Path, top: str, label: str, progress: Callable[[str], None] | None) -> None:
         self._library, self._progress = _load(library), progress
         self._pointer = self._library.byoc_create()
@@ -118,7 +120,7 @@ class Simulation:
         return BusTotals(numbers[0::3], numbers[1::3], numbers[2::3])
 
     def start(self, description: str, buses: int) -> bool:
-        """Power up, reset and idle. Tells whether it stayed idle; if not, `cycles` is when it woke."""
+        """Power up, reset and idle. Tell whether the design stayed idle. If not, it woke at `cycles`."""
         self._buses = buses
         status = self._library.byoc_start(self._handle, os.fsencode(description))
         return status != _PAUSED and self._report(status) == _DONE

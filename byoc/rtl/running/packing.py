@@ -82,12 +82,12 @@ class Layout:
         return -(-count // self.per_word)
 
     def nbytes(self, count: int) -> int:
-        """Up to the last byte that holds part of an element."""
+        """The bytes that `count` elements take, without the unused end of the last word."""
         whole, rest = divmod(count, self.per_word)
         return whole * self.word_bytes + -(-rest * self.bits // 8)
 
     def pack(self, rows: Array, *, whole_words: bool) -> Array:
-        """[rows, count] elements as [rows, bytes]. It may be a view."""
+        """Turn each row of elements into a row of bytes. The result may be a view of `rows`."""
         count = rows.shape[1]
         if (whole_words or not self.is_direct) and count % self.per_word:
             rows = np.concatenate([rows, np.zeros((len(rows), -count % self.per_word), rows.dtype)], axis=1)
@@ -107,7 +107,7 @@ class Layout:
         return words.reshape(len(rows), grouped.shape[1] * self.word_bytes)
 
     def unpack(self, data: Array, count: int) -> Array:
-        """[rows, bytes] in whole words as [rows, count] elements, sign-extended if their type is signed."""
+        """Turn each row of whole words into `count` elements, sign-extended if their type is signed."""
         if self.is_direct:
             return np.ascontiguousarray(data.view(self.dtype)[:, :count])
         if self.dtype.kind == "f":

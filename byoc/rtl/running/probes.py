@@ -21,7 +21,7 @@ WAVE_CYCLES = 100_000
 """How much a waveform shows unless it is given a window: a whole network's would fill the disk."""
 
 _SIGNATURE = b"From byoc by Verilated"
-"""It replaces as many bytes of the writer's name, which both formats have at their start."""
+"""Marks a waveform as byoc's. It replaces the writer's name, of equal length, in the file's header."""
 _HEADER_BYTES = 256
 
 WAVEFORM: ContextVar["Waveform | None"] = ContextVar("waveform", default=None)
@@ -96,9 +96,9 @@ class Waveform:
         return InputError(f"cannot write {self.path}: {os.strerror(error)}")
 
     def advance(self, cycles: int) -> None:
-        """Take in a simulation that has ended."""
+        """Count the cycles of a simulation that has ended, and keep its file if it was in the window."""
         try:
-            # One of no cycles failed in reset, which is worth seeing.
+            # A simulation of no cycles failed in reset, which is worth seeing.
             if self._partial.exists() and self.window.start < self.cycles + max(cycles, 1):
                 self._keep()
         finally:

@@ -25,6 +25,8 @@ def shape_of(extents: Extents | None) -> tuple[int, ...]:
 
 
 class Script:
+    """Turns the arrays of a driver's calls into words, and runs each call or gathers it for `repeat`."""
+
     def __init__(self, simulation: Simulation) -> None:
         self.simulation = simulation
         self.passes: int | None = None
@@ -38,7 +40,7 @@ class Script:
         self._results: list[Callable[[], Any]] = []
 
     def rows(self, values: Any, word: Word) -> tuple[Array, Layout]:
-        """What a call was given, with a first axis for the passes: of length 1 if all share it."""
+        """A call's values with a row for each pass, or one row for all passes, and their layout."""
         array = np.asarray(values) if not isinstance(values, int) else None
         if array is None or (array.ndim == 0 and array.dtype.kind in "iub"):
             data = word_of(int(values), word.width, word.port)
@@ -70,7 +72,7 @@ class Script:
         return data.copy() if changeable and np.may_share_memory(data, values) else data
 
     def write(self, step: DriverStep, rows: Array, layout: Layout) -> None:
-        """Write what `self.rows` gave, in whole words."""
+        """Take a step that writes values as the method `rows` gives them, padded to whole words."""
         data = self.pack(layout, rows, rows.reshape(len(rows), math.prod(rows.shape[1:])), whole_words=True)
         self.take(step, data if self.passes is None else self.owned(data, rows))
 
@@ -83,7 +85,10 @@ class Script:
         *,
         exact: bool = False,
     ) -> Any:
-        """With no `dtype`, whole words as unsigned numbers. `exact` omits the end of the last word."""
+        """Take a step that reads an array. With no `dtype`, each word is one unsigned number.
+
+        With `exact`, the step ends at the array's last byte rather than at the end of a word.
+        """
         if shape is None and dtype is None and self.passes is None:
             data = np.zeros((1, -(-word.width // 8)), np.uint8)
             return self.take(step, data, lambda: int.from_bytes(data.tobytes(), "little"))
@@ -105,7 +110,10 @@ class Script:
     def take(
         self, step: DriverStep, data: Array | None = None, result: Callable[[], Any] | None = None
     ) -> Any:
-        """`data` is [passes or 1, bytes]."""
+        """Run a step now and return `result()`, or gather it if a repeat block is open.
+
+        `data` holds the bytes that the step moves, with a row for each pass or one row for all.
+        """
         if data is not None:
             width = data.shape[1]
             stride = width if len(data) > 1 else 0
