@@ -16,6 +16,8 @@ from byoc.ops.rules import require
 
 Ints = tuple[int, ...]
 
+LONGEST_LOOK_BACK = 48
+"""How many layers are searched for the 8-bit source of a tensor. The search is recursive."""
 _MOST_LAYERS = 5 * limits.MOST_OPERATORS
 _SPARE_BYTES = 1 << 29
 _MOST_BYTES_ADDED_BY_FOLDING = 1 << 24

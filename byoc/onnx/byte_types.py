@@ -8,7 +8,7 @@ import numpy as np
 
 from byoc import ops
 from byoc.ir import Node, Quantization, TensorType, Value, int8, uint8
-from byoc.onnx.building import LayerBuilder, made_by
+from byoc.onnx.building import LONGEST_LOOK_BACK, LayerBuilder, made_by
 from byoc.ops import Tensor, layers
 from byoc.ops.rules import BYTES, limits
 
@@ -77,9 +77,12 @@ class ByteTypes:
 
     def _comes_from_conversion(self, value: Value) -> bool:
         """Whether only layers that move one tensor's values lie between a `quantize` layer and this value."""
-        while (node := self._builder.producers.get(value)) and node.op is not layers.quantize:
+        for _ in range(LONGEST_LOOK_BACK):
+            node = self._builder.producers.get(value)
+            if node is None or node.op is layers.quantize:
+                return node is not None
             is_alone = len(node.outputs) == 1 and not any(each.dtype in BYTES for each in node.inputs[1:])
             if not (only_moves(node) and is_alone and node.inputs[0].type.quant == value.type.quant):
                 return False
             value = node.inputs[0]
-        return node is not None
+        return False

@@ -11,17 +11,11 @@ from byoc import ops
 from byoc.ir import Graph, Node, Operator, Value, float32
 from byoc.onnx.building import reshaped
 from byoc.ops import layers
+from byoc.ops.layers.families import WEIGHT_AXES
 from byoc.passes import Rewriter, merge_common_nodes, remove_dead_code, transform
 from byoc.passes.layout import delay_transposes, transposed_bytes
 from byoc.passes.rewrite import Replacement
 
-WEIGHT_AXES: dict[Operator, int] = {
-    layers.convolution: 0,
-    layers.depthwise: 3,
-    layers.fully_connected: 0,
-    layers.transposed_convolution: 0,
-}
-"""The axis of the output channels in each layer's weights."""
 FUSED_ACTIVATIONS: dict[Operator, str] = {
     layers.relu: "relu",
     layers.relu6: "relu6",

@@ -8,8 +8,8 @@ A layer stays in float wherever TFLite's kernel could be more than one step from
 """
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ import numpy as np
 from byoc import ops
 from byoc.errors import GraphError
 from byoc.ir import Array, Graph, Node, Quantization, TensorType, Value, float32, int8, int16, int32, uint8
-from byoc.onnx.building import LayerBuilder, Unsupported, made_by, number_in
+from byoc.onnx import affine
+from byoc.onnx.building import LONGEST_LOOK_BACK, LayerBuilder, Unsupported, made_by, number_in
 from byoc.onnx.byte_types import INTERPOLATING, ByteTypes, as_int8, before_shift, only_moves, shifted
-from byoc.onnx.fusing import FUSED_ACTIVATIONS, WEIGHT_AXES
+from byoc.onnx.fusing import FUSED_ACTIVATIONS
 from byoc.ops import Tensor, evaluate, layers
+from byoc.ops.layers.families import WEIGHT_AXES
 from byoc.ops.lookup import every_value
 from byoc.ops.resize import WEIGHT_BITS, source_step
 from byoc.ops.rules import BYTES, limits
@@ -58,6 +60,7 @@ class StoredForms:
         self._exact: dict[Value, Tensor | None] = {}
         self._rounded: dict[tuple[Value, Quantization, str], Tensor | None] = {}
         self._in_type = ByteTypes(builder).convert
+        self._depth = 0
         self._float_twins: dict[Value, Value] = {}
         """For the result of each quantized layer with weights, that of the float layer that it stands for."""
 
@@ -93,15 +96,27 @@ class StoredForms:
 
         return remove_dead_code(transform(graph, visit))
 
+    @contextmanager
+    def _looking_back(self, value: Value) -> Iterator[Node | None]:
+        """Gives a value's layer, unless that is too far back. An error inside leaves the layer in float."""
+        self._depth += 1
+        try:
+            yield self._builder.producers.get(value) if self._depth <= LONGEST_LOOK_BACK else None
+        except (GraphError, Unsupported):
+            pass
+        finally:
+            self._depth -= 1
+
     # From stored integers forwards
 
     def _stored(self, real: Tensor) -> Tensor | None:
         """A quantized tensor whose real values are exactly these, if there is one."""
         if real.value not in self._exact:
             self._exact[real.value] = None
-            if node := self._builder.producers.get(real.value):
-                with self._builder.layer(node.layer), suppress(GraphError, Unsupported):
-                    self._exact.update(zip(node.outputs, self._follow(node), strict=False))
+            with self._looking_back(real.value) as node:
+                if node:
+                    with self._builder.layer(node.layer):
+                        self._exact.update(zip(node.outputs, self._follow(node), strict=False))
         return self._exact[real.value]
 
     def _bytes(self, real: Tensor) -> Tensor | None:
@@ -117,11 +132,8 @@ class StoredForms:
         if gain := _positive_gain(node, operands):
             if (stored := self._bytes(gain[0])) is None:
                 return ()
-            return [
-                self._scaled(
-                    stored, gain[1], Quantization(stored.quant.scale * gain[1], stored.quant.zero_point)
-                )
-            ]
+            output = Quantization(stored.quant.scale * gain[1], stored.quant.zero_point)
+            return [self._scaled(stored, gain[1], output)]
         if not (only_moves(node) or node.op is layers.relu) or node.op is ops.pad:
             return ()
         found = [self._bytes(each) for each in operands if each.dtype == float32]
@@ -143,9 +155,8 @@ class StoredForms:
         key = real.value, quant, activation
         if key not in self._rounded:
             self._rounded[key] = None
-            node = self._builder.producers.get(real.value)
-            if node and not real.value.is_constant:
-                with suppress(GraphError, Unsupported):
+            with self._looking_back(real.value) as node:
+                if node and not real.value.is_constant:
                     self._rounded[key] = self._rebuild(node, real, quant, activation)
         return self._rounded[key]
 
@@ -161,7 +172,8 @@ class StoredForms:
         if node.op in WEIGHT_AXES:
             return self._weighted(node, operands, quant, activation)
         if node.op in _ARITHMETIC:
-            return self._arithmetic(node, operands, quant, activation)
+            result = self._arithmetic(node, operands, quant, activation)
+            return self._per_channel(real, quant, activation) if result is None else result
         if node.op in _FUNCTIONS:
             result = self._function(node, operands[0], quant)
         elif node.op is layers.softmax:
@@ -271,6 +283,8 @@ class StoredForms:
         for at, number in enumerate(map(number_in, operands)):
             if found[at] is None and number is not None:
                 found[at] = self._number(number)
+        if node.op is layers.prelu and found[0] is not None and found[1] is None:
+            found[1] = self._slopes(operands[1], found[0], quant)
         parts = [each for each in found if each is not None]
         if len(parts) != len(found) or (activation != "none" and "activation" not in node.attrs):
             return None
@@ -280,6 +294,30 @@ class StoredForms:
             return None
         changes = {"activation": activation} if "activation" in node.attrs else {}
         return self._like(node, parts, quant, **changes)[0]
+
+    def _slopes(self, real: Tensor, data: Tensor, quant: Quantization) -> Tensor | None:
+        """A PRelu's float slopes in 8 bits, if rounding them moves no result by more than half a step."""
+        if not real.value.is_constant:
+            return None
+        slopes = real.value.array
+        low, high = slopes.min(initial=0), slopes.max(initial=0)
+        scale = (high - low) / 255 or 1
+        stored = self._from_float(real, Quantization(scale, int(np.nan_to_num(-low / scale + 0.5)) - 128))
+        error = abs(layers.dequantize(stored).value.array - slopes).max(initial=0)
+        reach = (as_int8(data).zero_point + 128) * data.quant.scale
+        return stored if error * reach <= quant.scale / 2 else None
+
+    def _per_channel(self, real: Tensor, quant: Quantization, activation: str) -> Tensor | None:
+        """Arithmetic with a float constant for each channel, such as a batch norm, as a depthwise layer."""
+        found = affine.find(real, lambda source: self._bytes(source) is not None)
+        if found is None or (data := self._bytes(found.source)) is None:
+            return None
+        # Each gain is its own scale. A gain too small to matter is rounded, so that its bias fits 32 bits.
+        scales = np.maximum(abs(found.gains), quant.scale / data.quant.scale / 64) / 127
+        steps = np.rint(found.gains / scales).reshape(1, 1, 1, -1)
+        stored = self._builder.constant(steps.astype(int8), Quantization(scales, axis=3))
+        weights = self.note(self._builder.constant((steps * scales).astype(float32)), stored)
+        return self._round(found.as_depthwise(weights), quant, activation)
 
     def _function(self, node: Node, real: Tensor, quant: Quantization) -> Tensor | None:
         """A function of one value. It is tried on all 256 of them before it is used."""

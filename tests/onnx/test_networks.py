@@ -185,6 +185,13 @@ def test_a_network_from_quantization_aware_training_has_float_weights_and_biases
         (lambda net, x: net.AveragePool(x, kernel_shape=[3, 3]), 0.005, True),
         (lambda net, x: net.Resize(x, "", "", [1, 2, 9, 301], mode="linear"), 0.04, False),
         (lambda net, x: net.Add(x, x), 1e-7, True),
+        (lambda net, x: net.PRelu(x, net.weights(2, 1, 1)), 0.03, False),
+        (lambda net, x: net.PRelu(x, [[[0.3]], [[-70.0]]]), 0.03, True),
+        (lambda net, x: net.BatchNormalization(x, [1.7, -0.6], [1.0, 2], [0.1, 0], [1.0, 2]), 0.03, False),
+        (lambda net, x: net.Relu(net.BatchNormalization(x, [1e-12, 0], *np.ones((3, 2)))), 0.03, False),
+        (lambda net, x: net.Sub(net.weights(9, 1), net.Div(net.Sub(x, 0.4), net.weights(9, 1))), 0.2, False),
+        (lambda net, x: net.Mul(net.Flatten(x), net.weights(720)), 0.01, False),
+        (lambda net, x: net.Mul(x, net.weights(9, 40)), 0.01, True),
     ],
 )
 def test_a_layer_stays_in_float_only_if_the_integer_one_could_be_over_a_step_out(layer, scale, stays_float):
@@ -192,6 +199,16 @@ def test_a_layer_stays_in_float_only_if_the_integer_one_could_be_over_a_step_out
     result = layer(net, rounded(net, net.input("x", [1, 2, 9, 40]), 0.04))
     graph = assert_each_layer_is_within_a_step(net.model(rounded(net, result, scale, np.int8(-100))))
     assert bool(float_layers(graph)) == stays_float
+
+
+@pytest.mark.parametrize("operator", ["Relu", "Transpose"])
+@pytest.mark.parametrize("between", [lambda net, x: x, lambda net, x: rounded(net, x, 0.04)])
+def test_a_quantized_model_may_have_a_chain_of_any_length(operator, between):
+    net = Sketch()
+    x = rounded(net, net.input("x", [2, 2]), 0.04)
+    for _ in range(400):
+        x = between(net, getattr(net, operator)(x))
+    assert_like_runtime(net.model(rounded(net, x, 0.04, np.uint8(128))))
 
 
 def test_weights_with_a_zero_point_for_each_channel_stay_in_float():

@@ -1,6 +1,7 @@
 """Shapes, cuts, external data, refusals and damage."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -93,6 +94,18 @@ def test_all_that_is_unsupported_is_listed_at_once_with_a_way_round():
         ".*pass --output features,",
     )
     assert loaded(model, outputs=["features"]).output_names == ("features",)
+
+
+def test_a_detector_runs_up_to_its_non_max_suppression_with_the_options_that_its_refusal_gives(capsys):
+    net = Sketch()
+    x = net.Reshape(net.conv(net.input("image", [1, 3, 8, 8]), 3, 6), [1, 6, 64])
+    boxes = net.Transpose(net.Slice(x, [0], [4], [1]), perm=[0, 2, 1], name="/head/all boxes")
+    kept = net.NonMaxSuppression(boxes, net.Sigmoid(net.Slice(x, [4], [6], [1]), name="scores"), [10], [0.5])
+    onnx.save(net.model(net.Gather(boxes, net.Gather(kept, 2, axis=1), axis=1)), "net.onnx")
+    refusal = run_cli(capsys, "explain", "net.onnx")
+    options = "--output '/head/all boxes' --output scores"
+    assert refusal.status == 2 and "NonMaxSuppression" in refusal.err and options in refusal.err
+    assert run_cli(capsys, "explain", "net.onnx", *shlex.split(options)).status == 0
 
 
 def test_a_models_own_functions_are_inlined():

@@ -2,7 +2,7 @@
 
 from byoc.ir import Operator
 from byoc.ops import elementwise
-from byoc.ops.layers import binary, conversion, unary
+from byoc.ops.layers import binary, conversion, unary, weighted
 
 ELEMENTWISE: frozenset[Operator] = frozenset(
     {
@@ -18,3 +18,11 @@ ELEMENTWISE: frozenset[Operator] = frozenset(
     }
 )
 """Each element of their results depends only on the elements at the same place, after broadcasting."""
+
+WEIGHT_AXES: dict[Operator, int] = {
+    weighted.convolution: 0,
+    weighted.depthwise: 3,
+    weighted.fully_connected: 0,
+    weighted.transposed_convolution: 0,
+}
+"""The layers with weights, and the axis of the weights that runs along the output channels."""
