@@ -54,11 +54,16 @@ def load(
     from byoc.frontend import foreign
 
     spare([path := model_path(model)])
-    if foreign.format_of(path) is foreign.ONNX:
-        from byoc.onnx import read_model
-    else:
-        from byoc.tflite import read_model  # type: ignore[assignment]
-    return read_model(path, batch=batch, shapes=shapes, signature=signature, outputs=outputs)
+    file_format = foreign.format_of(path)
+    content = foreign.read_model_file(path, file_format)
+    options: dict[str, Any] = {"batch": batch, "shapes": shapes, "signature": signature, "outputs": outputs}
+    if file_format is foreign.ONNX:
+        from byoc import onnx
+
+        return onnx.parse_model(content, str(path), path=path, **options)
+    from byoc import tflite
+
+    return tflite.parse_model(content, str(path), **options)
 
 
 def target(name: PathName, /, **parameters: Any) -> Target:

@@ -5,7 +5,7 @@ This works on a file's operators before they are understood, so that those past 
 
 import difflib
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -15,6 +15,11 @@ from byoc.ops.rules import require
 from byoc.text import printable
 
 _MOST_SUGGESTED = 12
+_WAYS_FORWARD = {
+    '"ethos-u"': "it was compiled by Vela, so give the model from before that step",
+    '"edgetpu-custom-op"': "it was compiled for the Edge TPU, so give the model from before that step",
+    '"Flex': "Flex operators need TensorFlow itself, so convert without SELECT_TF_OPS",
+}
 
 
 class FileStep(Protocol):
@@ -66,6 +71,15 @@ def cut_metadata(metadata: Mapping[str, Any], places: Sequence[int | None]) -> d
         named = {name: places.index(at) for name, at in signature["outputs"].items() if at in places}
         cut["signature"] = {**signature, "outputs": named}
     return cut
+
+
+def refusal(lacks: Iterable[str]) -> str:
+    """The message for the operators of a model that byoc lacks. `lacks` has an entry for each use."""
+    counts = Counter(lacks)
+    listed = ", ".join(each + f" ({counts[each]} times)" * (counts[each] > 1) for each in sorted(counts))
+    ways = [way for mark, way in _WAYS_FORWARD.items() if mark in listed]
+    way = "; ".join(ways) or "the manual's operators page lists what byoc runs"
+    return f"unsupported operators: {listed}; {way}"
 
 
 def way_round(

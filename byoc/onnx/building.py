@@ -12,6 +12,7 @@ from byoc.errors import ByocError
 from byoc.frontend import limits
 from byoc.ir import Array, Node, Operator, Quantization, TensorType, Value, float32, int32
 from byoc.ops import Builder, Tensor, Window, evaluate, layers
+from byoc.ops.layers.movement import reshaped as reshaped
 from byoc.ops.rules import require
 
 Ints = tuple[int, ...]
@@ -123,12 +124,10 @@ def made_by(tensor: Tensor, op: Operator, activation: str = "none") -> list[Tens
     return [Tensor(tensor.builder, value) for value in node.inputs]
 
 
-def number_in(tensor: Tensor | None, rank: int = 0) -> float | None:
+def number_in(tensor: Tensor, rank: int = 0) -> float | None:
     """The one number of a constant that would add no axis to a tensor of this rank. Otherwise None."""
-    is_number = tensor is not None and tensor.type.size == 1 and tensor.type.rank <= max(rank, 1)
-    return (
-        tensor.value.array.item() if tensor is not None and is_number and tensor.value.is_constant else None
-    )
+    is_number = tensor.value.is_constant and tensor.type.size == 1 and tensor.type.rank <= max(rank, 1)
+    return tensor.value.array.item() if is_number else None
 
 
 def constant_like(tensor: Tensor, data: ArrayLike) -> Tensor:
@@ -149,10 +148,6 @@ def floats(data: Tensor) -> Tensor:
 def widened(data: Tensor) -> Tensor:
     """Narrow integers as int32, since TFLite's layers take them to be quantized."""
     return cast(data, int32) if data.dtype.itemsize < 4 else data
-
-
-def reshaped(data: Tensor, *shape: int) -> Tensor:
-    return data if data.shape == shape else ops.reshape(data, shape=shape)
 
 
 def transposed(data: Tensor, *axes: int) -> Tensor:

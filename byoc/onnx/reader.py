@@ -1,6 +1,5 @@
 """Import an .onnx file as a graph of whole operators."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -34,21 +33,6 @@ from byoc.ops import Tensor
 from byoc.ops.rules import QUANTIZED, require
 
 OLDEST_OPSET = 11
-
-
-def read_model(
-    path: str | os.PathLike[str],
-    *,
-    batch: int | None = None,
-    shapes: Shapes | None = None,
-    signature: str | None = None,
-    outputs: Iterable[str] | None = None,
-) -> Graph:
-    """The graph in an .onnx file. The options are those of `byoc.load`."""
-    content = foreign.read_model_file(path, foreign.ONNX)
-    return parse_model(
-        content, str(path), batch=batch, shapes=shapes, signature=signature, outputs=outputs, path=Path(path)
-    )
 
 
 def parse_model(
@@ -124,10 +108,7 @@ class _OnnxReader:
             way_round = cutting.way_round(
                 self._nodes, translator.unsupported, self._inputs, self._outputs, translator.as_output
             )
-            raise GraphError(
-                f"unsupported operators: {translator.describe_unsupported()}; "
-                f"the manual's operators page lists what byoc runs{way_round}"
-            )
+            raise GraphError(cutting.refusal(translator.unsupported.values()) + way_round)
         if translator.errors:
             raise translator.errors[0]
         results = [self._output(name, translator.tensor(name)) for name in self._outputs]

@@ -1,7 +1,8 @@
 """Walk an ONNX graph and translate each node into layers."""
 
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Container, Mapping, MutableMapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -101,10 +102,6 @@ class Translator:
         known = self._scope.tensors.get(name)
         return name if isinstance(known, Tensor) and not known.value.is_constant else None
 
-    def describe_unsupported(self) -> str:
-        uses = Counter(self.unsupported.values())
-        return ", ".join(each + f" ({uses[each]} times)" * (uses[each] > 1) for each in sorted(uses))
-
     def _stand_ins(self, node: FileNode) -> dict[str, Tensor]:
         """Tensors of the types that an unsupported node would give, so that later nodes can be tried."""
         try:
@@ -203,7 +200,7 @@ class Translator:
         require(
             self._inlined <= _MOST_INLINED, f"its functions are past the limit of {_MOST_INLINED:,} operators"
         )
-        protos = list(map(_copy, body.node)) if absent else body.node
+        protos = list(map(deepcopy, body.node)) if absent else body.node
         for proto in protos if absent else ():
             proto.input[:] = ["" if name in absent else name for name in proto.input]
         nodes = file_nodes(protos)
@@ -220,12 +217,6 @@ class Translator:
         if isinstance(value, TensorProto):
             return self._store.array(value)
         return text(value) if isinstance(value, bytes) else tuple(value) if isinstance(value, list) else value
-
-
-def _copy(proto: Any) -> Any:
-    copy = type(proto)()
-    copy.CopyFrom(proto)
-    return copy
 
 
 def _resolved_attributes(node: FileNode, scope: _Scope) -> dict[str, AttributeProto]:

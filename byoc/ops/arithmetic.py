@@ -1,7 +1,5 @@
 """Arithmetic on stored numbers. Integers wrap, as they do in hardware."""
 
-from typing import Any
-
 import numpy as np
 
 from byoc.ir import Array, TensorType, float32, int32, int64
@@ -11,9 +9,11 @@ from byoc.ops.rules import (
     QUANTIZED,
     broadcasting,
     canonical_axes,
-    limits,
+    canonical_bounds,
+    float_broadcasting,
     reduced_shape,
     require,
+    require_bounds,
     require_dtype,
     require_fits,
 )
@@ -25,12 +25,7 @@ def add(left: Array, right: Array) -> Array:
     return left + right
 
 
-def _float_broadcasting(left: TensorType, right: TensorType) -> TensorType:
-    require_dtype(left, [float32])
-    return broadcasting(left, right)
-
-
-@primitive(infer=_float_broadcasting)
+@primitive(infer=float_broadcasting)
 def divide(left: Array, right: Array) -> Array:
     """left / right, with NumPy's broadcasting."""
     return left / right
@@ -48,20 +43,13 @@ def bias_add(data: Array, bias: Array) -> Array:
     return data + bias
 
 
-def _open_bounds(data: TensorType, *, minimum: Any, maximum: Any) -> dict[str, Any]:
-    low, high = limits(data.dtype)
-    return {"minimum": low if minimum is None else minimum, "maximum": high if maximum is None else maximum}
-
-
 def _clamp_type(data: TensorType, *, minimum: float, maximum: float) -> TensorType:
     require_dtype(data, NUMBERS)
-    require_fits(minimum, data.dtype, "minimum")
-    require_fits(maximum, data.dtype, "maximum")
-    require(minimum <= maximum, "its minimum is above its maximum")
+    require_bounds(data.dtype, minimum=minimum, maximum=maximum)
     return data
 
 
-@primitive(infer=_clamp_type, canonical=_open_bounds)
+@primitive(infer=_clamp_type, canonical=canonical_bounds)
 def clamp(data: Array, *, minimum: float | None = None, maximum: float | None = None) -> Array:
     """Hold values within bounds; NaN stays NaN. On a node both bounds are always numbers."""
     return np.clip(data, minimum, maximum)

@@ -15,6 +15,7 @@ from byoc.ops.rules import (
     SIGNED,
     broadcast_shape,
     broadcasting,
+    float_broadcasting,
     float_elementwise,
     limits,
     require,
@@ -25,11 +26,6 @@ from byoc.ops.rules import (
 def _number(data: TensorType) -> TensorType:
     require_dtype(data, NUMBERS)
     return TensorType(data.dtype, data.shape)
-
-
-def _floats(left: TensorType, right: TensorType) -> TensorType:
-    require_dtype(left, [float32])
-    return broadcasting(left, right)
 
 
 def _comparison(left: TensorType, right: TensorType) -> TensorType:
@@ -69,8 +65,8 @@ subtract = _binary(np.subtract)
 multiply = _binary(np.multiply, commutative=True)
 minimum = _binary(np.minimum, commutative=True)
 maximum = _binary(np.maximum, commutative=True)
-power = _binary(np.power, _floats, types=FLOAT)
-remainder = _binary(np.remainder, _floats)
+power = _binary(np.power, float_broadcasting, types=FLOAT)
+remainder = _binary(np.remainder, float_broadcasting)
 equal = _binary(np.equal, _comparison, commutative=True)
 less = _binary(np.less, _comparison)
 less_equal = _binary(np.less_equal, _comparison)
@@ -82,7 +78,7 @@ def floor_divide(left: Array, right: Array) -> Array:
     return np.floor(left / right) if left.dtype.kind == "f" else left // right
 
 
-@primitive(infer=_floats)
+@primitive(infer=float_broadcasting)
 def floor_divide_in_float64(left: Array, right: Array) -> Array:
     """The quotient of floats, rounded down. float32 could round it up to a whole number first."""
     return np.floor(left.astype(np.float64) / right).astype(float32)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from byoc.ir import Array, TensorType, float64, int32, int64
 from byoc.ops.define import primitive
 from byoc.ops.fixed_point import INT32_MAX, quantize_multiplier, round_half_away, scale_once
-from byoc.ops.rules import QUANTIZED, require, require_dtype, require_fits
+from byoc.ops.rules import QUANTIZED, require, require_bounds, require_dtype
 
 _NEIGHBOURS = np.array([[0], [-1], [1]])
 _NEAR_A_TIE = 2.0**-21
@@ -21,9 +21,7 @@ def _scaled_type(data: TensorType, factor: TensorType, **attrs: Any) -> TensorTy
     require_dtype(result, QUANTIZED, "results")
     fits = factor.dtype == float64 and factor.shape in ((), data.shape[-1:])
     require(fits, f"takes float64 factors, scalar or per channel of {data}, not {factor}")
-    for role in ("zero_point", "minimum", "maximum"):
-        require_fits(attrs[role], result.dtype, role.replace("_", " "))
-    require(attrs["minimum"] <= attrs["maximum"], "its minimum is above its maximum")
+    require_bounds(**attrs)
     return result
 
 

@@ -13,8 +13,10 @@ from byoc.ops.rules import (
     INTEGERS,
     QUANTIZED,
     broadcasting,
+    canonical_bounds,
     limits,
     require,
+    require_bounds,
     require_dtype,
     require_fits,
     require_stored,
@@ -26,11 +28,6 @@ ROUNDINGS = {
     "once": fixed_point.scale_once,
     "coarse": fixed_point.scale_coarsely,
 }
-
-
-def _whole_range(*_: TensorType, dtype: np.dtype, minimum: Any, maximum: Any, **__: Any) -> dict[str, Any]:
-    low, high = limits(dtype)
-    return {"minimum": low if minimum is None else minimum, "maximum": high if maximum is None else maximum}
 
 
 def _requantize_type(data: TensorType, multiplier: TensorType, shift: TensorType, **attrs: Any) -> TensorType:
@@ -48,13 +45,11 @@ def _requantize_type(data: TensorType, multiplier: TensorType, shift: TensorType
         wanted = f"int32 multipliers and shifts, scalar or per channel of {data}"
         raise GraphError(f"takes {wanted}, not {multiplier} and {shift}")
     require_fits(attrs["input_zero_point"], data.dtype, "input's zero point")
-    for role in ("zero_point", "minimum", "maximum"):
-        require_fits(attrs[role], result.dtype, role.replace("_", " "))
-    require(attrs["minimum"] <= attrs["maximum"], "its minimum is above its maximum")
+    require_bounds(**attrs)
     return result
 
 
-@primitive(infer=_requantize_type, canonical=_whole_range)
+@primitive(infer=_requantize_type, canonical=canonical_bounds)
 def requantize(
     data: Array,
     multiplier: Array,

@@ -7,7 +7,7 @@ import numpy as np
 from byoc.ir import Array, TensorType, float32, int8, int16, int32, int64
 from byoc.ops.define import primitive
 from byoc.ops.fixed_point import rounding_shift
-from byoc.ops.rules import QUANTIZED, SCALED, require, require_dtype, require_rank
+from byoc.ops.rules import SCALED, require, require_dtype, require_rank
 from byoc.ops.window import Pair
 
 LONGEST_SIDE = 1 << 16
@@ -50,7 +50,7 @@ def neighbours(
 
 
 def _bilinear_type(data: TensorType, **attrs: Any) -> TensorType:
-    require_dtype(data, [*QUANTIZED, float32])
+    require_dtype(data, SCALED)
     require(
         not (attrs["align_corners"] and attrs["half_pixel_centers"]), "aligns corners or centres, not both"
     )

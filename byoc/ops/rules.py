@@ -46,6 +46,13 @@ def require_fits(number: float, dtype: np.dtype, role: str) -> None:
         raise GraphError(f"the {role} {number} does not fit {dtype}")
 
 
+def require_bounds(dtype: np.dtype, *, minimum: float, maximum: float, zero_point: int = 0, **_: Any) -> None:
+    """The bounds of a result, and its zero point, are values of its type."""
+    for number, role in ((zero_point, "zero point"), (minimum, "minimum"), (maximum, "maximum")):
+        require_fits(number, dtype, role)
+    require(minimum <= maximum, "its minimum is above its maximum")
+
+
 def require_stored(operands: Iterable[TensorType], zero_points: Iterable[int]) -> None:
     """Each operand holds the stored integers of a quantized tensor, and its zero point is one of them."""
     for operand, zero_point in zip(operands, zero_points, strict=True):
@@ -78,6 +85,11 @@ def broadcasting(left: TensorType, right: TensorType, **_: Any) -> TensorType:
     return TensorType(left.dtype, broadcast_shape(left, right))
 
 
+def float_broadcasting(left: TensorType, right: TensorType) -> TensorType:
+    require_dtype(left, FLOAT)
+    return broadcasting(left, right)
+
+
 def float_elementwise(data: TensorType, **_: Any) -> TensorType:
     require_dtype(data, [float32])
     return data
@@ -99,6 +111,12 @@ def canonical_axes(data: TensorType, *, axes: int | Iterable[int] | None, **_: A
     """`axes` is a sorted tuple that counts from the front. None means all of them."""
     listed = range(data.rank) if axes is None else [axes] if isinstance(axes, int) else axes
     return {"axes": tuple(sorted({positive_axis(axis, data.rank) for axis in listed}))}
+
+
+def canonical_bounds(data: TensorType, *_: TensorType, **attrs: Any) -> dict[str, Any]:
+    """A `minimum` or `maximum` of None becomes the limit of the result's type."""
+    ends = zip(("minimum", "maximum"), limits(attrs.get("dtype", data.dtype)), strict=True)
+    return {name: limit for name, limit in ends if attrs[name] is None}
 
 
 def reduced_shape(data: TensorType, axes: Collection[int], keepdims: bool) -> Shape:

@@ -12,7 +12,8 @@ from byoc.cpu import Cpu
 from byoc.errors import InputError
 from byoc.ir import Array, Graph, Node, Value, float32, quoted
 from byoc.ops import evaluate, interpret, layers
-from byoc.quantize.precision import WEIGHT_AXES, floats
+from byoc.ops.layers.families import WEIGHT_AXES
+from byoc.quantize.precision import floats
 
 Range = tuple[float, float]
 Runner = Callable[[Graph], Callable[..., Sequence[Array]]]

@@ -9,9 +9,10 @@ from byoc import ops
 from byoc.errors import GraphError, ModelError
 from byoc.ir import Array, Graph, Node, TensorType, Value, float32, int8, int16, quoted, uint8
 from byoc.ops import Builder, Tensor, layers
+from byoc.ops.layers.families import WEIGHT_AXES
 from byoc.ops.rules import limits
 from byoc.quantize.calibration import Calibration
-from byoc.quantize.precision import WEIGHT_AXES, is_convertible
+from byoc.quantize.precision import is_convertible
 from byoc.quantize.ranges import find_ranges
 from byoc.quantize.scales import Scales
 from byoc.quantize.weights import RoundedWeights, round_weights

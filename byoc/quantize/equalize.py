@@ -14,8 +14,9 @@ from byoc import ops
 from byoc.inputs.labels import real_values
 from byoc.ir import Array, Graph, Node, Value, float32
 from byoc.ops import Builder, Tensor, evaluate, layers
+from byoc.ops.layers.families import WEIGHT_AXES
 from byoc.quantize.calibration import Tensors
-from byoc.quantize.precision import WEIGHT_AXES, floats, is_convertible
+from byoc.quantize.precision import floats, is_convertible
 from byoc.quantize.scales import TiedValues, linked
 
 _CHANNEL_BY_CHANNEL = (

@@ -5,16 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from byoc import ops
-from byoc.ir import Node, Operator, Value, float32, int8, int16
+from byoc.ir import Node, Value, float32, int8, int16
 from byoc.ops import layers
-
-WEIGHT_AXES: dict[Operator, int] = {
-    layers.convolution: 0,
-    layers.depthwise: 3,
-    layers.fully_connected: 0,
-    layers.transposed_convolution: 0,
-}
-"""The layers with weights, and the axis of the weights that runs along the output channels."""
+from byoc.ops.layers.families import WEIGHT_AXES
 
 _LEFT_IN_FLOAT = (layers.quantize, layers.divide, layers.sqrt, layers.product)
 """LiteRT's integer kernels for the last three stop at, or lose, the small values that matter most to them."""

@@ -7,7 +7,7 @@ import numpy as np
 from byoc.inputs.labels import real_values
 from byoc.ir import Array, Node, Quantization, Value, float32, int8, int16, int32, int64
 from byoc.ops import evaluate
-from byoc.quantize.precision import WEIGHT_AXES
+from byoc.ops.layers.families import WEIGHT_AXES
 
 _GREATEST_BIAS = 2**30
 """In steps, for int8 data. It leaves half of int32 for the products."""

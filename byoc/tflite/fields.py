@@ -12,7 +12,7 @@ from byoc.ir import Node, TensorType, Value, float32, int8, int16, int32
 from byoc.ops import Window
 from byoc.ops.rules import require
 from byoc.ops.window import NO_PADDING
-from byoc.tflite.schema import TYPE_CODES, FileOperator, enum_names
+from byoc.tflite.schema import FileOperator, enum_names
 
 
 class Field:
@@ -129,21 +129,13 @@ class StoredValue(Field):
 
 
 @dataclass
-class InResult(Field):
-    """The `quant` or `dtype` that the file declares for the result."""
+class Declared(Field):
+    """What the file's tensors already say, such as the scale of the result."""
 
-    part: str
+    reading: Callable[[FileOperator], Any]
 
     def read(self, source: FileOperator) -> Any:
-        return getattr(source.outputs[0].type, self.part)
-
-
-class ChangedType(Field):
-    """The result's element type where it is not the first operand's, which a few operators allow."""
-
-    def read(self, source: FileOperator) -> np.dtype | None:
-        dtype = source.outputs[0].dtype
-        return None if dtype == source.inputs[0].dtype else dtype
+        return self.reading(source)
 
 
 class Int32Sums(Field):
@@ -157,11 +149,6 @@ class Int32Sums(Field):
     def write(self, attribute: Any, node: Node, sink: FileOperator) -> None:
         if attribute and len(node.inputs) == 2:
             sink.options["QuantizedBiasType"] = tflite.TensorType.INT32
-
-
-class ResultCount(Field):
-    def read(self, source: FileOperator) -> int:
-        return len(source.outputs)
 
 
 class ResultShape(InOperand):
@@ -209,10 +196,3 @@ class InnerScales(Field):
     def write(self, attribute: Any, node: Node, sink: FileOperator) -> None:
         for quant, dtype in zip(attribute, [int16] * 4 + [int8], strict=False):
             sink.intermediates.append(Value(TensorType(dtype if quant else float32, (0,), quant)))
-
-
-Derivation = Callable[[Node], int]
-
-
-def result_type_code(node: Node) -> int:
-    return TYPE_CODES[node.output.dtype]

@@ -49,13 +49,10 @@ def _first_of_kind(tensor: Table, position: int, kind_position: int, kind: int) 
 
 
 def read_metadata(buffer: bytes, content: bytes, place: int, inputs: int, outputs: int) -> dict[str, Any]:
-    """What a metadata buffer says of the subgraph at `place` in the file `content`, given how many inputs
-    and outputs it has.
-    """
+    """What a buffer in the file `content` says of one subgraph, which has so many inputs and outputs."""
     metadata: dict[str, Any] = {}
-    for subgraph in _children(Table(buffer, int.from_bytes(buffer[:4], "little")), _SUBGRAPHS, place + 1)[
-        place:
-    ]:
+    model = Table(buffer, int.from_bytes(buffer[:4], "little"))
+    for subgraph in _children(model, _SUBGRAPHS, place + 1)[place:]:
         metadata["pixels"] = [_pixels(tensor) for tensor in _children(subgraph, _INPUTS, inputs)]
         files = [_label_file(tensor) for tensor in _children(subgraph, _OUTPUTS, outputs)]
         packed = _unpack(content, set(filter(None, files)))

@@ -1,6 +1,5 @@
 """Import a .tflite file as a graph of whole operators."""
 
-import os
 import struct
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from byoc.errors import ByocError, GraphError, ModelError
-from byoc.frontend import foreign, limits
+from byoc.frontend import cutting, foreign, limits
 from byoc.frontend.batching import read_batched
 from byoc.frontend.shapes import Shapes, fits, input_shapes
 from byoc.ir import Array, Graph, Node, TensorType, Value, collecting_rarely, quoted
@@ -27,19 +26,6 @@ from byoc.tflite.schema import FileOperator
 _MOST_FOLDED_ELEMENTS = 1024
 
 
-def read_model(
-    path: str | os.PathLike[str],
-    *,
-    batch: int | None = None,
-    shapes: Shapes | None = None,
-    signature: str | None = None,
-    outputs: Sequence[str] | None = None,
-) -> Graph:
-    """The graph in a .tflite file. The options are those of `byoc.load`."""
-    content = foreign.read_model_file(path, foreign.TFLITE)
-    return parse_model(content, str(path), batch=batch, shapes=shapes, signature=signature, outputs=outputs)
-
-
 @collecting_rarely()
 def parse_model(
     content: bytes,
@@ -50,7 +36,7 @@ def parse_model(
     signature: str | None = None,
     outputs: Sequence[str] | None = None,
 ) -> Graph:
-    """The graph in the bytes of a .tflite file. Errors call it `name`."""
+    """The graph in the bytes of a .tflite file. Errors call it `name`. The options are `byoc.load`'s."""
     foreign.check_content(content, name, foreign.TFLITE)
     try:
         return read_batched(
@@ -76,7 +62,7 @@ class _Reader:
             self._metadata = self._names.cut_metadata(self._metadata, self._ends)
         # This comes first, since operators that byoc lacks need not keep the rules of those that it has.
         if lacks := {each: lack for each in self._entries if (lack := unsupported.lack(container, each))}:
-            raise GraphError(unsupported.refusal(lacks.values()) + self._way_round(lacks))
+            raise GraphError(cutting.refusal(lacks.values()) + self._way_round(lacks))
         self._variables = variables.Variables(container, self._entries)
         self._computed = {index for entry in self._entries for index in entry.outputs}
         self._values: dict[int, Value] = {}

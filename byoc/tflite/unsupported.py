@@ -1,7 +1,4 @@
-"""Find the operators of a file that byoc lacks, and word the refusal."""
-
-from collections import Counter
-from collections.abc import Iterable
+"""Find the operators of a file that byoc lacks."""
 
 from byoc.ir import quoted
 from byoc.tflite import variables
@@ -9,12 +6,6 @@ from byoc.tflite.container import Container, OperatorEntry
 from byoc.tflite.folding import FOLDED
 from byoc.tflite.operators import CUSTOM_DEFAULTS, ROWS
 from byoc.tflite.schema import DTYPES_BY_NAME
-
-_WAYS_FORWARD = {
-    '"ethos-u"': "it was compiled by Vela, so give the model from before that step",
-    '"edgetpu-custom-op"': "it was compiled for the Edge TPU, so give the model from before that step",
-    '"Flex': "Flex operators need TensorFlow itself, so convert without SELECT_TF_OPS",
-}
 
 
 def lack(file: Container, entry: OperatorEntry) -> str | None:
@@ -34,11 +25,3 @@ def lack(file: Container, entry: OperatorEntry) -> str | None:
     if data and result and data != result and "output" in row.fields and "dtype" not in row.fields:
         return f"{entry.code} from {data} to {result}"
     return None
-
-
-def refusal(lacks: Iterable[str]) -> str:
-    counts = Counter(lacks)
-    listed = ", ".join(each + f" ({counts[each]} times)" * (counts[each] > 1) for each in sorted(counts))
-    ways = [way for mark, way in _WAYS_FORWARD.items() if mark in listed]
-    way = "; ".join(ways) or "the manual's operators page lists what byoc runs"
-    return f"unsupported operators: {listed}; {way}"

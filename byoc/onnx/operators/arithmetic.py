@@ -20,7 +20,7 @@ from byoc.onnx.building import (
     widened,
 )
 from byoc.ops import Op, Tensor, layers
-from byoc.ops.rules import broadcast_shape, require
+from byoc.ops.rules import broadcast_shape, require, require_one_dtype
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 
@@ -28,9 +28,7 @@ Combine = Callable[[Tensor, Tensor], Tensor]
 def _alike(first: Tensor, *others: Tensor) -> list[Tensor]:
     """Operands of one type, in a type that TFLite does plain arithmetic on."""
     for other in others:
-        require(
-            other.dtype == first.dtype, f"takes operands of one type, not {first.dtype} and {other.dtype}"
-        )
+        require_one_dtype(first.type, other.type)
     return list(map(widened, (first, *others)))
 
 

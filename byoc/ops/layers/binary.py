@@ -245,7 +245,7 @@ def _comparison(name: str, compare: Callable[[Tensor, Any], Tensor]) -> Op:
     def expansion(left: Tensor, right: Tensor) -> Tensor:
         if left.dtype not in QUANTIZED or not left.type.quant:
             return compare(left, right)
-        _are_quantized(left, right)
+        require_one_dtype(left.type, right.type)
         if left.dtype == int16:
             return compare(_difference(left, right, **_common_scale(left, right, 14)[1]), 0)
         scales = np.array([left.quant.scale, right.quant.scale])

@@ -7,6 +7,7 @@ import numpy as np
 from byoc.ir import Quantization, bool_, float32, int8, int32, int64
 from byoc.ops import arithmetic, pooling, quantized, reduction
 from byoc.ops.builder import Tensor
+from byoc.ops.define import Op
 from byoc.ops.elementwise import cast
 from byoc.ops.fixed_point import INT32_MAX, LEAST_SHIFT, quantize_multiplier
 from byoc.ops.layers.movement import rearranged
@@ -34,34 +35,24 @@ from byoc.ops.window import NO_PADDING, Padding, Pair, canonical_window
 _MOST_FACTORS = 64
 
 
-@layer(canonical=canonical_window, keeps_scale=True)
-def average_pool(
-    data: Tensor,
-    *,
-    size: Pair,
-    stride: Pair = (1, 1),
-    padding: Padding = NO_PADDING,
-    activation: Activation = "none",
-    output: Quantization | None = None,
-) -> Tensor:
-    """TFLite's AVERAGE_POOL_2D. It works on stored values: `output` only places the activation."""
-    pooled = pooling.average_pool(data, size=size, stride=stride, padding=padding)
-    return finished(pooled, activation, output or data.type.quant)
+def _pool(primitive: Op) -> Op:
+    def expansion(
+        data: Tensor,
+        *,
+        size: Pair,
+        stride: Pair = (1, 1),
+        padding: Padding = NO_PADDING,
+        activation: Activation = "none",
+        output: Quantization | None = None,
+    ) -> Tensor:
+        """One of TFLite's pools. It works on stored values: `output` only places the activation."""
+        pooled = primitive(data, size=size, stride=stride, padding=padding)
+        return finished(pooled, activation, output or data.type.quant)
+
+    return layer(primitive.name, canonical=canonical_window, keeps_scale=True)(expansion)
 
 
-@layer(canonical=canonical_window, keeps_scale=True)
-def max_pool(
-    data: Tensor,
-    *,
-    size: Pair,
-    stride: Pair = (1, 1),
-    padding: Padding = NO_PADDING,
-    activation: Activation = "none",
-    output: Quantization | None = None,
-) -> Tensor:
-    """TFLite's MAX_POOL_2D. It works on stored values: `output` only places the activation."""
-    pooled = pooling.max_pool(data, size=size, stride=stride, padding=padding)
-    return finished(pooled, activation, output or data.type.quant)
+average_pool, max_pool = _pool(pooling.average_pool), _pool(pooling.max_pool)
 
 
 @layer(canonical=canonical_axes, types=NUMBERS)
