@@ -4,7 +4,9 @@ Each command is the function NAME in NAME.py. Those modules import the library i
 functions, so that `byoc --help` does not wait for NumPy.
 """
 
+import atexit
 import errno
+import gc
 import io
 import sys
 from collections.abc import Iterator
@@ -51,6 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 0, with 1 for hardware that is wrong or hangs, or with 2 for input that byoc refuses."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        _spare_the_collector()
     words = sys.argv[1:] if arguments is None else arguments
     try:
         with one_command(), _reporting_a_full_disk():
@@ -60,6 +64,15 @@ def main(arguments: list[str] | None = None) -> None:
         with suppress(OSError):
             print("error:", "\n".join(map(printable, "\n".join(lines).split("\n"))), file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 2))
+
+
+def _spare_the_collector() -> None:
+    """A command makes many objects that last. Walking them again and again took a fifth of a short run."""
+    gc.set_threshold(50_000)
+    # The last to be registered runs first. One collection closes what the command left open, and then
+    # Python's shutdown, which would collect several times, finds nothing to look at.
+    atexit.register(gc.freeze)
+    atexit.register(gc.collect)
 
 
 @contextmanager

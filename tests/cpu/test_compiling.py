@@ -42,7 +42,7 @@ def test_regions_of_several_modules_compile_on_several_threads_at_once(tmp_path,
         assert_same(program.run(*inputs)[0], byoc.interpret(graph, *inputs)[0])
 
 
-def test_a_failed_compile_leaves_no_thread():
+def test_a_failed_compile_leaves_no_thread_and_is_safe_to_collect():
     with (
         pytest.raises(RuntimeError, match="parsing error"),
         BackgroundCompiler(Machine.named(), 2) as compiler,
@@ -50,6 +50,9 @@ def test_a_failed_compile_leaves_no_thread():
         compiler.add("define void @fine() { ret void }")
         compiler.add("define nonsense")
     assert not [each for each in threading.enumerate() if each.name.startswith("byoc-llvm")]
+    compiler.cycle = compiler  # As a traceback makes one.
+    del compiler
+    gc.collect()
 
 
 def test_the_garbage_collector_is_left_as_it_was_when_compiles_overlap():

@@ -15,12 +15,16 @@ from llvmlite.binding import ffi
 
 from byoc.cpu.machine import Machine
 
+_open_contexts: set[Any] = set()
+"""Kept from the garbage collector, which after an exception might free a context before the module in it."""
+
 
 class _Job:
     """One module on its way to an object file."""
 
     def __init__(self, machine: Machine, source: str) -> None:
         self._context, self._target = llvm.create_context(), machine.new_target()
+        _open_contexts.add(self._context)
         self._module, self._error = machine.module(source, self._context), ffi.OutputString()
 
     def emit(self) -> Any:
@@ -29,6 +33,7 @@ class _Job:
 
     def finish(self, buffer: Any) -> bytes:
         """The object file in the buffer that `emit` gave. LLVM's memory is freed."""
+        _open_contexts.remove(self._context)
         with self._context, self._target, self._module, self._error:
             if not buffer:
                 raise RuntimeError(str(self._error))
