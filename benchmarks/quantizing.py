@@ -195,7 +195,10 @@ MODELS = {
 }
 
 if __name__ == "__main__":
-    rows = [[name, *MODELS[name]()] for name in sys.argv[1:] or MODELS]
+    rows = []
+    for name in sys.argv[1:] or MODELS:
+        rows.append([name, *MODELS[name]()])
+        print(*rows[-1], file=sys.stderr)
     print("Signal to noise in dB, or MiniLM's least cosine, with the share of MACs in 8 bits:")
     headings = ["model", "peer", "all int8", "default", "layers widened", "CPU seconds"]
     print(tabulate(rows, headings, disable_numparse=True))

@@ -35,7 +35,7 @@ _MOST_SAMPLES = 256
 _LEAST_MASK = 9e3
 _LEAST_SHARE = 1 / 64
 """A channel that the samples left weaker than this may yet be strong in use, so it is raised no further."""
-_UNEVEN, _WORTH_MORE_LAYERS = 1 / 4, 1 / 16
+_UNEVEN, _WORTH_MORE_LAYERS = 1 / 2, 1 / 16
 """A tensor is changed if its median channel has less than this share of its range, or of a gated one's."""
 
 

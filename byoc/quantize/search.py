@@ -70,8 +70,8 @@ class Search:
             if count == _MOST_RANGES_NARROWED or noise < self._allowed * _NEGLIGIBLE:
                 break
             self._show(f"narrowing range {count + 1}")
-            assert isinstance(source, tuple)
-            self._ranking.update(source, self._narrow(source, noise))
+            if isinstance(source, tuple):
+                self._ranking.update(source, self._narrow(source, noise))
         return True
 
     def widen(self) -> tuple[Types, list[Widened]]:

@@ -1,6 +1,7 @@
 """Measure the noise that chosen roundings add to a model's outputs, with no recompile for each choice."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,9 +11,19 @@ from byoc.ops import Builder, Tensor
 from byoc.quantize.calibration import Runner
 from byoc.quantize.convert import Recipe
 from byoc.quantize.precision import floats
+from byoc.quantize.scales import TiedValues
 
-NoiseSource = Hashable
-"""A source of noise: a group of tensors that share a scale, or a node whose weights are rounded."""
+
+@dataclass(frozen=True)
+class Reading:
+    """A product's own int8 copy of tensors that other layers, such as a residual sum, may read wider."""
+
+    node: Node
+    group: TiedValues | None
+
+
+NoiseSource = TiedValues | Reading | Node
+"""A rounding: of tensors that share a scale, of a copy of them, or of a node's weights."""
 
 
 class NoiseModel:
@@ -27,16 +38,25 @@ class NoiseModel:
         self._recipe, self._of_weights = recipe, of_weights
         self._convertible, self._builder = set(recipe.convertible), Builder()
         self._places: list[tuple[NoiseSource, Value | None]] = []
+        self._readings: set[Reading] = set()
         self._room = sum(len(node.inputs) + len(node.outputs) for node in recipe.graph.nodes)
         # A row for each place that rounds: its step, or 0 if it is off, and its least and greatest count.
         self._settings = self._builder.input("settings", (self._room, 3))
         self._run = runner(self._build(outputs))
-        self.nodes: dict[NoiseSource, list[Node]] = {source: [] for source, _ in self._places}
-        """For each source, the nodes that must all be wider than int8 for it to fall silent."""
+        touching: dict[NoiseSource, list[Node]] = {}
         for node in recipe.convertible:
-            groups = (recipe.scales.groups.get(value) for value in (*node.inputs, *node.outputs))
-            for source in self.nodes.keys() & {node, *groups}:
-                self.nodes[source].append(node)
+            for group in dict.fromkeys(map(recipe.scales.groups.get, (*node.inputs, *node.outputs))):
+                if (source := Reading(node, group)) in self._readings:
+                    touching[source] = [node]
+                else:
+                    touching.setdefault(group, []).append(node)
+        self.nodes: dict[NoiseSource, list[Node]] = {
+            source: [source] if isinstance(source, Node) else touching.get(source, [])
+            for source, _ in self._places
+        }
+        """For each source, the nodes that must all be wider than int8 for it to fall silent."""
+        for reading in self._readings:
+            self.nodes[reading] += touching[reading.group]
 
     def run(
         self, samples: Sequence[Sequence[Array]], noisy: Collection[NoiseSource]
@@ -69,6 +89,8 @@ class NoiseModel:
             operands = [
                 self._rounded(each.value, each) if each.value.is_constant else each for each in operands
             ]
+        if node.macs and node in self._convertible and not self._of_weights:
+            operands = [self._read(node, *each) for each in zip(node.inputs, operands, strict=True)]
         exact = self._builder.append(node.op, [each.value for each in operands], node.attrs)
         if not (rounded and self._of_weights):
             return exact
@@ -76,12 +98,20 @@ class NoiseModel:
         (noisy,) = self._builder.append(node.op, [operands[0].value, *constants], node.attrs)
         return [ops.where(self._place(node, None)[0] > 0, noisy, *exact)]
 
-    def _rounded(self, value: Value, exact: Tensor) -> Tensor:
+    def _read(self, node: Node, value: Value, data: Tensor) -> Tensor:
+        group = () if value.is_constant else self._recipe.scales.groups[value]
+        readers = (user for each in group for user in self._recipe.graph.users(each))
+        if all(user.macs or user.op.keeps_scale or user not in self._convertible for user in readers):
+            return data
+        self._readings.add(reading := Reading(node, group))
+        return self._rounded(value, data, reading)
+
+    def _rounded(self, value: Value, exact: Tensor, reading: Reading | None = None) -> Tensor:
         graph = self._recipe.graph
         touching = [graph.producer(value), *graph.users(value)]
         if self._of_weights or value.dtype != float32 or self._convertible.isdisjoint(touching):
             return exact
-        step, least, greatest = self._place(self._recipe.scales.groups[value], value)
+        step, least, greatest = self._place(reading or self._recipe.scales.groups[value], value)
         steps = ops.minimum(ops.maximum(ops.floor(exact * (1 / step) + 0.5), least), greatest)
         return ops.where(step > 0, steps * step, exact)
 
