@@ -111,7 +111,7 @@ def quantize(
     print_table(["output", "same top class", "greatest error", "signal to noise"], rows, numeric={1, 2, 3})
     if any((each.signal_to_noise_db or goal) < min(goal, _USABLE_DB) for each in agreements):
         advice = (
-            "leave out --activations int8" if activations == "int8" else "give more samples, or raise --goal"
+            "leave out --activations int8" if activations == "int8" else "try more samples, or --io float32"
         )
         note(f"warning: the answers differ much from the float model's; {advice}")
 

@@ -19,7 +19,7 @@ class Reading:
     """A product's own int8 copy of tensors that other layers, such as a residual sum, may read wider."""
 
     node: Node
-    group: TiedValues | None
+    group: TiedValues
 
 
 NoiseSource = TiedValues | Reading | Node
@@ -45,7 +45,7 @@ class NoiseModel:
         self._run = runner(self._build(outputs))
         touching: dict[NoiseSource, list[Node]] = {}
         for node in recipe.convertible:
-            for group in dict.fromkeys(map(recipe.scales.groups.get, (*node.inputs, *node.outputs))):
+            for group in {recipe.scales.groups.get(value, ()) for value in (*node.inputs, *node.outputs)}:
                 if (source := Reading(node, group)) in self._readings:
                     touching[source] = [node]
                 else:

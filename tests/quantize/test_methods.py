@@ -109,6 +109,17 @@ def test_only_the_layers_that_lose_the_answers_are_widened():
     assert decibels(graph, forced) < 18
 
 
+def test_a_product_stays_in_int8_beside_a_wide_residual_path():
+    builder = Builder()
+    stream = layers.add(builder.input("x", (16, 6)), GAINS * GAINS / 10, name="offset")
+    branch = layers.fully_connected(stream, normal(1, 6, 6) / 1e4, name="branch")
+    graph = builder.build(layers.subtract(layers.add(stream, branch, name="sum"), GAINS * GAINS / 10))
+    result = quantize_and_explain(graph, samples(graph), io="float32")
+    assert {"offset", "sum"} <= {each.layer for each in result.widened}
+    assert share_in_8_bits(result.graph) == 1
+    assert decibels(graph, result.graph) > 20
+
+
 def test_weights_that_int8_cannot_hold_stay_in_floats():
     builder = Builder()
     strong = layers.tanh(builder.input("x", (16, 6)))
