@@ -66,7 +66,7 @@ class Depthwise:
                 )
                 tile = conv.window.size[0] * (products + 2) + (3 * vectors + 0.5) * pixels + 5 * vectors + 4
                 # Each block of channels is one more pass over the same cache lines.
-                staging = columns * math.prod(conv.window.stride) * (1.5 * vectors + 1) / pitch
+                staging = columns * (math.prod(conv.window.stride) * (1.5 * vectors + 1) / pitch + 1.5)
                 row = ceil_divide(columns, pixels) * tile + staging
                 cycles = ceil_divide(channels, vectors * self.lanes) * (row + 20)
                 yield cycles, Schedule(dot.name, pixels, vectors, LEVEL_2_BYTES // 2)
