@@ -60,12 +60,14 @@ module npu_requantizer
   endfunction
 
   // What to add before the one shift. Rounding at bit 31 first moves the tie by 2**30, away from zero.
+  // Masks stand in for the subtractions, which would each be a carry chain of 64 bits.
   function automatic longint rounding(logic negative, logic once, logic [5:0] shift);
-    longint half;
+    logic [63:0] half, below_half;
     half = 64'd1 << shift >> 1;
-    if (once) return half - 64'(negative);
-    if (shift <= 31) return half;
-    return negative ? half - 64'd1073741824 : half + 64'd1073741824;
+    below_half = ~({64{1'b1}} << shift) >> 1;
+    if (once) return negative ? below_half : half;
+    if (!shift[5]) return half;
+    return negative ? below_half & ~64'h3fff_ffff : half | 64'h4000_0000;
   endfunction
 
   function automatic int saturated(longint wide);
