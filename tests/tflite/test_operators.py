@@ -148,10 +148,12 @@ def test_a_small_quotient_is_zero_where_litert_gives_junk():
     assert litert_outputs(serialize_model(graph), arrays)[0][2] == 32
 
 
-def test_a_transposed_convolution_spends_no_products_between_pixels():
-    net = Network("int8")
-    graph = net.build(net.transposed(net.data(1, 8, 8, 5), (1, 16, 16, 7), (2, 2), stride=(2, 2)))
-    assert sum(row.macs for row in byoc.explain(graph)) == 8 * 8 * 5 * 2 * 2 * 7
+@pytest.mark.parametrize(("size", "stride"), [(1, 2), (2, 2), (3, 2), (4, 2), (5, 3), (3, 1)])
+def test_a_transposed_convolution_spends_no_products_between_pixels(size, stride):
+    net, shape = Network("int8"), (1, 8 * stride, 8 * stride, 7)
+    window = {"stride": (stride, stride), "padding": "same"}
+    graph = net.build(net.transposed(net.data(1, 8, 8, 5), shape, (size, size), **window))
+    assert sum(row.macs for row in byoc.explain(graph)) == graph.nodes[0].macs == 8 * 8 * 5 * size * size * 7
 
 
 @pytest.mark.parametrize("index", [4, -1, 2**32])

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from byoc.ir import Array, Quantization, Shape, float32, int8, int16, int32, int
 from byoc.ops import layout
 from byoc.ops.arithmetic import bias_add
 from byoc.ops.builder import Tensor
-from byoc.ops.convolution import conv2d, dense, depthwise_conv2d
+from byoc.ops.convolution import conv2d, dense, depthwise_conv2d, sum_dtype
 from byoc.ops.elementwise import cast
 from byoc.ops.layers.dense_scaling import quantized_dense
 from byoc.ops.layers.dynamic import dynamic_products
-from byoc.ops.layers.movement import rearranged, reshaped
+from byoc.ops.layers.movement import reshaped
 from byoc.ops.layers.scaling import Activation, finished, given, layer, rescaled, rescaled_in_float, unwrapped
 from byoc.ops.matrix import matmul, quantized_matmul
 from byoc.ops.rules import BYTES, SIGNED, require, require_rank
@@ -178,9 +179,9 @@ def transposed_convolution(
 ) -> Tensor:
     """TFLite's TRANSPOSE_CONV: NHWC data, OHWI weights, and the result's `shape`.
 
-    It is an ordinary convolution with a set of channels for each place within a stride, which are then
-    spread over space. So no product is spent on zeros between the pixels. `int32_sums` makes int16
-    data with no bias round as it does with an int32 one.
+    Each place within a stride is an ordinary convolution with its own taps of the kernel, and their
+    results are interleaved. So no product is spent on zeros between the pixels. `int32_sums` makes
+    int16 data with no bias round as it does with an int32 one.
     """
     require_rank(data.type, 4)
     require_rank(weights.type, 4, "weights")
@@ -194,76 +195,101 @@ def transposed_convolution(
         f"its stride of {stride} is out of range",
     )
     crops = Window((size[0], size[1]), stride).same_padding(*shape[1:3]) if padding == "same" else NO_PADDING
-    taps = [-(-size[axis] // stride[axis]) for axis in (0, 1)]
-    margins = [
-        (
-            taps[axis] - 1 - crop // stride[axis],
-            max((crop + shape[axis + 1] - 1) // stride[axis] + 1 - extents[axis], 0),
-        )
-        for axis, (crop, _) in enumerate(crops)
-    ]
-    places, zero_points = math.prod(stride), _zero_points(data, weights, centred_weights=True)
-    filled = layout.pad(
-        weights,
-        widths=((0, 0), *((0, -size[axis] % stride[axis]) for axis in (0, 1)), (0, 0)),
-        value=zero_points.get("weight_zero_point", 0),
-    )
-    split = reshaped(filled, channels, taps[0], stride[0], taps[1], stride[1], depth)[:, ::-1, :, ::-1]
-    kernels = rearranged(split, split.shape, (2, 4, 0, 1, 3, 5), (places * channels, *taps, depth))
     if bias is not None:
         require(bias.type.size == channels, f"a bias of {bias.type} does not fit {channels} channels")
-        bias = reshaped(
-            layout.broadcast(reshaped(bias, channels), shape=(places, channels)), places * channels
+    rows, columns = (-(-shape[axis + 1] // stride[axis]) for axis in (0, 1))
+    zero_points, flipped = _zero_points(data, weights, centred_weights=True), _flipped_taps(weights, stride)
+
+    def results(down: _Phases, across: _Phases) -> Tensor:
+        """[batch, rows, places down, columns, places across * channels]"""
+        places = down.length * across.length
+
+        def scales() -> Array:
+            return np.tile(each, places) if (each := _weight_scales(weights, 0)).ndim else each
+
+        def product(pixels: Tensor, kernels: Tensor, **attrs: Any) -> Tensor:
+            read = down.pixels, across.pixels
+            whole = all(part == slice(0, extent) for part, extent in zip(read, extents, strict=True))
+            pixels = pixels if whole else pixels[:, read[0], read[1]]
+            return conv2d(pixels, kernels, padding=(down.padding, across.padding), **attrs)
+
+        if down.taps and across.taps:
+            own = flipped[down.places, across.places, :, -down.taps :, -across.taps :]
+            kernels = reshaped(own, places * channels, down.taps, across.taps, depth)
+            if _is_dynamic(data, weights):
+                sums = dynamic_products(product, data, kernels, scales(), (1, 2, 3), symmetric=False)
+            else:
+                sums = product(data, kernels, **zero_points)
+        else:
+            sums = data.builder.constant(np.zeros((1, 1, 1, places * channels), sum_dtype(data.dtype)))
+        biases = None
+        if bias is not None:
+            biases = reshaped(
+                layout.broadcast(reshaped(bias, channels), shape=(places, channels)), places * channels
+            )
+        packed = _finish(sums, biases, data, scales, activation, output, int32_sums=int32_sums)
+        if not (down.taps and across.taps):
+            packed = layout.broadcast(packed, shape=(batch, rows, columns, places * channels))
+        if down.length == 1:
+            return reshaped(packed, batch, rows, 1, columns, across.length * channels)
+        split = reshaped(packed, batch, rows, columns, down.length, across.length * channels)
+        return layout.transpose(split, axes=(0, 1, 3, 2, 4))
+
+    def joined(parts: list[Tensor], axis: int) -> Tensor:
+        return layout.concatenate(*parts, axis=axis) if parts[1:] else parts[0]
+
+    downs, acrosses = map(_phases, extents, (rows, columns), size, stride, (crop for crop, _ in crops))
+    spread = joined([joined([results(down, across) for across in acrosses], 4) for down in downs], 2)
+    spread = reshaped(spread, batch, rows * stride[0], columns * stride[1], channels)
+    return spread if spread.shape == shape else spread[:, : shape[1], : shape[2]]
+
+
+class _Phases(NamedTuple):
+    """Along one axis of a transposed convolution, the places within a stride that read the same pixels."""
+
+    length: int
+    places: slice
+    """Where their taps lie within each stride of the kernel."""
+    taps: int
+    pixels: slice
+    padding: tuple[int, int]
+
+
+def _phases(extent: int, outputs: int, size: int, stride: int, crop: int) -> list[_Phases]:
+    def reach(place: int) -> tuple[int, int]:
+        """The last pixel that a place's first output reads, and how many it reads."""
+        return place // stride, len(range(place % stride, size, stride))
+
+    phases = []
+    for (last, taps), run in groupby(range(crop, crop + stride), reach):
+        places = [place % stride for place in run]
+        start, stop = last + 1 - taps, last + outputs
+        pixels, padding = slice(max(start, 0), min(stop, extent)), (max(-start, 0), max(stop - extent, 0))
+        phases.append(
+            _Phases(len(places), slice(places[0], places[-1] + 1), taps * (start < extent), pixels, padding)
         )
-
-    def scales() -> Array:
-        return np.tile(each, places) if (each := _weight_scales(weights, 0)).ndim else each
-
-    product = partial(conv2d, padding=tuple(margins))
-    if _is_dynamic(data, weights):
-        sums = dynamic_products(product, data, kernels, scales(), (1, 2, 3), symmetric=False)
-    elif data.dtype == float32 and filled.shape != weights.shape:
-        sums = _without_filling(data, kernels, size, stride, margins)
-    else:
-        sums = product(data, kernels, **zero_points)
-    packed = _finish(sums, bias, data, scales, activation, output, int32_sums=int32_sums)
-    _, rows, columns, _ = packed.shape
-    spread = rearranged(
-        packed,
-        (batch, rows, columns, stride[0], stride[1] * channels),
-        (0, 1, 3, 2, 4),
-        (batch, rows * stride[0], columns * stride[1], channels),
-    )
-    top, left = (crop % step for (crop, _), step in zip(crops, stride, strict=True))
-    return spread[:, top : top + shape[1], left : left + shape[2]]
+    return phases
 
 
-def _without_filling(
-    data: Tensor, kernels: Tensor, size: list[int], stride: Pair, margins: list[tuple[int, int]]
-) -> Tensor:
-    """A transposed convolution's float sums, without the zeros that fill its kernels up to a whole stride.
+def _flipped_taps(weights: Tensor, stride: Pair) -> Tensor:
+    """OHWI weights as [place down, place across, O, taps down, taps across, I], with the taps reversed.
 
-    Such a zero times an infinite pixel would be NaN. The later places of a stride have it as their first tap.
+    A place that has fewer taps than the others starts with a filler, which is never read.
     """
-    padded = layout.pad(data, widths=((0, 0), *margins, (0, 0)))
-    batch, (_, *taps, depth) = data.shape[0], kernels.shape
-    rows, columns = (padded.shape[axis + 1] - taps[axis] + 1 for axis in (0, 1))
-    by_place = reshaped(kernels, *stride, -1, *taps, depth)
-
-    def runs(axis: int) -> list[tuple[slice, int]]:
-        """Places that are alike, and how many taps they skip."""
-        full = size[axis] % stride[axis]
-        return [(slice(full), 0), (slice(full, None), 1)] if full else [(slice(None), 0)]
-
-    def sums(down: slice, top: int, across: slice, left: int) -> Tensor:
-        own = by_place[down, across, :, top:, left:]
-        shape = batch, rows, columns, own.shape[0], own.shape[1] * own.shape[2]
-        if not own.type.size:
-            return data.builder.fill(shape, 0)
-        return reshaped(conv2d(padded[:, top:, left:], reshaped(own, -1, *own.shape[3:])), *shape)
-
-    lines = (layout.concatenate(*(sums(*down, *across) for across in runs(1)), axis=4) for down in runs(0))
-    return reshaped(layout.concatenate(*lines, axis=3), batch, rows, columns, -1)
+    channels, height, width, depth = weights.shape
+    filled = layout.pad(
+        weights, widths=((0, 0), (0, -height % stride[0]), (0, -width % stride[1]), (0, 0)), value=0
+    )
+    split = reshaped(
+        filled,
+        channels,
+        filled.shape[1] // stride[0],
+        stride[0],
+        filled.shape[2] // stride[1],
+        stride[1],
+        depth,
+    )
+    return layout.transpose(split[:, ::-1, :, ::-1], axes=(2, 4, 0, 1, 3, 5))
 
 
 @layer(types=SIGNED)
