@@ -70,8 +70,13 @@ module npu_requantizer
     return negative ? below_half & ~64'h3fff_ffff : half | 64'h4000_0000;
   endfunction
 
-  function automatic int saturated(longint wide);
-    return wide[63:31] == {33{wide[63]}} ? wide[31:0] : {wide[63], {31{!wide[63]}}};
+  // A result that 32 bits cannot hold keeps its sign and stays large, which is all that the clamp needs.
+  function automatic int shifted(longint wide, logic [5:0] shift);
+    logic [30:0] narrow;
+    logic [31:0] lost;
+    narrow = 31'(wide >>> shift);
+    lost = (wide[62:31] ^ {32{wide[63]}}) & ({32{1'b1}} << shift);
+    return {wide[63], lost == '0 ? narrow[30] : !wide[63], narrow[29:0]};
   endfunction
 
   function automatic logic [7:0] clamped(int value);
@@ -142,7 +147,7 @@ module npu_requantizer
 
     if (valid_q[ROUND]) begin
       for (int lane = 0; lane < LANES; lane++) begin
-        scaled_q[32*lane+:32] <= saturated(signed'(rounded_q[64*lane+:64]) >>> rounded_shifts_q[8*lane+:6]);
+        scaled_q[32*lane+:32] <= shifted(rounded_q[64*lane+:64], rounded_shifts_q[8*lane+:6]);
       end
     end
     if (valid_q[MULTIPLY]) rounded_shifts_q <= product_shifts_q;

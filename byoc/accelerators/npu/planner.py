@@ -126,7 +126,7 @@ def _fused(
             turn.prepend(mapping, mapping.operation in stores)
         growing = [(tiling, turn) for tiling, turn in growing if turn.least_memory <= capacity]
         while len(growing) < TILINGS_AT_ONCE and (tiling := next(untried, None)):
-            turn = tiling.turn(*tiling.typical())
+            turn = tiling.typical_turn()
             for earlier in reversed(mappings[start:-1]):
                 turn.prepend(earlier, earlier.operation in stores)
             growing += [(tiling, turn)] * (turn.least_memory <= capacity)
@@ -145,7 +145,7 @@ def _alone(whole: Mapping) -> _Candidate:
     for tilings in (_tiled(whole) if whole.fits else (), _reduced_in_parts(whole)):
         candidates = []
         for tiling in tilings:
-            turn = tiling.turn(*tiling.typical())
+            turn = tiling.typical_turn()
             candidates.append(_Candidate(estimate(tiling, turn), FusedGroup(tiling, turn, ())))
         for candidate in sorted(candidates, key=lambda each: each.cost):
             if candidate.stage.slots:
@@ -154,7 +154,7 @@ def _alone(whole: Mapping) -> _Candidate:
 
 
 def _may_fit(tiling: StageTiling) -> bool:
-    return FusedGroup(tiling, tiling.turn(*tiling.typical()), ()).slots is not None
+    return FusedGroup(tiling, tiling.typical_turn(), ()).slots is not None
 
 
 def _tiled(folded: Mapping) -> Iterator[StageTiling]:

@@ -23,9 +23,12 @@ _NOTHING = range(0)
 class Turn:
     """What a stage does for one tile of its last operation, found by working back from that one."""
 
-    def __init__(self, last: Mapping, tile: Box, kernel: Box, in_parts: bool = False) -> None:
-        """`in_parts` says that the stage's turns are parts of the last kernel, and not of the last output."""
-        operation = last.operation
+    def __init__(self, last: Mapping, tile: Box, kernel: Box, in_parts: bool, is_typical: bool) -> None:
+        """`in_parts` says that the stage's turns are parts of the last kernel, and not of the last output.
+
+        A typical turn is never run. It stands for all turns in the estimates.
+        """
+        operation, self._is_typical = last.operation, is_typical
         self.work: list[tuple[Mapping, Box, Box]] = []
         """Each mapping with its outputs and its kernel, from the last one back."""
         self.held: dict[Frame, Box] = {}
@@ -47,11 +50,15 @@ class Turn:
         """The rows and columns of a frame that this turn stores. All turns together store each once."""
         if frame == self._last_output[0]:
             return self._last_output[1][:2]
-        rows, columns = (
-            range(ceil_div(part.start * extent, whole), ceil_div(part.stop * extent, whole))
-            for part, whole, extent in zip(*self._progress, frame.extents[1:], strict=False)
-        )
-        return rows, columns
+        (rows, columns, _), (height, width, _) = self._progress
+        return self._part(rows, height, frame.extents[1]), self._part(columns, width, frame.extents[2])
+
+    def _part(self, done: range, whole: int, extent: int) -> range:
+        """Shares may differ in length, and some be empty. A typical turn takes the longest."""
+        stop = ceil_div(done.stop * extent, whole)
+        if self._is_typical:
+            return range(stop - ceil_div(len(done) * extent, whole), stop)
+        return range(ceil_div(done.start * extent, whole), stop)
 
     def prepend(self, mapping: Mapping, is_stored: bool) -> None:
         """Run one more operation first, for what the others need of it and for its share of the stores."""
@@ -145,7 +152,10 @@ class StageTiling:
         return tiles if self.passes == 1 else (part for tile in tiles for part in self.last.parts(tile))
 
     def turn(self, tile: Box, kernel: Box) -> Turn:
-        return Turn(self.last, tile, kernel, self.passes > 1)
+        return Turn(self.last, tile, kernel, self.passes > 1, is_typical=False)
+
+    def typical_turn(self) -> Turn:
+        return Turn(self.last, *self.typical(), self.passes > 1, is_typical=True)
 
     def typical(self) -> tuple[Box, Box]:
         """A tile and a part of its kernel that can stand for all."""
