@@ -187,4 +187,13 @@ module npu_scratchpad
         .read_data_o    (bank_data[bank])
     );
   end
+
+`ifndef SYNTHESIS
+  always @(posedge clk_i) begin
+    if (band_read_q == '0) assert (band_banks == '0) else $fatal(1, "a bank is read for no row");
+    if (write_q) begin
+      assert ((first_enables_q & second_enables_q) == '0) else $fatal(1, "a byte goes to two banks");
+    end
+  end
+`endif
 endmodule
