@@ -1,4 +1,4 @@
-"""Place and route the smallest NPU on an ECP5 85k of speed grade 8, and print its clock and critical path."""
+"""The NPU's area at 8 lanes, and the clock of the smallest NPU on an ECP5 85k of speed grade 8."""
 
 import json
 import shutil
@@ -9,8 +9,9 @@ from pathlib import Path
 
 from byoc.accelerators.npu import Npu
 from byoc.explore import synthesize
+from byoc.explore.sweeps.synthesis import Synthesis
 
-TARGET_MHZ = 75
+TARGET_MHZ = 80
 OPTIONS = "--85k --package CABGA381 --speed 8 --out-of-context --seed 1 --timing-allow-fail"
 
 
@@ -24,12 +25,17 @@ def place_and_route(netlist: Path) -> dict:
         return json.loads((Path(name) / "report.json").read_bytes())
 
 
+def print_area(lanes: int, synthesis: Synthesis) -> None:
+    print(f"area at {lanes} lanes:", ", ".join(f"{count:,} {name}" for name, count in synthesis.area.items()))
+
+
 def main() -> None:
+    print_area(8, synthesize(Npu(lanes=8).design()))
     synthesis = synthesize(Npu(lanes=4, sram_kib=32).design())
     report = place_and_route(synthesis.netlist)
     (clock,) = report["fmax"].values()
     print(f"clock: {clock['achieved']:.1f} MHz; the target is {TARGET_MHZ}")
-    print("area:", ", ".join(f"{count:,} {resource}" for resource, count in synthesis.area.items()))
+    print_area(4, synthesis)
     (path,) = (each["path"] for each in report["critical_paths"] if each["from"] == each["to"] != "<async>")
     wires = sum(step["delay"] for step in path if step["type"] == "routing")
     print(

@@ -89,10 +89,17 @@ def _longest_chain(graph: Graph, root: Node) -> tuple[list[Node], Value] | None:
     return longest
 
 
-def fold_tables(graph: Graph) -> Graph:
-    """A chain of elementwise nodes on one tensor of bytes becomes one lookup, if it has a lookup already.
+def _is_curved(node: Node) -> bool:
+    """Whether it is a lookup, or multiplies two functions of the source, as `x * relu6(x + 3)` does."""
+    return node.op is ops.lookup or (
+        node.op is ops.quantized_multiply and len({*(_variables(node) or ())}) > 1
+    )
 
-    Other chains stay as they are, for targets that have no tables.
+
+def fold_tables(graph: Graph) -> Graph:
+    """A chain of elementwise nodes on one tensor of bytes becomes one lookup.
+
+    Chains that only scale, shift and clamp stay as they are, for targets that have no tables.
     """
     chains: dict[Node, tuple[list[Node], Value]] = {}
     folded: set[Node] = set()
@@ -100,7 +107,7 @@ def fold_tables(graph: Graph) -> Graph:
         if root in folded or root.op not in _ELEMENTWISE or root.output.dtype not in BYTES:
             continue
         chain = _longest_chain(graph, root)
-        if chain and any(node.op is ops.lookup for node in chain[0]):
+        if chain and any(map(_is_curved, chain[0])):
             chains[root] = chain
             folded.update(chain[0])
 

@@ -5,8 +5,8 @@ module npu
   import npu_pkg::*;
 #(
     parameter int LANES = 32,  // a power of two from 4 to 64
-    parameter int SCRATCHPAD_BYTES = 246272,  // a multiple of 8 * max(LANES, 16), under 1 MiB
-    parameter int WEIGHT_ROWS = 497,  // of 8 * LANES bytes
+    parameter int SCRATCHPAD_BYTES = 245760,  // a multiple of 8 * max(LANES, 16), under 1 MiB
+    parameter int WEIGHT_ROWS = 495,  // of 8 * LANES bytes
     parameter int PARTIALS = 64  // sums that each lane can keep between commands; a power of two
 ) (
     input  logic clk_i,

@@ -7,6 +7,8 @@ from byoc.accelerators.npu.isa import BANKS, BEAT_BYTES, MACS_PER_LANE, TABLE_BY
 
 FIFO_BYTES = 3200
 """Covers the command, burst and write-data FIFOs."""
+LANE_REGISTER_BYTES = 32
+"""Covers what a lane keeps from step to step: its sum, bias, scale, factor, first term and softmax total."""
 LEAST_WEIGHT_ROWS = 12
 
 
@@ -26,8 +28,8 @@ class Config:
 
     @cached_property
     def _shared_bytes(self) -> int:
-        """What the FIFOs and the lanes' tables leave."""
-        return self.sram_bytes - FIFO_BYTES - self.lanes * TABLE_BYTES
+        """What the FIFOs and the lanes' tables and registers leave."""
+        return self.sram_bytes - FIFO_BYTES - self.lanes * (TABLE_BYTES + LANE_REGISTER_BYTES)
 
     @cached_property
     def row_bytes(self) -> int:

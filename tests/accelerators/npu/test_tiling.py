@@ -1,8 +1,11 @@
 """Layers that are too large or too odd for the plain schedule, and what the schedule saves."""
 
+import numpy as np
 import pytest
 
+from byoc import ops
 from byoc.accelerators.npu import isa
+from byoc.ir import Quantization
 from byoc.ops import layers
 from tests.support import Network
 from tests.support.npu import CONFIGURATIONS, DEFAULT, SMALLEST, Cramped, image_of, run_on_npu
@@ -102,3 +105,50 @@ def test_depthwise_steps_per_pixel(channels, stride, steps):
     net = Network()
     result = net.depthwise(net.data(1, 4, 64, channels), stride=stride)
     assert run_on_npu(net.build(result)).profile.compute_cycles <= steps * result.type.size / channels
+
+
+def gated(net, x):
+    return layers.multiply(x, layers.logistic(x, output=net.probability()), output=net.quant())
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        gated,
+        lambda net, x: ops.reshape(x, shape=(1, 1, 16, 64)),
+        lambda net, x: ops.reshape(ops.transpose(x[:, :1], axes=(1, 0, 2, 3)), shape=(1, 4, 1, 64)),
+        lambda net, x: layers.concatenate(x, net.conv(x, 32, output=x.quant), axis=3, output=x.quant),
+        lambda net, x: x[..., 32:],
+    ],
+    ids=["a function", "a reshape", "axes of size 1", "a concatenation", "a slice"],
+)
+def test_tables_and_layouts_take_no_step_of_the_lanes(between):
+    net = Network()
+    profile = run_on_npu(net.build(net.conv(between(net, net.conv(net.data(1, 4, 4, 8), 64)), 32))).profile
+    assert profile.compute_cycles * DEFAULT.peak_macs_per_cycle == profile.macs
+
+
+def test_a_transposed_convolution_takes_no_step_on_zeros():
+    net = Network()
+    wider = net.transposed(net.data(1, 6, 6, 16), (1, 12, 12, 32), (3, 3), stride=(2, 2), padding="same")
+    profile = run_on_npu(net.build(wider)).profile
+    assert profile.compute_cycles * DEFAULT.peak_macs_per_cycle == profile.macs == 6 * 6 * 16 * 9 * 32
+
+
+def test_a_short_branch_beside_a_tall_one_is_computed_once():
+    net = Network()
+    short = net.data(1, 8, 8, 32)
+    for _ in range(4):
+        short = net.conv(short, 32, 3)
+    profile = run_on_npu(net.build(short, net.conv(net.data(1, 32, 64, 64), 32))).profile
+    assert profile.compute_cycles * DEFAULT.peak_macs_per_cycle < 1.1 * profile.macs
+
+
+def test_weights_of_few_bits_take_fewer_bytes():
+    net = Network()
+    values = net.rng.integers(-8, 8, (256, 512), np.int8)
+    weights = net.constant(values, Quantization(0.01))
+    profile = run_on_npu(
+        net.build(layers.fully_connected(net.data(1, 512), weights, output=net.quant(1)))
+    ).profile
+    assert profile.bytes_read < 0.56 * values.size

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 from byoc.accelerators.npu import Npu
+from byoc.accelerators.npu.config import LANE_REGISTER_BYTES
 from byoc.explore import run_yosys
 from tests.support.npu import DEFAULT, SMALLEST
 
@@ -60,4 +61,5 @@ def test_memories_have_two_registered_ports_and_add_up_to_the_parameter(npu):
     for memory in memories:
         assert [number(memory, name) for name in ("RD_PORTS", "RD_CLK_ENABLE", "WR_PORTS")] == [1, 1, 1]
     kib = sum(number(memory, "WIDTH") * number(memory, "SIZE") for memory in memories) / 8 / 1024
+    kib += npu.lanes * LANE_REGISTER_BYTES / 1024
     assert npu.sram_kib - 0.5 < kib <= npu.sram_kib
