@@ -93,7 +93,9 @@ module npu
     if (!run) {finished_q, all_finished_q} <= '0;
   end
 
-  npu_registers u_registers (
+  npu_registers #(
+      .LANES(LANES)
+  ) u_registers (
       .*,
       .stream_address_o (stream_address),
       .stream_bytes_o   (stream_bytes),

@@ -31,17 +31,19 @@ module npu_fetch
   logic [27:0] address_q, unrequested_q;
   // Beats asked for and not yet dealt. They all have room, so the read channel never waits here.
   logic [6:0] reserved_q;
-  logic [4:0] burst_beats;
-  logic misaligned, requested, head_valid, pop, unused_full, unused_empty;
+  logic [4:0] burst_beats_q;
+  logic offers_q, misaligned, requested, head_valid, pop, unused_full, unused_empty;
 
   assign misaligned = stream_address_i[7:0] != 0 || stream_bytes_i[3:0] != 0;
-  assign burst_beats = unrequested_q < 28'(BURST_BEATS) ? unrequested_q[4:0] : 5'(BURST_BEATS);
-  assign burst_valid_o = rst_ni && unrequested_q != 0 && reserved_q <= 7'(DEPTH - BURST_BEATS) &&
-      !fault_o && !misaligned;
-  assign burst_o = {address_q, 4'(burst_beats - 1'b1), PLACE_FETCH, 1'b0, 4'd0, 4'd15, count_t'(0)};
+  assign burst_valid_o = rst_ni && offers_q;
+  assign burst_o = {address_q, 4'(burst_beats_q - 1'b1), PLACE_FETCH, 1'b0, 4'd0, 4'd15, count_t'(0)};
   assign requested = burst_valid_o && burst_ready_i;
 
   always_ff @(posedge clk_i) begin
+    // These two follow the counts a cycle late, so no burst is offered right after another.
+    burst_beats_q <= unrequested_q < 28'(BURST_BEATS) ? unrequested_q[4:0] : 5'(BURST_BEATS);
+    offers_q <= rst_ni && !requested && unrequested_q != 0 && reserved_q <= 7'(DEPTH - BURST_BEATS) &&
+        !fault_o && !misaligned;
     if (!rst_ni) begin
       address_q <= stream_address_i[31:4];
       unrequested_q <= stream_bytes_i[31:4];
@@ -49,9 +51,9 @@ module npu_fetch
     end else begin
       if (requested) begin
         address_q <= address_q + 28'(BURST_BEATS);
-        unrequested_q <= unrequested_q - 28'(burst_beats);
+        unrequested_q <= unrequested_q - 28'(burst_beats_q);
       end
-      reserved_q <= reserved_q + (requested ? 7'(burst_beats) : '0) - 7'(pop);
+      reserved_q <= reserved_q + (requested ? 7'(burst_beats_q) : '0) - 7'(pop);
     end
   end
 

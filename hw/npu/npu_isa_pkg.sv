@@ -59,6 +59,7 @@ package npu_isa_pkg;
   localparam logic [7:0] REGISTER_STREAM_BYTES = 8'd16;
   localparam logic [7:0] REGISTER_STOP = 8'd20;
   localparam logic [7:0] REGISTER_REPORTS = 8'd24;
+  localparam logic [7:0] REGISTER_LANES = 8'd28;
   localparam logic [7:0] REGISTER_BASES = 8'd32;
   localparam logic [7:0] REGISTER_COUNTERS = 8'd64;
 

@@ -69,27 +69,41 @@ module npu_reader
       .empty_o(empty)
   );
 
-  assign m_axi_rready = landing_valid && (!beat_valid_o || beat_ready_i);
+  // A short FIFO keeps the decoder's and the scratchpad's logic off the path to m_axi_rready.
+  logic [BEAT_BYTES-1:0] arriving_strobes;
+  count_t arriving_address;
+  logic beats_full, beats_empty, lands;
+
+  assign m_axi_rready = landing_valid && !beats_full;
   assign arrives = m_axi_rvalid && m_axi_rready;
-  assign idle_o = empty && !beat_valid_o;
+  assign lands = beat_valid_o && beat_ready_i;
+  assign idle_o = empty && beats_empty;
+  assign arriving_address = landing.on_chip + count_t'({beat_index_q, 4'd0});
+  assign arriving_strobes = strobes(
+      beat_index_q == 0 ? landing.first_byte : 4'd0, m_axi_rlast ? landing.last_byte : 4'd15
+  );
+
+  npu_fifo #(
+      .WIDTH(2 + COUNT_BITS + BEAT_BYTES + 1 + BEAT_BITS),
+      .DEPTH(4)
+  ) u_beats (
+      .clk_i,
+      .rst_ni,
+      .push_i (arrives && m_axi_rresp == 2'b00),
+      .data_i ({landing.place, arriving_address, arriving_strobes, landing.ends_command && m_axi_rlast, m_axi_rdata}),
+      .full_o (beats_full),
+      .valid_o(beat_valid_o),
+      .data_o ({beat_place_o, beat_address_o, beat_strobes_o, beat_ends_load_o, beat_o}),
+      .pop_i  (lands),
+      .empty_o(beats_empty)
+  );
 
   always_ff @(posedge clk_i) begin
-    finished_load_o <= beat_valid_o && beat_ready_i && beat_ends_load_o && beat_place_o != PLACE_PACKED;
+    finished_load_o <= lands && beat_ends_load_o && beat_place_o != PLACE_PACKED;
     fault_o <= arrives && m_axi_rresp != 2'b00;
     if (landing_valid && landing.place != PLACE_FETCH) loading_weights_o <= landing.place != PLACE_SCRATCHPAD;
-    if (beat_valid_o && beat_ready_i) beat_valid_o <= 1'b0;
-    if (arrives) begin
-      beat_valid_o <= m_axi_rresp == 2'b00;
-      beat_o <= m_axi_rdata;
-      beat_place_o <= landing.place;
-      beat_address_o <= landing.on_chip + count_t'({beat_index_q, 4'd0});
-      beat_strobes_o <= strobes(
-          beat_index_q == 0 ? landing.first_byte : 4'd0, m_axi_rlast ? landing.last_byte : 4'd15
-      );
-      beat_ends_load_o <= landing.ends_command && m_axi_rlast;
-      beat_index_q <= m_axi_rlast ? '0 : beat_index_q + 1'b1;
-    end
-    if (!rst_ni) {beat_valid_o, beat_index_q, finished_load_o, loading_weights_o, fault_o} <= '0;
+    if (arrives) beat_index_q <= m_axi_rlast ? '0 : beat_index_q + 1'b1;
+    if (!rst_ni) {beat_index_q, finished_load_o, loading_weights_o, fault_o} <= '0;
   end
 
 `ifndef SYNTHESIS

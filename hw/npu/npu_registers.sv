@@ -1,7 +1,9 @@
 // The AXI4-Lite registers, and the life of a run: start, run or fault, drain the bus, interrupt.
 module npu_registers
   import npu_isa_pkg::*;
-(
+#(
+    parameter int LANES = 4
+) (
     input logic clk_i,
     input logic rst_ni,
 
@@ -153,6 +155,7 @@ module npu_registers
           REGISTER_STREAM_ADDRESS: s_axil_rdata <= stream_address_o;
           REGISTER_STREAM_BYTES: s_axil_rdata <= stream_bytes_o;
           REGISTER_REPORTS: s_axil_rdata <= reports_address_o;
+          REGISTER_LANES: s_axil_rdata <= 32'(LANES);
           default: {s_axil_rdata, s_axil_rresp} <= {32'd0, SLVERR};
         endcase
       end

@@ -109,7 +109,8 @@ module npu_sequencer
 
   assign malformed = empty != '0 || command_i.mode > MODE_SOFTMAX ||
       32'(command_i.split) > (command_i.mode == MODE_DOT ? most_splits(LANES) : 0) ||
-      (pairs ? command_i.weighted || command_i.biased || command_i.scaled : command_i.formula > FORMULA_MIN);
+      (pairs ? command_i.weighted || command_i.biased || command_i.scaled || command_i.suspend :
+               command_i.formula > FORMULA_MIN);
   assign ends_table = tally_q == (softmaxes ? 7'd127 : 7'd31);
   assign ends_turns = !pairs || turn_q + 1'b1 == pair_cycles;
   // Whether the next output takes the rows of weights after this one's.
@@ -119,8 +120,8 @@ module npu_sequencer
     state_d = state_q;
     case (state_q)
       IDLE:
-      if (start_i && !malformed && command_i.load_table) state_d = TABLE;
-      else if (start_i && !malformed) state_d = GROUP;
+      if (start_i && command_i.load_table) state_d = TABLE;
+      else if (start_i) state_d = GROUP;
       TABLE: if (ends_table) state_d = GROUP;
       GROUP:
       if (softmaxes) state_d = IDLE;
@@ -134,7 +135,7 @@ module npu_sequencer
       if (ends_command) state_d = IDLE;
       else if (ends_group) state_d = GROUP;
     endcase
-    if (!rst_ni) state_d = IDLE;
+    if (!rst_ni || fault_o) state_d = IDLE;
   end
 
   // Where each loop stands. A step reads at the sum of its rows and the sum of its columns.
@@ -239,7 +240,7 @@ module npu_sequencer
 
   always_ff @(posedge clk_i) begin
     ended_o <= stepping && ends_command;
-    softmax_o <= rst_ni && state_q == GROUP && softmaxes;
+    softmax_o <= rst_ni && state_q == GROUP && softmaxes && !fault_o;
     weight_row_o <= weight_row_q;
     step_o <= '0;
     window_o.rows <= '0;

@@ -13,7 +13,7 @@ RUNNING, FINISHED, FAULT_SHIFT = 1, 2, 4
 FAULT_MASK = 7 << FAULT_SHIFT
 
 
-def launch_of(image: Executable) -> Launch:
+def launch_of(image: Executable, lanes: int) -> Launch:
     bases = {
         Base.CONSTANTS: Block(data=image.constants, alignment=BEAT_BYTES),
         Base.INPUTS: Block(inputs=image.inputs, alignment=1),
@@ -21,7 +21,14 @@ def launch_of(image: Executable) -> Launch:
         Base.WORKSPACE: Block(scratch_bytes=image.sizes[Base.WORKSPACE]),
     }
     return Launch(
-        refusals=[Alarm("BUSY", "another run is under way", Bits(Register.STATUS, RUNNING, RUNNING))],
+        refusals=[
+            Alarm("BUSY", "another run is under way", Bits(Register.STATUS, RUNNING, RUNNING)),
+            Alarm(
+                "WRONG_LANES",
+                f"the NPU does not have the {lanes} lanes that the model was compiled for",
+                Bits(Register.LANES, 0xFF, lanes, negated=True),
+            ),
+        ],
         start=[
             (Register.STREAM_ADDRESS, Block(data=image.stream, alignment=BURST_BYTES)),
             (Register.STREAM_BYTES, len(image.stream)),

@@ -102,6 +102,7 @@ class Register(Documented):
     STREAM_BYTES = 0x10, "the stream's length"
     STOP = 0x14, "write: give up the run, if there is one"
     REPORTS = 0x18, "where the run's reports go, one after another, from a multiple of 32"
+    LANES = 0x1C, "read: the number of lanes, which a stream must have been compiled for"
     BASES = 0x20, "one for each base, in their order; that of the constants is a multiple of 16"
     COUNTERS = 0x40, "read: the counters, 64 bits each, low word first"
 

@@ -95,7 +95,7 @@ class Npu(rtl.RtlTarget):
         return kernel
 
     def export(self, region: Region) -> Sequence[Launch]:
-        return [firmware.launch_of(self.image(region))]
+        return [firmware.launch_of(self.image(region), self.lanes)]
 
     def export_rtl(self) -> Mapping[str, str]:
         return firmware.hardware_files(self.design())

@@ -36,6 +36,7 @@ async def registers_honour_strobes_and_refuse_unknown_addresses(dut):
     await host.write_dword(Register.REPORTS, 0x4000)
     assert await host.read_dwords(Register.BASES, 4) == addresses
     assert unit.bases == sum(address << 32 * base for base, address in enumerate(addresses))
+    assert await host.read_dword(Register.LANES) == 4
     assert await host.read_dword(Register.REPORTS) == unit.reports_address == 0x4000
     assert (await host.read_dword(Register.COUNTERS + 20), unit.counter_word) == (0xC0FFEE, 5)
     assert (await host.read(0x80, 4)).resp == (await host.write(0x80, bytes(4))).resp == AxiResp.SLVERR
