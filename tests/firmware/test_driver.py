@@ -127,6 +127,12 @@ def test_a_fault_is_a_status_and_leaves_the_npu_ready(tmp_path):
             assert running.run(*random_inputs(MOBILENET))[0] == running.macros["NPU_COMMAND_FAULT"]
 
 
+def test_an_npu_with_other_lanes_is_refused(tmp_path):
+    byoc.export(MOBILENET, tmp_path / "net.o", Npu(lanes=8, sram_kib=32))
+    with board(tmp_path, MOBILENET, SMALLEST) as running:
+        assert running.run(*random_inputs(MOBILENET))[0] == running.macros["NPU_WRONG_LANES"]
+
+
 def test_hardware_that_will_not_stop_does_not_hang_the_caller(tmp_path):
     """These registers change only in a hook, so the driver never sees its cancelling take effect."""
     byoc.export(MOBILENET, tmp_path / "net.o", SMALLEST)
