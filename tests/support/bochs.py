@@ -1,6 +1,7 @@
 """Runs generated x86-64 code in the Bochs emulator, with no operating system.
 
-Memory holds a stack, then the code, and then all the data. Bochs's debugger saves the data at the end.
+Memory holds a spare vector, a stack, then the code, and then all the data.
+Bochs's debugger saves the data at the end.
 """
 
 import os
@@ -13,7 +14,7 @@ import numpy as np
 
 from byoc.cpu import image
 
-CODE, DATA = 8 << 20, 16 << 20
+SPARE, CODE, DATA = 1 << 20, 8 << 20, 16 << 20
 
 CONFIGURATION = """
 cpu: model={model}, reset_on_triple_fault=0
@@ -61,7 +62,17 @@ class Memory(bytearray):
 
 
 def for_bochs(assembly):
-    """The same instructions, with other encodings for those that Bochs 2.7 cannot take."""
+    """The same instructions, with other encodings or registers where Bochs 2.7 would get them wrong."""
+
+    def borrow_low_register(found):
+        before, width, index, after = found.groups()
+        low = 0 if "mm0" not in found[0] else 1
+        keep, restore = f"vmovdqu64 %zmm{low}, {SPARE}", f"vmovdqu64 {SPARE}, %zmm{low}"
+        return f"{keep}; vmovdqa64 %zmm{index}, %zmm{low}; {before}{width}mm{low}{after}; {restore}"
+
+    # It can fault on a gather whose indices are in a register from 16 up, and scatters are coded alike.
+    indexed = r"(vp?(?:gather|scatter).*\(.*,%)([xyz])mm(1[6-9]|[23]\d)(.*)"
+    assembly = re.sub(indexed, borrow_low_register, assembly)
     # None of its processors has AVX-VNNI, but AVX-512 VNNI has the same instructions on the same registers.
     assembly = assembly.replace("{vex}", "{evex}")
     # It stores to the wrong address when AVX-512's form of this instruction has a short displacement.
