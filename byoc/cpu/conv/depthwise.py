@@ -20,6 +20,7 @@ from byoc.cpu.emit.expr import INDEX, Expr, Index, interleave, maximum, minimum,
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
+_ENOUGH_TASKS = 16
 _PIXELS_PER_COPY = (
     32  # Each place at which a window starts takes a copy of the weights, which must be fetched.
 )
@@ -85,6 +86,23 @@ class Depthwise:
         initial = conv.initial_sums(dot, self.offset)[chosen]
         return self.k.constant(words.astype(dot.weights)), self.k.constant(initial)
 
+    def _band(self, schedule: Schedule) -> int:
+        """Its rows of results. It should be tall, since rows that two bands share are staged twice."""
+        conv, reach, (batches, rows, columns, total) = (
+            self.conv,
+            self.conv.window.reach(0),
+            self.conv.out.shape,
+        )
+        pixel_bytes = total * (
+            math.prod(conv.window.stride) * conv.data.dtype.itemsize + conv.out.dtype.itemsize
+        )
+        band = even_part(rows, max(schedule.band // (columns * pixel_bytes), 4 * reach))
+        bands = ceil_divide(rows, band)
+        tasks = batches * bands * ceil_divide(total, schedule.vectors * self.lanes)
+        # Threads could not share a small odd number of tasks evenly.
+        is_uneven = tasks % 2 and tasks < _ENOUGH_TASKS and band >= 3 * reach
+        return ceil_divide(rows, bands + 1) if is_uneven else band
+
     def emit(self, schedule: Schedule) -> None:
         k, conv, dot, window = self.k, self.conv, self.dot, self.conv.window
         (batches, rows, columns, total), height = conv.out.shape, conv.data.shape[1]
@@ -94,8 +112,7 @@ class Depthwise:
         slots = power_of_two_in(2 * min(window.reach(0), height) - 1)
         # One more slot stands for the rows of padding.
         ring = k.scratch((slots + 1, words, channels * dot.depth), dot.data, per_thread=True)
-        pixel_bytes = total * (math.prod(window.stride) * conv.data.dtype.itemsize + conv.out.dtype.itemsize)
-        band = even_part(rows, max(schedule.band // (columns * pixel_bytes), 4 * window.reach(0)))
+        band = self._band(schedule)
         extents = (batches, ceil_divide(rows, band), ceil_divide(total, channels))
         with k.tasks(math.prod(extents)) as tasks:
             k.copy(ring, self.padding)
