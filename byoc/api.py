@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from byoc import plugins
 from byoc.backend import Target
@@ -22,6 +22,15 @@ if TYPE_CHECKING:
     from byoc.runtime.archive import SavedTarget
 
 Targets = Target | PathName | Iterable[Target | PathName]
+
+
+class LoadOptions(TypedDict, total=False):
+    """The keywords of `load`, for code that passes them on."""
+
+    batch: int | None
+    shapes: Mapping[str, Sequence[int]] | None
+    signature: str | None
+    outputs: Sequence[str] | None
 
 
 def model_path(model: PathName) -> Path:
@@ -56,7 +65,7 @@ def load(
     spare([path := model_path(model)])
     file_format = foreign.format_of(path)
     content = foreign.read_model_file(path, file_format)
-    options: dict[str, Any] = {"batch": batch, "shapes": shapes, "signature": signature, "outputs": outputs}
+    options = LoadOptions(batch=batch, shapes=shapes, signature=signature, outputs=outputs)
     if file_format is foreign.ONNX:
         from byoc import onnx
 

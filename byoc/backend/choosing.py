@@ -1,13 +1,24 @@
 """Which of several targets a parameter's name means."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from byoc.backend.target import Target
 from byoc.errors import TargetError
 
 
-def find_parameter(key: str, names: Sequence[str], classes: Sequence[type[Target]]) -> tuple[int, str]:
-    """The target's index and the parameter, for NAME or TARGET.NAME. `names` are as the user gave them."""
+def assign_parameters(
+    keys: Iterable[str], names: Sequence[str], classes: Sequence[type[Target]]
+) -> dict[str, tuple[int, str]]:
+    """The target's index and the parameter, for each NAME or TARGET.NAME. `names` are as typed."""
+    assigned: dict[str, tuple[int, str]] = {}
+    for key in keys:
+        if (found := _find(key, names, classes)) in assigned.values():
+            raise TargetError(f"the parameter {key!r} is given twice")
+        assigned[key] = found
+    return assigned
+
+
+def _find(key: str, names: Sequence[str], classes: Sequence[type[Target]]) -> tuple[int, str]:
     owner, _, name = key.strip().rpartition(".")
     takers = [
         index

@@ -15,6 +15,7 @@ from importlib import import_module
 
 import typer
 
+from byoc.cli.options import with_groups_spread
 from byoc.errors import ByocError, InputError
 from byoc.files import one_command
 from byoc.text import printable
@@ -45,7 +46,7 @@ def build_app() -> typer.Typer:
 
     for name in COMMANDS:
         command = getattr(import_module(f"{__name__}.{name}"), name)
-        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)
+        app.command(name, short_help=command.__doc__.partition("\n")[0])(with_groups_spread(command))
     return app
 
 

@@ -21,9 +21,8 @@ def check(
     model: Annotated[
         list[str] | None, typer.Option("--model", metavar="MODEL", help="Also try this model's layers.")
     ] = None,
-    signature: options.SignatureOption = None,
-    shape: options.ShapeOption = None,
-    output: options.OutputOption = None,
+    *,
+    reading: options.Reading,
     case: Annotated[
         str | None, typer.Option("--case", metavar="CASE", help="Run only a case that failed before.")
     ] = None,
@@ -32,13 +31,12 @@ def check(
     vectors: Vectors = None,
 ) -> None:
     """Test a target against the interpreter, with awkward shapes, extreme values and stalls."""
-    import byoc
     from byoc.errors import InputError
     from byoc.explore import check as checking
     from byoc.explore.check.replay import parse_window
     from byoc.rtl import RtlTarget
 
-    (made,) = options.make_targets([target], parameter, writes=bool(wave or vectors))
+    (made,) = options.Offloading([target], parameter).make_targets(writes=bool(wave or vectors))
     if case is not None:
         replayed = checking.replay_case(
             made, checking.Case.parse(case), wave, cycles=parse_window(cycles), vectors=vectors
@@ -54,7 +52,7 @@ def check(
             "--wave, --cycles and --vectors are of one case; a check that fails prints its --case"
         )
 
-    graphs = [byoc.load(name, **options.reading(None, signature, shape, output)) for name in model or ()]
+    graphs = [reading.load(name) for name in model or ()]
     try:
         with progress() as show:
             report = checking.check(made, cases=cases, seed=seed, models=graphs, progress=show)

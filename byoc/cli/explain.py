@@ -12,13 +12,9 @@ from byoc.tables import pick
 
 def explain(
     model: options.ModelArgument,
-    target: options.TargetOption = None,
-    parameter: options.Parameters = None,
-    keep_on_cpu: options.KeepOnCpu = None,
-    batch: options.Batch = None,
-    signature: options.SignatureOption = None,
-    shape: options.ShapeOption = None,
-    output: options.OutputOption = None,
+    *,
+    offloading: options.Offloading,
+    reading: options.Reading,
     graph: Annotated[
         bool, typer.Option("--graph", help="Print the graph that the targets are offered.")
     ] = False,
@@ -26,14 +22,12 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """Show what would run where, and why not. Builds nothing."""
-    import byoc
     from byoc.api import planned
     from byoc.cli.results import print_reasons
     from byoc.runtime.digest import FEW_LAYERS, by_operator
 
-    targets = options.make_targets(target, parameter)
-    loaded = byoc.load(model, **options.reading(batch, signature, shape, output))
-    offered, profile = planned(loaded, targets, keep_on_cpu=keep_on_cpu or ())
+    targets = offloading.make_targets()
+    offered, profile = planned(reading.load(model), targets, keep_on_cpu=offloading.kept)
     if as_json:
         described = profile.to_dict()
         keys = ("macs", "offloaded_macs", "layers_on_cpu", "regions", "crossing_bytes", "layers")

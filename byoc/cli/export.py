@@ -16,9 +16,8 @@ def export(
     out: Annotated[
         Path, typer.Argument(metavar="FILE", help="A .o, .so or .dylib file. Its .h goes beside it.")
     ],
-    target: options.TargetOption = None,
-    parameter: options.Parameters = None,
-    keep_on_cpu: options.KeepOnCpu = None,
+    *,
+    offloading: options.Offloading,
     name: Annotated[
         str | None, typer.Option(help="The function is NAME_run. By default, the file's name.")
     ] = None,
@@ -37,17 +36,14 @@ def export(
         typer.Option(metavar="FOLDER", help="Write the target's Verilog there, with its parameters set."),
     ] = None,
     records: Annotated[Path | None, typer.Option(help="A file from `byoc tune`.")] = None,
-    batch: options.Batch = None,
-    signature: options.SignatureOption = None,
-    shape: options.ShapeOption = None,
-    output: options.OutputOption = None,
+    reading: options.Reading,
 ) -> None:
     """Write a model as native code with a C header, to run without Python. With a target, as firmware."""
     import byoc
     from byoc.api import exported
     from byoc.passes import DEFAULT_PASSES
 
-    targets = options.make_targets(target, parameter, writes=True)
+    targets = offloading.make_targets(writes=True)
     offloads = any(not each.is_host for each in targets)
     if records:
         if any(each.is_host for each in targets):
@@ -56,9 +52,9 @@ def export(
             )
         spare([records])
         targets.append(byoc.target("cpu", records=records))
-    loaded = byoc.load(model, **options.reading(batch, signature, shape, output))
+    loaded = reading.load(model)
     settings = {"name": name, "cpu": cpu, "triple": triple, "linker": linker, "rtl": rtl}
-    header, placement = exported(loaded, out, targets, DEFAULT_PASSES, keep_on_cpu or (), **settings)
+    header, placement = exported(loaded, out, targets, DEFAULT_PASSES, offloading.kept, **settings)
     say(f"Wrote {out} and {header}{f', and the RTL in {rtl}' if rtl else ''}.")
     if offloads:
         say(f"This has {placement.split}.")

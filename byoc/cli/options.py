@@ -1,7 +1,10 @@
 """The arguments that several commands take, and how `--target` and `-p` become targets."""
 
+import functools
+import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,7 +13,9 @@ from byoc.errors import InputError, TargetError
 from byoc.files import spare
 
 if TYPE_CHECKING:
+    from byoc.api import LoadOptions
     from byoc.backend import Target
+    from byoc.ir import Graph
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file, or a zoo name such as mobilenet-v2.")
@@ -39,9 +44,6 @@ KeepOnCpu = Annotated[
     typer.Option(
         metavar="LAYER", help="Do not offload this layer, or those that fit a glob such as 'head*'."
     ),
-]
-Batch = Annotated[
-    int | None, typer.Option(min=1, help="The batch size, for a model whose batch is open or 1.")
 ]
 ShapeOption = Annotated[
     list[str] | None,
@@ -73,12 +75,83 @@ Verify = Annotated[bool, typer.Option(help="Compare offloaded results with the C
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
-def reading(
-    batch: int | None, signature: str | None, shape: Sequence[str] | None, output: Sequence[str] | None
-) -> dict[str, Any]:
-    """The keywords of `byoc.load`, from the options that say how a model is read."""
-    shapes: dict[str, list[int]] = {}
-    for text in shape or ():
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how a model is read."""
+
+    batch: Annotated[
+        int | None, typer.Option(min=1, help="The batch size, for a model whose batch is open or 1.")
+    ] = None
+    signature: SignatureOption = None
+    shape: ShapeOption = None
+    output: OutputOption = None
+
+    def keywords(self) -> "LoadOptions":
+        shapes, outputs = _shapes(self.shape or ()) or None, self.output or None
+        return {"batch": self.batch, "signature": self.signature, "shapes": shapes, "outputs": outputs}
+
+    def load(self, model: str) -> "Graph":
+        import byoc
+
+        return byoc.load(model, **self.keywords())
+
+
+@dataclass(frozen=True)
+class Offloading:
+    """The options that say what runs where."""
+
+    target: TargetOption = None
+    parameter: Parameters = None
+    keep_on_cpu: KeepOnCpu = None
+
+    @property
+    def kept(self) -> Sequence[str]:
+        return self.keep_on_cpu or ()
+
+    def make_targets(self, writes: bool = False) -> list["Target"]:
+        """A command that `writes` files is kept from writing over the targets' own."""
+        from byoc.backend.choosing import assign_parameters
+        from byoc.plugins import target_class
+        from byoc.plugins.source_files import source_files
+
+        classes = [target_class(name) for name in self.target or ()]
+        texts = parameter_texts(self.parameter)
+        given: list[dict[str, str]] = [{} for _ in classes]
+        for key, (index, name) in assign_parameters(texts, self.target or (), classes).items():
+            given[index][name] = texts[key]
+        targets = [each.create(**parameters) for each, parameters in zip(classes, given, strict=True)]
+        if writes:
+            spare(file for target in targets for file in source_files(target))
+        return targets
+
+
+def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it: each field of a group, such as `Reading`, is a parameter of its own."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
+    }
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    spread = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name in own
+        for each in members.get(name, {name: own[name]}).values()
+    ]
+
+    @functools.wraps(command)
+    def gathering(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{member: given.pop(member) for member in members[name]})
+        command(**given)
+
+    vars(gathering)["__signature__"] = inspect.Signature(spread)
+    gathering.__annotations__ = {each.name: each.annotation for each in spread}
+    return gathering
+
+
+def _shapes(texts: Sequence[str]) -> dict[str, list[int]]:
+    shapes = {}
+    for text in texts:
         name, equals, listed = text.rpartition("=")
         extents = re.split(r"[,x]", listed.replace(" ", "").strip("[]()"))
         if not equals or not all(re.fullmatch(r"[0-9]{1,18}", each) for each in extents):
@@ -88,7 +161,7 @@ def reading(
         if name in shapes:
             raise InputError(f"the shape of {name!r} is given twice")
         shapes[name] = list(map(int, extents))
-    return {"batch": batch, "signature": signature, "shapes": shapes or None, "outputs": output or None}
+    return shapes
 
 
 def flags(**given: Any) -> list[str]:
@@ -97,34 +170,14 @@ def flags(**given: Any) -> list[str]:
     return [f"--{name.replace('_', '-')}={value}" for name, values in listed.items() for value in values]
 
 
-def assign_parameters(
-    names: Sequence[str], classes: Sequence[type["Target"]], texts: Sequence[str]
-) -> list[dict[str, str]]:
-    """For each target, the text of the parameters that the `-p` options give it."""
-    from byoc.backend.choosing import find_parameter
-
-    assigned: list[dict[str, str]] = [{} for _ in classes]
-    for text in texts:
-        key, equals, value = text.partition("=")
-        if not equals:
+def parameter_texts(texts: Sequence[str] | None) -> dict[str, str]:
+    """What follows the "=" of each `-p` option, by what stands before it."""
+    found = {}
+    for text in texts or ():
+        key, equals, value = map(str.strip, text.partition("="))
+        if not equals or not key:
             raise TargetError(f"a parameter is written NAME=VALUE or TARGET.NAME=VALUE, not {text!r}")
-        index, name = find_parameter(key, names, classes)
-        if name in assigned[index]:
-            raise TargetError(f"the parameter {key!r} is given twice")
-        assigned[index][name] = value.strip()
-    return assigned
-
-
-def make_targets(
-    names: Sequence[str] | None, texts: Sequence[str] | None, writes: bool = False
-) -> list["Target"]:
-    """A command that `writes` files is kept from writing over the targets' own."""
-    from byoc.plugins import target_class
-    from byoc.plugins.source_files import source_files
-
-    classes = [target_class(name) for name in names or ()]
-    assigned = assign_parameters(names or (), classes, texts or ())
-    targets = [each.create(**parameters) for each, parameters in zip(classes, assigned, strict=True)]
-    if writes:
-        spare(file for target in targets for file in source_files(target))
-    return targets
+        if key in found:
+            raise TargetError(f"the parameter {key!r} is given twice; a sweep takes a list, as in {key}=A,B")
+        found[key] = value
+    return found

@@ -50,14 +50,13 @@ def quantize(
     as_json: options.Json = False,
 ) -> None:
     """Turn a float model into an int8 one, and report how far the two agree."""
-    import byoc
     from byoc import quantize as quantizer
     from byoc.api import model_path
     from byoc.files import replacing
     from byoc.inputs import read_samples
     from byoc.tflite import parse_model, serialize_model
 
-    graph = byoc.load(model, **options.reading(None, signature, shape, output))
+    graph = options.Reading(None, signature, shape, output).load(model)
     destination = _destination(model_path(model), out, "int16" if activations == "int16" else "int8")
     calibration = read_samples(graph, samples, pixels)
     trial = read_samples(graph, [check], pixels) if check else calibration

@@ -18,8 +18,8 @@ Vectors = Annotated[
 def replay(
     model: options.ModelArgument,
     inputs: options.Inputs = None,
-    target: options.TargetOption = None,
-    parameter: options.Parameters = None,
+    *,
+    offloading: options.Offloading,
     layer: Annotated[
         str | None, typer.Option(metavar="NAME", help="A layer's name, or enough of it.")
     ] = None,
@@ -31,11 +31,7 @@ def replay(
     cycles: Cycles = None,
     vectors: Vectors = None,
     pixels: options.PixelsOption = None,
-    keep_on_cpu: options.KeepOnCpu = None,
-    batch: options.Batch = None,
-    signature: options.SignatureOption = None,
-    shape: options.ShapeOption = None,
-    output: options.OutputOption = None,
+    reading: options.Reading,
 ) -> None:
     """Run one layer alone, for a waveform or for test vectors."""
     import byoc
@@ -46,8 +42,8 @@ def replay(
 
     if cycles and not wave:
         raise InputError("--cycles chooses what --wave records; give --wave FILE too")
-    targets = options.make_targets(target, parameter, writes=True)
-    graph = byoc.load(model, **options.reading(batch, signature, shape, output))
+    targets = offloading.make_targets(writes=True)
+    graph = reading.load(model)
     samples = read_samples(graph, inputs or (), pixels)
     step = step or (len(samples) if graph.state else 1)
     if step > len(samples):
@@ -55,7 +51,7 @@ def replay(
     sample = samples[step - 1]
     require_writable([wave])
     note(sample.title)
-    program = byoc.compile(graph, targets, keep_on_cpu=keep_on_cpu or ())
+    program = byoc.compile(graph, targets, keep_on_cpu=offloading.kept)
     for earlier in range(step - 1 if graph.state else 0):
         try:
             program.run(*samples[earlier].arrays)

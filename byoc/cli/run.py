@@ -25,16 +25,12 @@ def _file(help: str) -> Any:
 def run(
     model: options.ModelArgument,
     inputs: options.Inputs = None,
-    target: options.TargetOption = None,
-    parameter: options.Parameters = None,
+    *,
+    offloading: options.Offloading,
     labels: Annotated[Path | None, _file("Class names, one a line. By default, those in the model.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
     pixels: options.PixelsOption = None,
-    keep_on_cpu: options.KeepOnCpu = None,
-    batch: options.Batch = None,
-    signature: options.SignatureOption = None,
-    shape: options.ShapeOption = None,
-    output: options.OutputOption = None,
+    reading: options.Reading,
     threads: options.Threads = None,
     verify: options.Verify = True,
     times: Annotated[bool, typer.Option("--times", help="Time each layer on the CPU.")] = False,
@@ -63,8 +59,8 @@ def run(
         raise InputError("--layer and --cycles choose what --wave records; give --wave FILE too")
     check_clock(clock)
     with stdout_kept_clean() if as_json else nullcontext():
-        targets = options.make_targets(target, parameter, writes=any((save, report, trace, wave)))
-        graph = byoc.load(model, **options.reading(batch, signature, shape, output))
+        targets = offloading.make_targets(writes=any((save, report, trace, wave)))
+        graph = reading.load(model)
         samples, names = read_samples(graph, inputs or (), pixels), output_labels(graph, labels)
         spare([labels])
         require_writable([save, report, trace, wave])
@@ -77,7 +73,7 @@ def run(
         are_steps = bool(graph.state) and len(samples) > 1 and not right
         if are_steps:
             note(f"the model keeps state, so the {len(samples)} inputs are steps in order")
-        program = byoc.compile(graph, targets, threads, keep_on_cpu=keep_on_cpu or ())
+        program = byoc.compile(graph, targets, threads, keep_on_cpu=offloading.kept)
         deviations: Sequence[Deviation] | None = None
         kept: list[tuple[Array, ...]] = []
         described: list[dict[str, Any]] = []
@@ -85,15 +81,10 @@ def run(
         def execute(index: int, sample: "Sample") -> tuple["Array", ...]:
             nonlocal deviations
             files = inputs or () if are_steps or len(samples) == 1 else _files_in_order(samples, index)
-            replayed = [
-                *files,
-                *options.flags(
-                    target=target, parameter=parameter, pixels=pixels, step=are_steps and index + 1
-                ),
-                *options.flags(batch=batch, signature=signature, shape=shape, output=output),
-                *options.flags(keep_on_cpu=keep_on_cpu),
-            ]
-            with _offering_replay(model, replayed):
+            flags = options.flags(
+                **vars(offloading), pixels=pixels, step=are_steps and index + 1, **vars(reading)
+            )
+            with _offering_replay(model, [*files, *flags]):
                 if wave and not index:
                     from byoc.explore.check.replay import record
 
@@ -114,7 +105,7 @@ def run(
             from byoc.explore.accuracy import Evaluation
 
             note("; ".join((first.title, *first.notes)))
-            evaluation = Evaluation(samples, right, program, keep_on_cpu or (), verify=verify, cores=threads)
+            evaluation = Evaluation(samples, right, program, offloading.kept, verify=verify, cores=threads)
             with progress() as show:
                 for result in evaluation.results(execute, show):
                     keep(result.title, result.notes, result.outputs)

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +11,6 @@ import typer
 
 from byoc.cli import options
 from byoc.cli.output import note, print_columns, progress, say
-from byoc.errors import TargetError
 
 if TYPE_CHECKING:
     from byoc.explore import SweepResults
@@ -26,6 +25,7 @@ def sweep(
         list[str] | None,
         typer.Argument(metavar="[INPUT]...", help="More models, and the photo or arrays to run them on."),
     ] = None,
+    *,
     target: options.TargetOption = None,
     parameter: Annotated[
         list[str] | None,
@@ -58,10 +58,7 @@ def sweep(
     ] = False,
     verify: options.Verify = True,
     keep_on_cpu: options.KeepOnCpu = None,
-    batch: options.Batch = None,
-    signature: options.SignatureOption = None,
-    shape: options.ShapeOption = None,
-    output: options.OutputOption = None,
+    reading: options.Reading,
     pixels: options.PixelsOption = None,
     as_json: options.Json = False,
 ) -> None:
@@ -76,12 +73,14 @@ def sweep(
         if each.lower().endswith((".tflite", ".onnx")) or (each in zoo and not Path(each).exists())
     ]
     files = [each for each in inputs or () if each not in more]
+    texts = options.parameter_texts(parameter)
+    grid = {key: [each.strip() for each in text.split(",") if each.strip()] for key, text in texts.items()}
     try:
         with progress() as show, redirect_stdout(sys.stderr):
             results = explore.sweep(
                 [model, *more],
                 target or (),
-                _grid(parameter or ()),
+                grid,
                 inputs=files,
                 area=area,
                 out=out,
@@ -93,7 +92,7 @@ def sweep(
                 fresh=fresh,
                 resume=resume,
                 keep_on_cpu=keep_on_cpu or (),
-                **options.reading(batch, signature, shape, output),
+                **reading.keywords(),
                 pixels=pixels,
                 on_progress=show,
             )
@@ -114,8 +113,7 @@ def sweep(
         page = results.folder / "report.html"
         note(f"wrote {page}, with results.csv, layers.csv, results.json and the charts")
 
-    shared = [*files, *options.flags(target=target, pixels=pixels, keep_on_cpu=keep_on_cpu)]
-    shared += options.flags(batch=batch, signature=signature, shape=shape, output=output)
+    shared = [*files, *options.flags(target=target, pixels=pixels, keep_on_cpu=keep_on_cpu, **vars(reading))]
     sources = zip(results.models, dict.fromkeys([model, *more]), strict=True)
     _report_failures(results, {each.name: ["byoc", "run", source, *shared] for each, source in sources})
 
@@ -135,18 +133,6 @@ def _report_failures(results: "SweepResults", commands: Mapping[str, list[str]])
         note(f"and {len(failures) - _MOST_LISTED} more; --out or --json gives every reason")
     if failures:
         raise typer.Exit(1 if any(point.status == "failed" for point in results) else 2)
-
-
-def _grid(texts: Sequence[str]) -> dict[str, list[str]]:
-    grid = {}
-    for text in texts:
-        key, equals, values = text.partition("=")
-        if not equals or not key.strip():
-            raise TargetError(f"a parameter is written NAME=VALUE,VALUE,... or TARGET.NAME=..., not {text!r}")
-        if key.strip() in grid:
-            raise TargetError(f"the parameter {key!r} is given twice; list its values with commas")
-        grid[key.strip()] = [value.strip() for value in values.split(",") if value.strip()]
-    return grid
 
 
 def _print(results: "SweepResults") -> None:

@@ -15,20 +15,17 @@ def tune(
     records: Annotated[
         Path, typer.Argument(metavar="RECORDS", help="The file that the timings are added to.")
     ],
-    target: options.TargetOption = None,
-    parameter: options.Parameters = None,
+    *,
+    offloading: options.Offloading,
     trials: Annotated[int, typer.Option(min=1, help="How many schedules to time for each workload.")] = 12,
-    batch: options.Batch = None,
-    signature: options.SignatureOption = None,
-    shape: options.ShapeOption = None,
-    output: options.OutputOption = None,
+    reading: options.Reading,
 ) -> None:
     """Time other tilings of the CPU's convolutions, and record them for later compiles."""
     import byoc
     from byoc import cpu
 
-    targets = options.make_targets(target, parameter, writes=True)
-    program = byoc.compile(byoc.load(model, **options.reading(batch, signature, shape, output)), targets)
+    targets = offloading.make_targets(writes=True)
+    program = byoc.compile(reading.load(model), targets, keep_on_cpu=offloading.kept)
     require_writable([records])
     with progress() as show:
         results = cpu.tune(program, records, trials, show)

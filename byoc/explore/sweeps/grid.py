@@ -11,7 +11,7 @@ from typing import Any
 
 from byoc import plugins
 from byoc.backend import Parameter, Target
-from byoc.backend.choosing import find_parameter
+from byoc.backend.choosing import assign_parameters
 from byoc.backend.parameters import plain
 from byoc.errors import InputError, TargetError
 from byoc.runtime import HOST
@@ -59,12 +59,10 @@ class Grid:
             each if isinstance(each, str) else kind.name
             for each, kind in zip(listed, self.classes, strict=True)
         ]
-        self.axes: list[Axis] = []
-        for key, given in values.items():
-            index, name = find_parameter(key, names, self.classes)
-            if any((axis.target, axis.parameter) == (index, name) for axis in self.axes):
-                raise TargetError(f"the parameter {key!r} is given twice")
-            self.axes.append(Axis(key, index, name, _accepted(self.classes[index], name, given)))
+        self.axes = [
+            Axis(key, index, name, _accepted(self.classes[index], name, values[key]))
+            for key, (index, name) in assign_parameters(values, names, self.classes).items()
+        ]
 
     def size(self) -> int:
         return math.prod(len(axis.values) for axis in self.axes)

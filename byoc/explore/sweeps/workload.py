@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import cloudpickle
 
@@ -91,18 +91,16 @@ class PackedModel:
         return pickle.loads(self.pickled)
 
 
-def pack_models(models: Models, inputs: Any, pixels: str | None, **reading: Any) -> list[PackedModel]:
+def pack_models(
+    models: Models, inputs: Any, pixels: str | None, **reading: Unpack[api.LoadOptions]
+) -> list[PackedModel]:
     """`reading` has the keywords with which `byoc.load` reads the models that are files."""
     named = _named(models)
-    if isinstance(inputs, Mapping) and inputs.keys() & named.keys():
-        if strays := inputs.keys() - named.keys():
-            raise InputError(
-                f"there are inputs for {quoted(min(strays))}, but the models are {', '.join(named)}"
-            )
-        return [
-            _pack_model(name, model, inputs.get(name, ()), pixels, reading) for name, model in named.items()
-        ]
-    return [_pack_model(name, model, inputs, pixels, reading) for name, model in named.items()]
+    if not (isinstance(inputs, Mapping) and inputs.keys() & named.keys()):
+        inputs = dict.fromkeys(named, inputs)
+    if strays := inputs.keys() - named.keys():
+        raise InputError(f"there are inputs for {quoted(min(strays))}, but the models are {', '.join(named)}")
+    return [_pack_model(name, model, inputs.get(name, ()), pixels, reading) for name, model in named.items()]
 
 
 def pin_layers(models: list[PackedModel], keep_on_cpu: LayerNames) -> list[PackedModel]:
@@ -143,25 +141,23 @@ def _is_file(given: object) -> bool:
 
 
 def _pack_model(
-    name: str, model: Model, inputs: Any, pixels: str | None, reading: Mapping[str, Any]
+    name: str, model: Model, inputs: Any, pixels: str | None, reading: api.LoadOptions
 ) -> PackedModel:
-    if isinstance(model, Graph):
-        graph = dataclasses.replace(model)  # Without its cached tables.
-        sha256 = _sha256_of_graph(graph, f"the model {quoted(name)}")
-    elif _is_file(model):
-        path = api.model_path(model)
-        graph = dataclasses.replace(api.load(path, **reading))
-        # Another signature, shape or cut of one file is another model, to the store and to a baseline.
-        signature = reading.get("signature")
-        other = signature if signature and signature != DEFAULT_SIGNATURE else ""
-        other += "".join(str(reading[key]) for key in ("shapes", "outputs") if reading.get(key))
-        if foreign.format_of(path) is foreign.ONNX:
-            # Its weights may lie in other files.
-            sha256 = _sha256_of_graph(graph, f"the model {quoted(name)}")
-        else:
-            sha256 = hashlib.sha256(path.read_bytes() + other.encode()).hexdigest()
-    else:
+    if not isinstance(model, Graph | str | os.PathLike):
         raise ModelError(f"a model is a path, a zoo name or a graph, not {type(model).__name__}")
+    if isinstance(model, Graph):
+        path, graph = None, model
+    else:
+        graph = api.load(path := api.model_path(model), **reading)
+    graph = dataclasses.replace(graph)  # Without its cached tables.
+    if path and foreign.format_of(path) is foreign.TFLITE:
+        # Another signature, shape or cut of one file is another model, to the store and to a baseline.
+        chosen = reading.get("signature"), reading.get("shapes"), reading.get("outputs")
+        other = "".join(str(each) for each in chosen if each and each != DEFAULT_SIGNATURE)
+        sha256 = hashlib.sha256(path.read_bytes() + other.encode()).hexdigest()
+    else:
+        # An ONNX model's weights may lie in other files.
+        sha256 = _sha256_of_graph(graph, f"the model {quoted(name)}")
     title, steps, notes = _steps(graph, inputs, pixels)
     key = cache.digest(
         sha256, str(reading.get("batch")), *(array.tobytes() for arrays in steps for array in arrays)
