@@ -20,6 +20,7 @@ from byoc.ir import (
     Shape,
     TensorType,
     Value,
+    collecting_rarely,
     float16,
     float32,
     quoted,
@@ -35,6 +36,7 @@ from byoc.ops.rules import QUANTIZED, require
 OLDEST_OPSET = 11
 
 
+@collecting_rarely()
 def parse_model(
     content: bytes,
     name: str = "the model",

@@ -25,6 +25,8 @@ def simple_types(annotation: Any) -> frozenset[type]:
 
 def conforms(value: Any, annotation: Any) -> bool:
     """Whether a value has a declared type. Attributes reach generated code, so none may be stray text."""
+    if type(value) is annotation:
+        return True
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
         return any(conforms(value, each) for each in arguments)

@@ -128,12 +128,16 @@ def operator(
     return lambda meaning: _documented(Op(name or meaning.__name__, infer, meaning, **facts), meaning)
 
 
+class DryRun(Builder):
+    """Its nodes only show a composite's types and check its operands. They are never run."""
+
+
 @lru_cache(maxsize=4096)
 def _dry_run(
     expansion: Callable[..., Any], /, *types: TensorType, **attrs: Any
 ) -> tuple[tuple[TensorType, ...], int]:
     """The types of a composite's results, and the multiply-accumulates of its parts."""
-    builder = Builder()
+    builder = DryRun()
     results = expansion(*(Tensor(builder, Value(each)) for each in types), **attrs)
     macs = sum(node.macs for node in builder.nodes)
     if not isinstance(results, Tensor):

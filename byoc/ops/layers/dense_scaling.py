@@ -13,8 +13,9 @@ from byoc.ops import layout
 from byoc.ops.arithmetic import bias_add
 from byoc.ops.builder import Tensor
 from byoc.ops.convolution import dense
+from byoc.ops.define import DryRun
 from byoc.ops.float_scaling import StandIn, find_stand_in
-from byoc.ops.layers.scaling import Activation, activation_range, rescaled_in_float
+from byoc.ops.layers.scaling import Activation, activation_range, rescaled, rescaled_in_float
 from byoc.ops.quantized import requantize
 from byoc.ops.rules import limits
 
@@ -35,6 +36,8 @@ def quantized_dense(
         return products if bias is None else bias_add(products, bias)
 
     sums, (low, high) = summed(weights, bias), activation_range(activation, data.dtype, output)
+    if isinstance(data.builder, DryRun):  # Every form has the same type, and choosing one is slow.
+        return rescaled(sums, factor, data.dtype, output, activation)
     steps = low - output.zero_point, high - output.zero_point
     found = find_stand_in(factor, steps)
     if not found.is_exact.all():

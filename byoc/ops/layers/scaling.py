@@ -48,6 +48,8 @@ def given(output: Quantization | None) -> Quantization:
 
 def activation_range(activation: Activation, dtype: np.dtype, quant: Quantization | None) -> tuple[Any, Any]:
     """The stored values that an activation lets through."""
+    if activation == "none":
+        return limits(dtype)
     require(
         activation in ACTIVATIONS, f"an activation is one of {', '.join(ACTIVATIONS)}, not {activation!r}"
     )
