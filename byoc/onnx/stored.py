@@ -9,7 +9,7 @@ A layer stays in float wherever TFLite's kernel could be more than one step from
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -183,7 +183,12 @@ class StoredForms:
         elif (stored := self._bytes(real)) is not None:
             result = self._rescaled(stored, quant)
         elif node.op in (ops.transpose, ops.reshape, layers.slice_box):
-            source = self._round(operands[0], quant, activation)
+            is_fused = activation != "none"
+            source = (
+                self._round(operands[0], quant, activation)
+                if is_fused
+                else self._in_own_layer(operands[0], quant)
+            )
             return None if source is None else self._like(node, [source], quant)[0]
         elif only_moves(node) and len(node.outputs) == 1:
             result = self._moved(node, operands, quant)
@@ -193,14 +198,16 @@ class StoredForms:
             return result
         return getattr(layers, activation)(result, output=result.quant)
 
+    def _in_own_layer(self, real: Tensor, quant: Quantization) -> Tensor | None:
+        """`_round`, under the name of the layer that computes the tensor rather than of one that moves it."""
+        node = self._builder.producers.get(real.value)
+        with self._builder.layer(node.layer) if node and self._bytes(real) is None else nullcontext():
+            return self._round(real, quant)
+
     def _moved(self, node: Node, operands: Sequence[Tensor], quant: Quantization) -> Tensor | None:
         """A layer that only moves values gives the same result if its operands are rounded first."""
         reals = [each for each in operands if each.dtype == float32]
-        found = []
-        for real in reals:
-            is_own = (source := self._builder.producers.get(real.value)) and self._bytes(real) is None
-            with self._builder.layer(source.layer if source and is_own else node.layer):
-                found.append(self._round(real, quant))
+        found = [self._in_own_layer(real, quant) for real in reals]
         if all(each is None for each in found):
             return None
         parts = [

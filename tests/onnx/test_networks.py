@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 import byoc
 from byoc import ops
+from byoc.compiler import plan
 from byoc.onnx import parse_model
 from byoc.ops import layers
 from byoc.tflite import serialize_model
@@ -126,9 +127,7 @@ def test_quantized_networks(name, form):
     graph = assert_each_layer_is_within_a_step(quantized(NETWORKS[name](), *form))
     if name in ("resnet", "mobilenet", "listener"):
         assert not float_layers(graph)
-        assert {stage.name for stage, _ in byoc.compiler.plan(graph, [byoc.target("npu")]).regions[1:-1]} == {
-            "npu"
-        }
+        assert {stage.name for stage, _ in plan(graph, [byoc.target("npu")]).regions[1:-1]} == {"npu"}
     assert all(
         node.inputs[0].dtype != np.float32 for node in graph.nodes if node.macs and name != "segmenter"
     )
@@ -229,6 +228,14 @@ def test_a_layer_whose_float_result_is_also_read_is_computed_once():
     graph = assert_each_layer_is_within_a_step(net.model(rounded(net, net.Relu(x), 0.05), x))
     assert kinds(graph)["convolution"] == 1
     assert_like_runtime(net.model(rounded(net, net.Relu(x), 0.0537), x))
+
+
+def test_a_quantized_layer_keeps_its_name_when_a_movement_comes_before_its_rounding():
+    net = Sketch()
+    x = net.Tanh(rounded(net, net.input("x", [2, 3]), 0.04), name="squashed")
+    graph = imported(net.model(rounded(net, net.Flatten(net.Transpose(x), axis=0), 0.01)))
+    (layer,) = (node.layer for node in graph.nodes if node.op is layers.tanh)
+    assert (layer, graph.operator_names[layer]) == ("squashed", "Tanh") and not float_layers(graph)
 
 
 def test_an_integer_input_takes_the_scale_that_it_is_read_with():
