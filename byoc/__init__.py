@@ -1,6 +1,7 @@
 """Run quantized networks on your own Verilog, bit for bit, and count the cycles."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from byoc.errors import ByocError, HardwareError
@@ -28,6 +29,8 @@ def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(home), name)
+    if name.isalpha() and find_spec(f"byoc.{name}"):
+        return import_module(f"byoc.{name}")
     raise AttributeError(f"module 'byoc' has no attribute {name!r}")
 
 

@@ -276,3 +276,10 @@ def test_onnx_is_imported_only_for_an_onnx_model():
         "import sys, byoc, byoc.api, byoc.cli, byoc.explore.sweeps, byoc.tflite; print('onnx' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_the_manuals_line_saves_a_tflite_file_after_only_importing_byoc():
+    onnx.save(resnet(), "net.onnx")
+    code = 'import byoc; byoc.tflite.write_model(byoc.load("net.onnx"), "net.tflite")'
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert byoc.load("net.tflite").inputs[0].name == "image"
