@@ -16,7 +16,7 @@ from typing import Any, Union, get_args, get_origin
 from byoc.ir import Array
 from byoc.onnx.building import Ints, Unsupported
 from byoc.ops import Tensor
-from byoc.ops.attributes import conforms
+from byoc.ops.attributes import type_test
 from byoc.ops.rules import require
 from byoc.text import printable
 
@@ -48,7 +48,7 @@ def _kinds(parameter: inspect.Parameter) -> tuple[Any, ...]:
 def check_attributes(translation: Translation, attributes: Mapping[str, Any]) -> None:
     parameters = _signature(translation).parameters
     for name, value in attributes.items():
-        if name not in parameters or not conforms(value, parameters[name].annotation):
+        if name not in parameters or not type_test(parameters[name].annotation)(value):
             shown = repr(value) if isinstance(value, str | int | float) else "..."
             raise Unsupported(printable(f"with {name}={shown[:40]}"))
 
@@ -92,7 +92,7 @@ def _argument(parameter: inspect.Parameter, operand: NodeInput | None) -> Any:
         return array
     numbers = tuple(array.reshape(-1).tolist())
     value = numbers if Ints in kinds or tuple[float, ...] in kinds or len(numbers) != 1 else numbers[0]
-    require(conforms(value, parameter.annotation), f"its {parameter.name} cannot be {operand.type}")
+    require(type_test(parameter.annotation)(value), f"its {parameter.name} cannot be {operand.type}")
     return value
 
 

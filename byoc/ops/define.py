@@ -10,7 +10,7 @@ import numpy as np
 
 from byoc.errors import GraphError
 from byoc.ir import Operator, TensorType, Value, float32, int32, quoted
-from byoc.ops.attributes import conforms, plain, simple_types
+from byoc.ops.attributes import plain, type_test
 from byoc.ops.builder import OPERATORS, Builder, Tensor
 
 Canonical = Callable[..., dict[str, Any]]
@@ -33,8 +33,8 @@ class Op(Operator):
         return inspect.signature(function)
 
     @cached_property
-    def _simple_types(self) -> dict[str, frozenset[type]]:
-        return {key: simple_types(each.annotation) for key, each in self.signature.parameters.items()}
+    def _type_tests(self) -> dict[str, Callable[[Any], bool]]:
+        return {key: type_test(each.annotation) for key, each in self.signature.parameters.items()}
 
     def __call__(self, *operands: Any, name: str = "", **attrs: Any) -> Any:
         tensors = [operand for operand in operands if isinstance(operand, Tensor)]
@@ -65,11 +65,9 @@ class Op(Operator):
             except (AttributeError, TypeError) as error:
                 raise GraphError(f"cannot use these operands with {attrs}: {error}") from error
         for key, value in complete.items() if is_builtin(self) else ():
-            if type(value) in self._simple_types[key]:
-                continue
-            declared = self.signature.parameters[key].annotation
-            if not conforms(value, declared):
-                raise GraphError(f"{key} must be {inspect.formatannotation(declared)}, not {value!r}")
+            if not self._type_tests[key](value):
+                declared = inspect.formatannotation(self.signature.parameters[key].annotation)
+                raise GraphError(f"{key} must be {declared}, not {value!r}")
         return complete
 
 

@@ -22,9 +22,18 @@ class _QuickTable(Table):
     def Offset(self, slot: int) -> int:
         return _SHORT(self.Bytes, self._layout + slot)[0] if slot < self._layout_bytes else 0
 
+    def Get(self, flags: Any, position: int) -> Any:
+        return flags.packer_type.unpack_from(self.Bytes, position)[0]
+
+    def Indirect(self, position: int) -> int:
+        return position + _UNSIGNED(self.Bytes, position)[0]
+
+    def Vector(self, offset: int) -> int:
+        return self.Indirect(self.Pos + offset) + 4
+
     def _extent(self, position: int) -> tuple[int, int]:
         """The length and the start of the vector that is referred to at a position."""
-        position += _UNSIGNED(self.Bytes, position)[0]
+        position = self.Indirect(position)
         return _UNSIGNED(self.Bytes, position)[0], position + 4
 
     def String(self, position: int) -> bytes:

@@ -174,10 +174,9 @@ class _Reader:
         inputs = _inputs_of(row, operands, len(entry.inputs))
         # Without this, the placeholder of a shape that depends on the data could stand in for it.
         sets_shape = (field.index for field in row.fields.values() if isinstance(field, ResultShape))
-        is_dynamic = any(at in operands and not operands[at].is_constant for at in sets_shape)
-        with _as_unsupported():
-            is_open = is_dynamic and self._file.open_axes(entry.outputs[0])
-            require(not is_open, "its shape depends on the data")
+        if any(at in operands and not operands[at].is_constant for at in sets_shape):
+            with _as_unsupported():
+                require(not self._file.open_axes(entry.outputs[0]), "its shape depends on the data")
         given = {name: field.read(source) for name, field in row.fields.items()}
         with _as_unsupported():
             attrs = row.op.complete(inputs, given)
