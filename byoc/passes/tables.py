@@ -20,6 +20,8 @@ _ELEMENTWISE = {
     ops.multiply,
     ops.maximum,
     ops.minimum,
+    *(ops.dequantize, ops.quantize, ops.divide, ops.negate, ops.absolute, ops.floor, ops.round, ops.power),
+    *(ops.sqrt, ops.exp, ops.log, ops.tanh, ops.sigmoid, ops.equal, ops.less, ops.less_equal, ops.where),
     ops.layers.subtract,
     ops.layers.squared_difference,
     ops.layers.prelu,
@@ -90,8 +92,8 @@ def _longest_chain(graph: Graph, root: Node) -> tuple[list[Node], Value] | None:
 
 
 def _is_curved(node: Node) -> bool:
-    """Whether it is a lookup, or multiplies two functions of the source, as `x * relu6(x + 3)` does."""
-    return node.op is ops.lookup or (
+    """Whether it is a lookup, ends a float function, or multiplies two functions of the source."""
+    return node.op in (ops.lookup, ops.quantize) or (
         node.op is ops.quantized_multiply and len({*(_variables(node) or ())}) > 1
     )
 

@@ -238,6 +238,14 @@ def test_a_quantized_layer_keeps_its_name_when_a_movement_comes_before_its_round
     assert (layer, graph.operator_names[layer]) == ("squashed", "Tanh") and not float_layers(graph)
 
 
+def test_a_quantized_gelu_that_is_spelled_out_with_erf_is_one_region_on_the_npu():
+    net = Sketch()
+    x = net.linear(net.input("x", [1, 5, 16]), 16, 32)
+    x = net.Mul(net.Mul(x, net.Add(net.Erf(net.Div(x, 2**0.5)), 1.0)), 0.5)
+    graph = assert_each_layer_is_within_a_step(quantized(net.model(net.linear(x, 32, 16)), *FORMS[1]))
+    assert [stage.name for stage, _ in plan(graph, [byoc.target("npu")]).regions[1:-1]] == ["npu"]
+
+
 def test_an_integer_input_takes_the_scale_that_it_is_read_with():
     net = Sketch()
     graph = imported(net.model(net.DequantizeLinear(net.input("x", [1, 4], np.uint8), 0.5, np.uint8(3))))

@@ -23,6 +23,11 @@ def hard_swish_in_parts(net, x):
     return layers.multiply(gated, number(net, 40), output=net.quant(0.5))
 
 
+def in_floats(net, x):
+    real = layers.dequantize(x)
+    return layers.quantize(layers.gelu(real) / ops.exp(real), dtype=net.dtype, output=net.quant())
+
+
 def operators_after_passes(net, *outputs):
     """Also asserts that no result changes, for any byte."""
     graph = net.build(*outputs)
@@ -33,7 +38,9 @@ def operators_after_passes(net, *outputs):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
-@pytest.mark.parametrize("chain", [silu, hard_swish_in_parts, lambda net, x: silu(net, silu(net, x))])
+@pytest.mark.parametrize(
+    "chain", [silu, hard_swish_in_parts, in_floats, lambda net, x: silu(net, silu(net, x))]
+)
 def test_a_chain_becomes_one_lookup(chain, dtype):
     net = Network(dtype)
     assert operators_after_passes(net, chain(net, net.data(256))) == [ops.lookup]
