@@ -31,7 +31,7 @@ def boot(folder, graph, data, address=0, **options):
     return example.boot(example.soc(folder, SMALLEST, address), rom, address, data, graph.outputs[0])
 
 
-def assert_boots(folder, model, **options):
+def assert_boots(folder, model, is_timed=True, **options):
     """Returns the layers that were the CPU's."""
     graph = byoc.load(model)
     (data,) = random_inputs(graph)
@@ -43,7 +43,7 @@ def assert_boots(folder, model, **options):
         assert result.status == 0
         assert_same(result.output, *litert_outputs(model.read_bytes(), [data]))
         print(f"{model.name}: {result.cycles:,} cycles on the SoC, {program.profile.cycles:,} counted")
-        assert result.cycles == pytest.approx(program.profile.cycles, rel=0.05)
+        assert not is_timed or result.cycles == pytest.approx(program.profile.cycles, rel=0.05)
     return [layer for layer, target in placement(program).items() if target == "riscv"]
 
 
@@ -57,10 +57,11 @@ def test_a_resnet_with_its_adds_on_the_cpu(tmp_path, shared_data):
 
 
 def test_a_model_that_takes_and_gives_floats(tmp_path):
+    """Its cycles, most of them in soft floats, vary too much between builds. docs/firmware.md says more."""
     net = Network()
     image = layers.quantize(net.input("image", (1, 16, 16, 3), "float32"), dtype=int8, output=net.quant())
     write_model(net.build(layers.dequantize(net.mean(net.conv(image, 24, 3)))), tmp_path / "net.tflite")
-    assert len(assert_boots(tmp_path, tmp_path / "net.tflite")) == 2
+    assert len(assert_boots(tmp_path, tmp_path / "net.tflite", is_timed=False)) == 2
 
 
 def test_a_wait_hook_can_give_up_and_the_next_run_is_right(tmp_path):
