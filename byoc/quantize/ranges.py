@@ -117,9 +117,9 @@ def _needed(node: Node, at: int, of_result: Range, ranges: Ranges, calibration: 
 
 
 def _or_everything(low: float, high: float) -> Range:
-    return low if abs(low) < BEYOND_ANY_SCALE else -math.inf, high if abs(
-        high
-    ) < BEYOND_ANY_SCALE else math.inf
+    """A range whose ends are open where they are too large for any scale."""
+    is_low_open, is_high_open = (not abs(end) < BEYOND_ANY_SCALE for end in (low, high))
+    return -math.inf if is_low_open else low, math.inf if is_high_open else high
 
 
 def _needed_by_extremes(node: Node, of_result: Range, ranges: Ranges) -> Range:
