@@ -1,12 +1,13 @@
 """A table is a list of columns. The terminal, spreadsheets and pages all show the same ones."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from byoc.text import ABSENT
 
 Row = TypeVar("Row")
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,14 @@ class Column:
         return all(value is None for value in self.values)
 
 
+def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    """The rows that share each key, in the order in which they come."""
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
 def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
@@ -67,7 +76,7 @@ def pick(columns: Sequence[Column], *keys: str) -> list[Column]:
 
 
 def records(columns: Sequence[Column]) -> Iterator[dict[str, Any]]:
-    """Each row by the names of its columns. Where two share a name, a group's name goes before one."""
+    """Each row by the names of its columns. If two share a name, the one in a group is GROUP.NAME."""
     names: dict[str, str] = {}
     for column in sorted(columns, key=lambda column: column.group):
         names[column.key] = column.key if column.name in names.values() else column.name

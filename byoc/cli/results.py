@@ -17,7 +17,7 @@ from byoc.runtime import STALL, Deviation, Profile
 from byoc.runtime.clock import milliseconds
 from byoc.runtime.digest import FEW_LAYERS, by_operator, by_reason
 from byoc.tables import pick
-from byoc.text import duration, percent, plural, printable, settings
+from byoc.text import capitalized, duration, percent, plural, printable, settings
 
 _MOST_VALUES_SHOWN = 12
 _VALUES_AT_ONCE = 1 << 14
@@ -154,7 +154,7 @@ def _print_summary(profile: Profile, clock_mhz: float | None) -> None:
     if stalls := {key: amount for key, amount in profile.counters.items() if key.startswith(STALL)}:
         say("Stalls: " + ", ".join(f"{key.removeprefix(STALL)} {amount:,}" for key, amount in stalls.items()))
     if not all(target.is_host for target in profile.targets):
-        say(f"{profile.split[0].upper()}{profile.split[1:]}{':' if profile.layers_on_cpu else '.'}")
+        say(f"{capitalized(profile.split)}{':' if profile.layers_on_cpu else '.'}")
         print_reasons(profile, _MOST_REASONS)
     say(_total(profile, clock_mhz))
     if profile.host_bytes:

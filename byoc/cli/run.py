@@ -10,6 +10,7 @@ import typer
 
 from byoc.cli import options
 from byoc.cli.output import note, progress, say, stdout_kept_clean
+from byoc.cli.replay import Cycles, Wave
 from byoc.errors import HardwareError, InputError
 
 if TYPE_CHECKING:
@@ -39,11 +40,9 @@ def run(
     report: Annotated[Path | None, _file("Write an HTML page on what the run cost.")] = None,
     trace: Annotated[Path | None, _file("Write a timeline that Perfetto opens.")] = None,
     clock: options.Clock = None,
-    wave: Annotated[
-        Path | None, _file("Write a waveform, .fst or .vcd, of one layer or some cycles.")
-    ] = None,
+    wave: Wave = None,
     layer: Annotated[str | None, typer.Option(metavar="NAME", help="The layer for --wave.")] = None,
-    cycles: Annotated[str | None, typer.Option(metavar="FIRST:LAST", help="The cycles for --wave.")] = None,
+    cycles: Cycles = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model, and show its results and what the offload cost."""
@@ -123,7 +122,13 @@ def run(
     stacked = [np.stack(each) if len(each) > 1 else each[0] for each in zip(*kept, strict=True)]
     if save:
         save_outputs(save, graph.output_names, stacked)
-    _write_pages(program, Path(model).name, report, trace, clock, verify)
+    if report or trace:
+        from byoc import explore
+
+        if report:
+            explore.write_report(report, program, title=Path(model).name, clock_mhz=clock, verified=verify)
+        if trace:
+            explore.write_trace(trace, program, clock_mhz=clock)
     if as_json:
         document = {
             "output_names": graph.output_names,
@@ -170,20 +175,3 @@ def _offering_replay(model: str, arguments: Sequence[str]) -> Iterator[None]:
         command = ["byoc", "replay", model, *arguments, *options.flags(layer=getattr(error, "layer", None))]
         error.add_note(f"To see it in a waveform: {shlex.join(command)} --wave layer.fst")
         raise
-
-
-def _write_pages(
-    program: "Program",
-    title: str,
-    report: Path | None,
-    trace: Path | None,
-    clock: float | None,
-    verified: bool,
-) -> None:
-    if report or trace:
-        from byoc import explore
-
-        if report:
-            explore.write_report(report, program, title=title, clock_mhz=clock, verified=verified)
-        if trace:
-            explore.write_trace(trace, program, clock_mhz=clock)

@@ -3,12 +3,11 @@
 import math
 import pickle
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, NoReturn
 
 from byoc import api
@@ -17,7 +16,7 @@ from byoc.cpu.target import usable_cores
 from byoc.errors import HardwareError
 from byoc.explore.analysis.blame import describe_error
 from byoc.explore.sweeps.tasks import Outcome, create_targets
-from byoc.explore.sweeps.worker import Worker
+from byoc.explore.sweeps.worker import worker_pool
 from byoc.explore.sweeps.workload import PackedTarget, pickled_for_worker
 from byoc.inputs import Sample, Samples, top_classes
 from byoc.inputs.labelled import RightClasses
@@ -142,7 +141,7 @@ class Evaluation:
         self.accuracy = Accuracy(samples.graph.output_names[right.output])
 
     def results(self, execute: Execute, show: Callable[[str], None]) -> Iterator[SampleResult]:
-        """Each sample's result, in order. `execute` runs a sample in this process, as it does the last."""
+        """Each sample's result, in order. `execute` runs those that no worker does, such as the last."""
         accuracy = self.accuracy
         for index, result in enumerate(self._uncounted(execute)):
             accuracy.samples += self._count(accuracy.hits, index, result.outputs)
@@ -181,31 +180,15 @@ class Evaluation:
         setup = _WorkerSetup(packed, pickled_for_worker(sent, "the model"), self._verify)
         size = math.ceil(len(indices) / (self._cores * _TASKS_PER_WORKER))
         tasks = [indices[at : at + size] for at in range(0, len(indices), size)]
-        workers = [Worker(setup, _WorkerRunner) for _ in tasks[: self._cores]]
-        idle: SimpleQueue[Worker] = SimpleQueue()
-
-        def run(task: range) -> Any:
-            worker = idle.get()
-            try:
-                return worker.run(task, lambda status: None)
-            finally:
-                idle.put(worker)
-
-        pool = ThreadPoolExecutor(len(workers))
-        try:
-            for worker in workers:
-                idle.put(worker)
-            for task, outcome in zip(tasks, pool.map(run, tasks), strict=True):
-                if isinstance(outcome, Outcome):
+        with worker_pool(min(self._cores, len(tasks)), setup, _WorkerRunner) as submit:
+            futures = deque(submit(task, lambda status: None) for task in tasks)
+            for task in tasks:
+                if isinstance(outcome := futures.popleft().result(), Outcome):
                     self._fail(task, outcome, execute)
                 yield from outcome
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            for worker in workers:
-                worker.close()
 
     def _fail(self, task: range, outcome: Outcome, execute: Execute) -> NoReturn:
-        """Run again in this process, a sample that fails gives its whole error, with the way to replay it."""
+        """Run the samples again here, where one that fails raises its whole error, with a replay command."""
         for index in task:
             self._here.result(index, execute)
         raise HardwareError(f"a sample failed in a worker process, but not when run again: {outcome.reason}")

@@ -7,7 +7,6 @@ checks every node by its operator's own rules, and compiles anew.
 import io
 import json
 import math
-import os
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -18,7 +17,7 @@ import numpy as np
 from byoc import plugins
 from byoc.backend import Target
 from byoc.errors import GraphError, ModelError
-from byoc.files import read_file, replacing
+from byoc.files import PathName, read_file, replacing
 from byoc.ir import Array, Graph, Node, Quantization, State, TensorType, Value, quoted, verify
 from byoc.ir.types import DTYPES
 from byoc.ops import OPERATORS, Op, is_builtin
@@ -60,7 +59,7 @@ def _saved_target(described: Mapping[str, Any]) -> SavedTarget:
 
 
 def write_program(
-    path: str | os.PathLike[str],
+    path: PathName,
     graph: Graph,
     parameters: Sequence[Array],
     state: Sequence[Array],
@@ -126,7 +125,7 @@ def write_program(
             archive.writestr(zipfile.ZipInfo(f"state/{at}"), array.tobytes())
 
 
-def read_program(path: str | os.PathLike[str], operators: Iterable[Op] = ()) -> SavedProgram:
+def read_program(path: PathName, operators: Iterable[Op] = ()) -> SavedProgram:
     """`operators` are the user's own, which it can only name."""
     file = io.BytesIO(read_file(path, "the program", ModelError))
     try:

@@ -1,8 +1,8 @@
 """A run that takes one step at a time and keeps all that it sees."""
 
 import json
-import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
@@ -12,7 +12,7 @@ import numpy as np
 
 from byoc.backend import Kernel, Meter, Region, Target
 from byoc.errors import InputError
-from byoc.files import make_folder, replacing
+from byoc.files import PathName, make_folder, replacing
 from byoc.ir import Array, Graph, Node, Value
 from byoc.ir.text import Names
 from byoc.runtime.profile import HOST
@@ -21,7 +21,7 @@ _LONGEST_FILE_STEM = 80
 
 
 def debug_run(
-    folder: str | os.PathLike[str],
+    folder: PathName,
     graph: Graph,
     stages: Sequence[tuple[Target, Region]],
     known: dict[Value, Array],
@@ -83,9 +83,9 @@ class _Record:
 
     def step(self, nodes: Sequence[Node], target: Target, seconds: float, meter: Meter) -> None:
         """The nodes of one match run as one, so its last node carries the time and the counters."""
-        counters: dict[str, float] = {}
+        counters: Counter[str] = Counter()
         for charged in meter.charges.values():
-            counters.update({name: counters.get(name, 0) + amount for name, amount in charged.items()})
+            counters.update(charged)
         for node in nodes:
             self._nodes.append(
                 {

@@ -11,13 +11,17 @@ from byoc.backend import COUNTERS, Meter, Target
 from byoc.backend.parameters import plain
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, quoted
-from byoc.tables import Column, pick
+from byoc.tables import Column, grouped, pick
 from byoc.text import called, count, percent, plural, printable, settings
 
 HOST = "cpu"
 """The host unless another is chosen. It counts no cycles."""
 STALL = "stall_"
-"""How the name of a counter begins that is a cause of idle cycles."""
+"""A counter whose name begins with this counts one cause of idle cycles."""
+
+
+def _counter(name: str) -> Any:
+    return property(lambda self: self.counters.get(name), doc=COUNTERS[name])
 
 
 @dataclass(frozen=True)
@@ -26,25 +30,11 @@ class _Counted:
 
     counters: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
-    @property
-    def cycles(self) -> int | None:
-        return self.counters.get("cycles")
-
-    @property
-    def compute_cycles(self) -> int | None:
-        return self.counters.get("compute_cycles")
-
-    @property
-    def bytes_read(self) -> int | None:
-        return self.counters.get("bytes_read")
-
-    @property
-    def bytes_written(self) -> int | None:
-        return self.counters.get("bytes_written")
-
-    @property
-    def host_bytes(self) -> int | None:
-        return self.counters.get("host_bytes")
+    cycles = _counter("cycles")
+    compute_cycles = _counter("compute_cycles")
+    bytes_read = _counter("bytes_read")
+    bytes_written = _counter("bytes_written")
+    host_bytes = _counter("host_bytes")
 
     def _with_counters(self, described: dict[str, Any]) -> dict[str, Any]:
         """Fields and counters side by side. A counter that is called like a field gets a prefix."""
@@ -171,9 +161,7 @@ class Profile(_Counted):
         The nodes that have `reasons` are the host's. There is a row for each layer and target.
         """
         placed = {node: target for target, region in regions for node in region.nodes}
-        parts: dict[tuple[str, str], list[Node]] = {}
-        for node in graph.nodes:
-            parts.setdefault((node.layer, placed[node]), []).append(node)
+        parts = grouped(graph.nodes, lambda node: (node.layer, placed[node]))
 
         def row(layer: str, target: str, nodes: list[Node]) -> LayerProfile:
             said = dict.fromkeys(reason for node in nodes for reason in reasons.get(node, ()))
@@ -279,10 +267,8 @@ class Profile(_Counted):
         rest = {key: value for key, value in data.items() if key not in _DERIVED}
         layers = tuple(map(LayerProfile.from_dict, rest.pop("layers")))
         targets = tuple(TargetInfo(**each) for each in rest.pop("targets"))
-        meanings, crossings = (
-            rest.pop("counter_meanings", {}),
-            {key: rest.pop(key, None) for key in CROSSINGS},
-        )
+        meanings = rest.pop("counter_meanings", {})
+        crossings = {key: rest.pop(key, None) for key in CROSSINGS}
         return cls(layers, targets, meanings, **crossings, counters=_counters_of(rest))
 
     def columns(self, counters: Iterable[str] = ()) -> list[Column]:

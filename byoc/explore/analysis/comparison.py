@@ -4,25 +4,16 @@ A point that leaves layers to the CPU counts fewer cycles for doing less. So poi
 compared within one placement of one model, unless the host's cycles are counted too.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from string import ascii_uppercase
-from typing import TypeVar
 
 import numpy as np
 
 from byoc.explore.analysis.points import ModelInfo, Point
-
-Key = TypeVar("Key", bound=Hashable)
-
-
-def grouped(points: Iterable[Point], key: Callable[[Point], Key]) -> dict[Key, list[Point]]:
-    groups = defaultdict(list)
-    for point in points:
-        groups[key(point)].append(point)
-    return dict(groups)
+from byoc.tables import grouped
 
 
 @dataclass(frozen=True)
@@ -47,10 +38,6 @@ class Placement:
     letter: str
     points: Sequence[Point]
     differences: Sequence[Difference]
-
-    @property
-    def share(self) -> float | None:
-        return self.points[0].offloaded_share
 
     @property
     def timed(self) -> list[Point]:
@@ -93,9 +80,7 @@ def _offloaded_work(point: Point) -> tuple[int, int]:
 
 def differences(point: Point, reference: Point) -> list[Difference]:
     def homes(of: Point) -> dict[str, str]:
-        parts = defaultdict(list)
-        for row in of.layers:
-            parts[row.name].append(row)
+        parts = grouped(of.layers, lambda row: row.name)
         return {
             name: rows[0].target
             if len(rows) == 1
@@ -159,11 +144,7 @@ class Comparison:
     def speedups(self) -> dict[Point, float]:
         """Over the first point of the same placement."""
         groups = [each.timed for each in self.all_placements]
-        return {
-            point: group[0].counters["cycles"] / point.counters["cycles"]
-            for group in groups
-            for point in group
-        }
+        return {point: group[0].cycles / point.cycles for group in groups for point in group}
 
     @cached_property
     def surroundings(self) -> list[str]:
@@ -193,6 +174,10 @@ class Comparison:
     @cached_property
     def on_front(self) -> set[Point]:
         return {point for front in self.fronts for point in front}
+
+    def is_on_front(self, point: Point) -> bool | None:
+        """None for a point that lacks an area or cycles."""
+        return point in self.on_front if point.area and point.cycles else None
 
     def lines_along(self, name: str, points: Iterable[Point]) -> list[list[Point]]:
         """Groups of points that differ in this parameter alone."""

@@ -1,6 +1,6 @@
 """One point of a sweep: its parameters, its status, its area and the profile of its run."""
 
-import json
+import pickle
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,10 +28,10 @@ class _PackedLayers(Sequence[LayerProfile]):
 
     def __init__(self, rows: Sequence[LayerProfile]) -> None:
         self._count = len(rows)
-        self._packed = zlib.compress(json.dumps([row.to_dict(nested=True) for row in rows]).encode(), 1)
+        self._packed = zlib.compress(pickle.dumps(tuple(rows)), 1)
 
     def __iter__(self) -> Iterator[LayerProfile]:
-        return map(LayerProfile.from_dict, json.loads(zlib.decompress(self._packed)))
+        return iter(pickle.loads(zlib.decompress(self._packed)))
 
     def __len__(self) -> int:
         return self._count

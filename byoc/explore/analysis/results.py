@@ -1,6 +1,6 @@
 """All that a sweep measured."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 from byoc.explore.analysis.comparison import Comparison
 from byoc.explore.analysis.points import ModelInfo, Point
+from byoc.runtime import TargetInfo
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,14 +36,20 @@ class Measurements(Sequence[Point]):
     def __getitem__(self, index: Any) -> Any:
         return self.points[index]
 
-    def __iter__(self) -> Iterator[Point]:
-        return iter(self.points)
-
     @cached_property
     def comparison(self) -> Comparison:
         """Placements, speed-ups, the Pareto front and the baseline's counterparts."""
         baseline = None if self.baseline is None else self.baseline.comparison
         return Comparison(self.points, self.parameters, self.models, baseline)
+
+    @property
+    def targets(self) -> tuple[TargetInfo, ...]:
+        """The targets of the first point that has any."""
+        return next((point.targets for point in self if point.targets), ())
+
+    @property
+    def target_names(self) -> str:
+        return " + ".join(each.name for each in self.targets)
 
     @property
     def is_whole(self) -> bool:

@@ -12,14 +12,10 @@ from byoc.explore.analysis.results import Measurements
 from byoc.ir import quoted
 from byoc.runtime import LayerProfile, Profile
 from byoc.tables import is_number
-from byoc.text import percent, plural, settings, times
+from byoc.text import capitalized, percent, plural, settings, times
 
 _NO_GAIN = 1.02
 """A speed-up of less than this is called none."""
-
-
-def capitalized(sentence: str) -> str:
-    return sentence[:1].upper() + sentence[1:]
 
 
 def label(results: Measurements, point: Point) -> str:
@@ -82,7 +78,7 @@ class Scaling:
 def fastest_point(results: Measurements, model: str) -> Point | None:
     """Among those that offload the most."""
     timed = next((each.timed for each in results.comparison.placements[model] if each.timed), [])
-    return min(timed, key=lambda point: point.counters["cycles"], default=None)
+    return min(timed, key=lambda point: point.cycles, default=None)
 
 
 def scalings(results: Measurements, model: str) -> list[Scaling]:
@@ -150,11 +146,9 @@ def _gains(trend: Scaling, varying: Sequence[str], meanings: Mapping[str, str]) 
 
 def _against_baseline(results: Measurements, point: Point) -> Iterator[str]:
     comparison = results.comparison
-    if gain := comparison.gain_over_baseline(point):
+    if results.baseline and (gain := comparison.gain_over_baseline(point)):
         earlier = comparison.counterparts[point]
-        base = (
-            f"the baseline's {earlier.cycles:,} cycles on {' + '.join(each.name for each in earlier.targets)}"
-        )
+        base = f"the baseline's {earlier.cycles:,} cycles on {results.baseline.target_names}"
         slower = sum(each.slower_offloaded for each in comparison.layer_gains(point).values())
         losses = f", with {plural(slower, 'layer')} slower offloaded" if slower else ""
         yield f"The fastest point gains {times(gain)} over {base}{losses}."
@@ -175,8 +169,7 @@ def division(profile: Profile) -> list[str]:
 
 def held_fixed(results: Measurements) -> dict[str, object]:
     """The targets' parameters that were not varied."""
-    targets = next((point.targets for point in results if point.targets), ())
-    varied = set(results.comparison.varying)
+    targets, varied = results.targets, set(results.comparison.varying)
     return {
         f"{each.name}.{name}" if len(targets) > 1 else name: value
         for each in targets
@@ -246,13 +239,10 @@ def placement_changes(results: Measurements, model: str) -> list[tuple[str, Sequ
     """For each placement but the first, and for a baseline that has another: a heading and its layers."""
     comparison = results.comparison
     placements = comparison.placements[model]
-    changes = [
-        (
-            f"Placement {each.letter} offloads {percent(each.share)} of the MACs, and differs from A in",
-            each.differences,
-        )
-        for each in placements[1:]
-    ]
+    changes = []
+    for each in placements[1:]:
+        offloads = f"offloads {percent(each.points[0].offloaded_share)} of the MACs"
+        changes.append((f"Placement {each.letter} {offloads}, and differs from A in", each.differences))
     own = {each.points[0].scope for each in placements}
     others = {point.scope: point for point in comparison.baseline_of(model) if point.scope not in own}
     for point in others.values() if placements else ():

@@ -37,11 +37,8 @@ def _columns(results: Measurements) -> list[Column]:
     def entry(mapping: str, name: str, point: Point) -> Any:
         return (getattr(point, mapping) or {}).get(name)
 
-    def on_front(point: Point) -> bool | None:
-        return point in comparison.on_front if point.area and point.cycles else None
-
     def front(point: Point) -> str | None:
-        if not on_front(point):
+        if not comparison.is_on_front(point):
             return "no" if point.area else None
         return f"within {letters[point]}" if comparison.mixed else "yes"
 
@@ -79,7 +76,7 @@ def _columns(results: Measurements) -> list[Column]:
         columns += [
             column(name, partial(entry, "area", name), count, title) for name, title in RESOURCES.items()
         ]
-        columns += [column("pareto", on_front), column("front", front, title="Pareto")]
+        columns += [column("pareto", comparison.is_on_front), column("front", front, title="Pareto")]
     return columns
 
 
@@ -122,19 +119,8 @@ def result_rows(results: Measurements) -> Iterator[dict[str, Any]]:
 
 def layer_rows(results: Measurements) -> Iterator[dict[str, Any]]:
     """The rows of layers.csv: each point's table of layers, beside what tells the point from the others."""
-    keys = (
-        *_leading(results),
-        "layer",
-        "op",
-        "target",
-        "counter",
-        "macs",
-        "reason",
-        "model",
-        "operator",
-        "gain_over_baseline",
-        "slower_offloaded",
-    )
+    keys = [*_leading(results), "layer", "op", "target", "counter", "macs", "reason", "model", "operator"]
+    keys += ["gain_over_baseline", "slower_offloaded"]
     counters = _counter_names(results)
     for point in results:
         length = len(point.profile.layers)

@@ -1,10 +1,11 @@
 """Lay out a graph with a layer on each row, and its edges as rails beside them."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from byoc.ir import Node
 from byoc.runtime import Program
+from byoc.tables import grouped
 
 ROW_HEIGHT = 28
 _RAIL_GAP, _MARGIN, _MOST_RAILS = 9, 8, 12
@@ -41,17 +42,10 @@ class Drawing:
 def draw_graph(program: Program, numbers: Mapping[str, int]) -> Drawing:
     graph = program.graph
     placed = {node: stage.target.name for stage in program.stages for node in stage.region.nodes}
-    layers: dict[str, list[Node]] = {name: [] for name in numbers}
-    for node in graph.nodes:
-        layers[node.layer].append(node)
-
     rows = []
-    for name, nodes in layers.items():
-        pieces: list[Piece] = []
-        for node in nodes:
-            if not pieces or pieces[-1].target != placed[node]:
-                pieces.append(Piece(placed[node], []))
-            pieces[-1].operators.append(node.op.name)
+    for name, nodes in grouped(graph.nodes, lambda node: node.layer).items():
+        runs = itertools.groupby(nodes, placed.__getitem__)
+        pieces = [Piece(target, [node.op.name for node in run]) for target, run in runs]
         target = min((piece.target for piece in pieces), key=program.host.name.__eq__)
         rows.append(GraphRow(numbers[name], name, str(nodes[-1].outputs[0].type), pieces, target))
 

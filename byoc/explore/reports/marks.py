@@ -7,12 +7,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from byoc.explore.analysis.comparison import Placement, grouped
+from byoc.explore.analysis.comparison import Placement
 from byoc.explore.analysis.points import RESOURCES, Point
 from byoc.explore.analysis.results import Measurements
 from byoc.explore.analysis.summary import assumed
 from byoc.explore.reports.figures import HALF, Chart
 from byoc.explore.reports.palette import MUTED
+from byoc.tables import grouped
 from byoc.text import percent, plural, settings
 
 Legend = list[tuple[Artist, str]]
@@ -51,14 +52,9 @@ class Marks:
 
     def chart(self, name: str, subject: str, size: tuple[float, float] = HALF) -> Chart:
         """It names what was assumed, since a chart goes onto a slide without its page."""
-        accelerators = " + ".join(each.name for each in self.points[0].targets)
         assumptions = assumed(self.points).replace(" = ", "=")
-        return Chart(
-            name,
-            f"{subject}: {self.model} on {accelerators}",
-            size,
-            assumptions and f"Assumed: {assumptions}",
-        )
+        title = f"{subject}: {self.model} on {self.results.target_names}"
+        return Chart(name, title, size, assumptions and f"Assumed: {assumptions}")
 
     def style(self, placement: Placement, colour: str) -> dict[str, Any]:
         """All placements but the first are hollow, so that none passes for it."""

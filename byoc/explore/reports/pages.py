@@ -2,12 +2,11 @@
 
 import base64
 import hashlib
-import os
 from functools import cache
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-from byoc.files import replacing
+from byoc.files import PathName, replacing
 from byoc.tables import is_number
 from byoc.text import count, duration, percent, printable
 
@@ -28,11 +27,7 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         finalize=lambda shown: shown if isinstance(shown, Markup) else printable(shown),
     )
-    environment.filters |= {
-        "grouped": count,
-        "percent": percent,
-        "duration": duration,
-    }
+    environment.filters |= {"grouped": count, "percent": percent, "duration": duration}
     environment.tests["figure"] = is_number
     script = resources.files(__package__).joinpath("templates", "page.js").read_text("utf-8")
     # The page's policy lets this one script run, and fetches nothing.
@@ -47,6 +42,6 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def write_page(path: str | os.PathLike[str], template: str, **values: Any) -> None:
+def write_page(path: PathName, template: str, **values: Any) -> None:
     with replacing(path) as file:
         file.write(render(template, **values).encode())

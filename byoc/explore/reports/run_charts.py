@@ -10,6 +10,7 @@ from byoc.explore.reports.figures import WIDE, Chart, scale_axis
 from byoc.explore.reports.palette import INK, SERIES
 from byoc.explore.reports.stacks import stack
 from byoc.runtime import LayerProfile, Profile, TargetInfo
+from byoc.tables import grouped
 
 _MOST_NUMBERED = 40
 
@@ -19,9 +20,7 @@ def cycles_by_layer(
 ) -> Chart:
     chart = Chart("layers", "Cycles of each layer, by cause", WIDE)
     axes = chart.figure.subplots()
-    layers: dict[str, list[LayerProfile]] = {}
-    for row in (row for row in profile.layers if row.cycles):
-        layers.setdefault(row.name, []).append(row)
+    layers = grouped((row for row in profile.layers if row.cycles), lambda row: row.name)
     names = profile.labels
     bars = [
         (numbers[name], f"{numbers[name]}. {names[name]}", Cost.of_layers(rows, profile.targets))
@@ -65,16 +64,12 @@ def roofline(target: TargetInfo, layers: Sequence[LayerProfile], numbers: Mappin
         chart.tooltips(dots, tips)
         legend.append((dots, kind))
 
-    def kind_of(row: LayerProfile) -> str:
-        return row.model_operator or row.operators[0]
-
-    kinds = list(dict.fromkeys(map(kind_of, rows)))
-    for index, kind in enumerate(kinds):
-        for marker, suffix, moves in (("o", "", True), (">", ", no traffic", False)):
-            if members := [
-                row for row in rows if kind_of(row) == kind and (row.name in intensities) == moves
-            ]:
-                mark(kind + suffix, marker, SERIES[index % len(SERIES)], members)
+    for index, (kind, members) in enumerate(
+        grouped(rows, lambda row: row.model_operator or row.operators[0]).items()
+    ):
+        for moves, group in grouped(members, lambda row: row.name in intensities).items():
+            label, marker = (kind, "o") if moves else (f"{kind}, no traffic", ">")
+            mark(label, marker, SERIES[index % len(SERIES)], group)
     (star,) = axes.plot(macs / moved, macs / whole.cycles, "*", color=INK, mec="white", mew=0.5, ms=15)
     chart.tooltips(
         star, [f"all layers\n{macs / whole.cycles:,.1f} MACs a cycle, {macs / moved:,.1f} MACs a byte"]

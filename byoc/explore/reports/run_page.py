@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from byoc.backend import COUNTERS
 from byoc.explore.analysis.cost import UNFILLED, Cost, bottleneck, largest_loss, part_label, part_names
-from byoc.explore.analysis.summary import capitalized, division, no_cycles
+from byoc.explore.analysis.summary import division, no_cycles
 from byoc.explore.reports.graph import draw_graph
 from byoc.explore.reports.pages import write_page
 from byoc.explore.reports.palette import part_colours, target_colours, themed
@@ -14,7 +14,7 @@ from byoc.runtime import STALL, LayerProfile, Profile, Program
 from byoc.runtime.clock import DEFAULT_CLOCK_MHZ, check_clock, milliseconds
 from byoc.runtime.digest import FEW_LAYERS, by_operator, by_reason
 from byoc.tables import Column, pick
-from byoc.text import count, percent
+from byoc.text import capitalized, count, percent
 
 
 def write_report(
@@ -35,11 +35,8 @@ def write_report(
     numbers = {name: at for at, name in enumerate(dict.fromkeys(row.name for row in profile.layers), 1)}
     cost = Cost.of_run(profile)
     costs = [Cost.of_layer(row, profile.targets) for row in profile.layers]
-    colours, names, reasons = (
-        part_colours(part_names([cost, *costs])),
-        profile.labels,
-        by_reason(profile),
-    )
+    colours = part_colours(part_names([cost, *costs]))
+    names, reasons = profile.labels, by_reason(profile)
 
     layer_chart, rooflines = None, []
     if cost.cycles:

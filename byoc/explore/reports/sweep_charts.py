@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from byoc.explore.analysis.comparison import grouped
 from byoc.explore.analysis.cost import part_names
 from byoc.explore.analysis.points import RESOURCES, Point
 from byoc.explore.analysis.results import Measurements
@@ -17,13 +16,12 @@ from byoc.explore.reports.figures import HALF, WIDE, Chart, scale_axis, shortene
 from byoc.explore.reports.marks import MOST_LABELLED, Legend, Marks, Position, cycles, label_points, tooltip
 from byoc.explore.reports.palette import FAINT, INK, MUTED, SERIES, part_colours
 from byoc.explore.reports.stacks import stack
-from byoc.tables import is_number
+from byoc.tables import grouped, is_number
 from byoc.text import percent, settings
 
 _BARS_PER_INCH = 1.7
 _MOST_TICKS = 12
 _LOG_SPAN = 4
-_IDEAL: dict[str, Any] = {"color": MUTED, "ls": (0, (4, 3))}
 _FRONT = SERIES[1]
 _DASHES = ("-", (0, (5, 2.5)), (0, (3, 1.5, 1, 1.5)))
 _LOOKS = [*zip(_DASHES * len(SERIES), SERIES * len(_DASHES), strict=True)]
@@ -122,18 +120,14 @@ def cycles_against(marks: Marks, name: str) -> Chart:
     legend += marks.legend(INK, INK) if colours else marks.legend(SERIES[0], FAINT)
     legend += marks.baseline_dots(chart, axes, earlier, x)
     lines = grouped(sorted(marks.placements[0].timed, key=x), rest).values() if scale.numeric else ()
-    ideals = sorted(set(filter(None, (_ideal(line, x) for line in lines))))
-    del ideals[1:]  # The lowest bounds them all, and more would be taken for measurements.
-    for ideal in ideals:
-        axes.plot(*zip(*ideal, strict=True), lw=1, **_IDEAL)
-    if ideals:
+    # The lowest ideal bounds them all, and more lines would be taken for measurements.
+    if ideal := min(filter(None, (_ideal(line, x) for line in lines)), default=()):
+        (drawn,) = axes.plot(*zip(*ideal, strict=True), lw=1, color=MUTED, ls=(0, (4, 3)))
         meaning = "every MAC slot used" if marks.points[0].cost.ideal_cycles else f"as 1/{name}"
-        legend.append((Line2D([], [], lw=1, **_IDEAL), f"ideal: {meaning}"))
+        legend.append((drawn, f"ideal: {meaning}"))
 
     scale.apply(axes)
-    _scale_cycles(
-        marks, axes, [*map(cycles, (*marks.points, *earlier)), *(y for each in ideals for _, y in each)]
-    )
+    _scale_cycles(marks, axes, [*map(cycles, (*marks.points, *earlier)), *(y for _, y in ideal)])
     axes.set_xlabel(shortened(name, 60))
     chart.legend(legend)
     return chart

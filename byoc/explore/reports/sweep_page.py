@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from byoc.explore.analysis import summary
 from byoc.explore.analysis.results import Measurements
@@ -17,56 +16,47 @@ _CHART_MARKS = {"svg": rb'<svg [^>]*role="img" aria-label=', "png": rb"\x89PNG.{
 
 
 def notebook_table(results: Measurements) -> str:
-    return render(
-        "notebook.html",
-        table=sweep_table(results),
-        sections=[_words(results, model.name) for model in results.models],
-        caveats=summary.caveats(results),
-        failures=summary.failures(results),
-    )
+    sections = [_Section(results, model.name) for model in results.models]
+    return render("notebook.html", **_contents(results, sections))
 
 
-def _words(results: Measurements, model: str) -> dict[str, Any]:
-    return {
-        "model": model,
-        "findings": summary.findings(results, model),
-        "changes": summary.placement_changes(results, model),
-    }
+class _Section:
+    """What is said of one model, and its charts as SVG, each with whether it takes a whole row."""
+
+    def __init__(self, results: Measurements, model: str) -> None:
+        trend, fastest = summary.scaling(results, model), summary.fastest_point(results, model)
+        self.model, self.findings = model, summary.findings(results, model)
+        self.changes = summary.placement_changes(results, model)
+        self.laggards = trend and laggards_table(results, trend)
+        self.gains = fastest and gains_table(results, fastest)
+        self.fastest = fastest and summary.label(results, fastest)
+        self.charts: list[tuple[str, bool]] = []
+
+
+def _contents(results: Measurements, sections: list[_Section]) -> dict[str, object]:
+    """What the page's template and the notebook's both show."""
+    words = {"caveats": summary.caveats(results), "failures": summary.failures(results)}
+    return {"results": results, "sections": sections, "table": sweep_table(results), **words}
 
 
 def write_sweep_report(results: Measurements, folder: Path) -> None:
     from byoc.explore.reports.figures import drawing
     from byoc.explore.reports.sweep_charts import model_charts
 
-    files, sections = _ChartFolder(folder / "charts"), []
+    files, sections = (
+        _ChartFolder(folder / "charts"),
+        [_Section(results, each.name) for each in results.models],
+    )
     with drawing():
-        for model in results.models:
-            charts = []
-            for chart in model_charts(results, model.name):
-                stem = files.new_stem(*[model.name] * (len(results.models) > 1), chart.name)
+        for section in sections:
+            for chart in model_charts(results, section.model):
+                stem = files.new_stem(*[section.model] * (len(sections) > 1), chart.name)
                 svg = chart.svg(f"c{len(files.stems)}-")
                 files.write(stem, svg=svg.encode(), png=chart.png())
-                charts.append({"svg": themed(svg), "wide": chart.size[0] > 2 * chart.size[1]})
-            trend, fastest = summary.scaling(results, model.name), summary.fastest_point(results, model.name)
-            tables = {
-                "laggards": trend and laggards_table(results, trend),
-                "gains": fastest and gains_table(results, fastest),
-                "fastest": fastest and summary.label(results, fastest),
-            }
-            sections.append({**_words(results, model.name), "charts": charts, **tables})
+                section.charts.append((themed(svg), chart.size[0] > 2 * chart.size[1]))
     files.remove_stale()
-    targets = next((point.targets for point in results if point.targets), ())
-    write_page(
-        folder / "report.html",
-        "sweep.html",
-        results=results,
-        accelerators=" + ".join(each.name for each in targets),
-        sections=sections,
-        table=sweep_table(results),
-        caveats=summary.caveats(results),
-        failures=summary.failures(results),
-        verified=sum(point.verified for point in results),
-    )
+    verified = sum(point.verified for point in results)
+    write_page(folder / "report.html", "sweep.html", verified=verified, **_contents(results, sections))
 
 
 class _ChartFolder:

@@ -1,12 +1,11 @@
 """A run as a timeline in the Trace Event Format, which Perfetto opens."""
 
 import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from byoc.explore.analysis.cost import Cost, traffic
-from byoc.files import replacing
+from byoc.files import PathName, replacing
 from byoc.runtime import HOST, LayerProfile, Profile, Program
 from byoc.runtime.clock import DEFAULT_CLOCK_MHZ, check_clock
 from byoc.text import printable
@@ -15,7 +14,7 @@ Event = dict[str, Any]
 _PROCESS = 1
 
 
-def write_trace(path: str | os.PathLike[str], program: Program, clock_mhz: float | None = None) -> None:
+def write_trace(path: PathName, program: Program, clock_mhz: float | None = None) -> None:
     """The last run: a track for each target, a slice for each layer, and counters beneath them.
 
     A slice is as long as the cycles charged to its layer. The CPU's layers are instants, unless

@@ -22,7 +22,7 @@ from byoc.explore.sweeps.workload import (
     pack_models,
     pin_layers,
 )
-from byoc.files import one_command
+from byoc.files import PathName, one_command
 from byoc.partition.pinning import LayerNames
 from byoc.rtl.running import probes
 from byoc.runtime.clock import check_clock
@@ -36,8 +36,8 @@ def sweep(
     *,
     inputs: Any = (),
     area: bool = False,
-    out: str | os.PathLike[str] | None = None,
-    baseline: SweepResults | str | os.PathLike[str] | None = None,
+    out: PathName | None = None,
+    baseline: SweepResults | PathName | None = None,
     clock_mhz: float | None = None,
     jobs: int | None = None,
     cluster: Any = None,
@@ -115,10 +115,5 @@ def sweep(
 
 
 def _versions(compiler: str) -> dict[str, str]:
-    libraries = {name: version(name) for name in ("numpy", "llvmlite")}
-    return {
-        "byoc": version("byoc-rtl"),
-        "byoc_source": compiler,
-        "python": platform.python_version(),
-        **libraries,
-    }
+    own = {"byoc": version("byoc-rtl"), "byoc_source": compiler, "python": platform.python_version()}
+    return own | {name: version(name) for name in ("numpy", "llvmlite")}

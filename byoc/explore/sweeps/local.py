@@ -1,12 +1,12 @@
 """Do tasks in worker processes on this machine."""
 
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 
 from byoc.explore.sweeps.tasks import Outcome, Task
-from byoc.explore.sweeps.worker import Worker
+from byoc.explore.sweeps.worker import worker_pool
 from byoc.explore.sweeps.workload import Workload
 
 _LONGEST_STATUS = 30
@@ -21,26 +21,15 @@ def run_locally(
     workload: Workload, tasks: Sequence[Task], jobs: int, on_status: Callable[[str], None]
 ) -> Generator[tuple[Task, Outcome]]:
     """Outcomes as they arrive. Closing the generator ends the processes."""
-    workers = [Worker(workload) for _ in range(min(jobs, len(tasks)))]
-    idle: SimpleQueue[Worker] = SimpleQueue()
     events: SimpleQueue[tuple[Task, str | Future[Outcome]]] = SimpleQueue()
 
     def tell(task: Task, event: str | Future[Outcome]) -> None:
         events.put((task, event))
 
-    def run(task: Task) -> Outcome:
-        worker = idle.get()
-        try:
-            return worker.run(task, partial(tell, task))
-        finally:
-            idle.put(worker)
-
-    pool, running, remaining = ThreadPoolExecutor(len(workers)), dict[Task, str](), len(tasks)
-    try:
-        for worker in workers:
-            idle.put(worker)
+    running, remaining = dict[Task, str](), len(tasks)
+    with worker_pool(min(jobs, len(tasks)), workload) as submit:
         for task in tasks:
-            pool.submit(run, task).add_done_callback(partial(tell, task))
+            submit(task, partial(tell, task)).add_done_callback(partial(tell, task))
         while remaining:
             task, event = events.get()
             if isinstance(event, str):
@@ -50,7 +39,3 @@ def run_locally(
                 running.pop(task, None)
                 remaining -= 1
                 yield task, event.result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        for worker in workers:
-            worker.close()

@@ -14,7 +14,7 @@ from byoc.explore.analysis.results import Measurements
 from byoc.explore.analysis.tables import layer_rows, result_rows
 from byoc.explore.reports.spreadsheets import write_csv
 from byoc.explore.reports.sweep_page import notebook_table, write_sweep_report
-from byoc.files import NOTHING, has_mark, make_folder, read_file, replacing, require_writable, spare
+from byoc.files import NOTHING, PathName, has_mark, make_folder, read_file, replacing, require_writable, spare
 from byoc.runtime import Profile
 from byoc.runtime.profile import CROSSINGS
 
@@ -30,7 +30,7 @@ _MARKS = {
 """The files of a sweep's folder, and how each begins."""
 
 
-def prepare_folder(folder: str | os.PathLike[str]) -> Path:
+def prepare_folder(folder: PathName) -> Path:
     """Make the folder, and refuse one where a sweep would replace files that are not a sweep's."""
     path = make_folder(folder)
     # A copy of a sweep's table is the user's own, unless it lies beside that sweep's results.json.
@@ -44,7 +44,7 @@ def prepare_folder(folder: str | os.PathLike[str]) -> Path:
     return path
 
 
-def has_results(folder: str | os.PathLike[str]) -> bool:
+def has_results(folder: PathName) -> bool:
     return has_mark(Path(folder).expanduser() / _RESULTS, _MARKS[_RESULTS])
 
 
@@ -55,7 +55,7 @@ class SweepResults(Measurements):
         """The rows of results.csv, as `pandas.DataFrame` takes them."""
         return list(result_rows(self))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: PathName) -> None:
         """Write results.json, results.csv, layers.csv, report.html and the charts."""
         path = prepare_folder(folder)
         with replacing(path / _RESULTS) as file:
@@ -102,14 +102,14 @@ def _described(results: Measurements, point: Point) -> dict[str, Any]:
         "placement": placement and placement.letter,
         "area": point.area,
         "area_reason": point.area_reason,
-        "pareto": point in results.comparison.on_front if point.area and point.cycles else None,
+        "pareto": results.comparison.is_on_front(point),
         "inexact_layers": point.inexact_layers,
         "targets": [asdict(each) for each in point.targets],
         "layers": [row.to_dict(nested=True) for row in point.layers],
     }
 
 
-def load_sweep(path: str | os.PathLike[str]) -> SweepResults:
+def load_sweep(path: PathName) -> SweepResults:
     """The results that a sweep saved, from its folder or its results.json."""
     file = Path(path).expanduser()
     file = file / _RESULTS if file.is_dir() else file

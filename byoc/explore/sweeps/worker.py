@@ -9,9 +9,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
+from queue import SimpleQueue
 from typing import Any
 
 import cloudpickle
@@ -93,6 +95,31 @@ class Worker:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
         return process.returncode
+
+
+@contextmanager
+def worker_pool(
+    size: int, workload: object, runner: Callable[[Any], Any] = TaskRunner
+) -> Iterator[Callable[[object, Callable[[str], None]], Future[Any]]]:
+    """Gives a function that queues a task for the next idle worker. The processes end with the block."""
+    workers, idle = [Worker(workload, runner) for _ in range(size)], SimpleQueue[Worker]()
+    for worker in workers:
+        idle.put(worker)
+
+    def run(task: object, on_progress: Callable[[str], None]) -> Any:
+        worker = idle.get()
+        try:
+            return worker.run(task, on_progress)
+        finally:
+            idle.put(worker)
+
+    threads = ThreadPoolExecutor(size)
+    try:
+        yield lambda task, on_progress: threads.submit(run, task, on_progress)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in workers:
+            worker.close()
 
 
 def serve(descriptor: int) -> None:
