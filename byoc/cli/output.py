@@ -24,24 +24,25 @@ def note(text: object) -> None:
 def print_table(
     headings: Sequence[str], rows: Sequence[Sequence[str]], numeric: Collection[int] = ()
 ) -> None:
-    """Columns in `numeric` align right. On a terminal, the first column gives way to make the rest fit."""
+    """Columns in `numeric` align right. To fit a terminal, headings wrap and the first column is cut."""
     from tabulate import tabulate
 
-    def lay_out(room: int = sys.maxsize) -> str:
+    def lay_out(titles: Sequence[str], room: int = sys.maxsize) -> tuple[str, int]:
+        """The table, and how far it is too wide."""
         # Layer names differ at their ends.
         cells = [
             [first if len(first) <= room else f"...{first[3 - room :]}", *rest] for first, *rest in texts
         ]
         align = ["right" if at in numeric else "left" for at in range(len(headings))]
-        return tabulate(
-            cells, [*map(printable, headings)], colalign=align * bool(rows), disable_numparse=True
-        )
+        table = tabulate(cells, titles, colalign=align * bool(rows), disable_numparse=True)
+        return table, max(map(len, table.splitlines())) - shutil.get_terminal_size().columns
 
-    texts = [[*map(printable, row)] for row in rows]
-    table = lay_out()
-    rule = table.splitlines()[1]
-    if sys.stdout.isatty() and (excess := len(rule) - shutil.get_terminal_size().columns) > 0:
-        table = lay_out(max(len(rule.split()[0]) - excess, _NARROWEST_NAME))
+    texts, titles = [[*map(printable, row)] for row in rows], [*map(printable, headings)]
+    table, excess = lay_out(titles)
+    if sys.stdout.isatty() and excess > 0:
+        titles = [title.replace(" ", "\n") for title in titles]
+        widest = max((len(first) for first, *_ in texts), default=0)
+        table, _ = lay_out(titles, max(widest - lay_out(titles)[1], _NARROWEST_NAME))
     print(table)
 
 

@@ -351,3 +351,8 @@ def test_files_that_are_not_a_sweeps_are_never_replaced(project):
     with pytest.raises(InputError, match=r"results\.json exists, and byoc did not write it"):
         sweep(project.model, Toy, out=".")
     assert json.loads((project.folder / "results.json").read_text()) == {"mine": 1}
+
+
+def test_another_batch_of_a_file_is_another_model_to_a_baseline(project):
+    usual, one, two = (workload.pack_models("net.tflite", (), None, batch=n)[0] for n in (None, 1, 2))
+    assert usual.info.sha256 == one.info.sha256 != two.info.sha256

@@ -156,6 +156,8 @@ def _against_baseline(results: Measurements, point: Point) -> Iterator[str]:
 
 def division(profile: Profile) -> list[str]:
     """How the work is divided between the accelerators and the host, and whose time is counted."""
+    if profile.is_whole and not profile.regions:
+        return [f"Nothing is offloaded: the host runs all {profile.macs:,} MACs."]
     sentences = [f"The run has {profile.split}."]
     if profile.is_whole:
         host, rest = profile.host_cycles, profile.accelerator_cycles
@@ -199,11 +201,12 @@ def _base(results: Measurements, placement: Placement) -> str:
 def caveats(results: Measurements) -> list[str]:
     """What a reader must know before quoting a figure."""
     comparison = results.comparison
-    at_clock = f", and so do milliseconds, at a chosen {results.clock_mhz:g} MHz" if results.clock_mhz else ""
     if results.is_whole:
-        lines = [f"Cycles cover the whole inference{at_clock}, so points compare whatever each offloads."]
+        lines = ["Cycles cover the whole inference, so points can be compared whatever each offloads."]
     else:
-        lines = [f"Cycles cover the accelerator alone{at_clock}: the CPU's time is not in them."]
+        lines = ["Cycles cover the accelerator alone: the CPU's time is not in them."]
+    if results.clock_mhz:
+        lines.append(f"Milliseconds are those cycles at a chosen {results.clock_mhz:g} MHz.")
     if bases := dict.fromkeys(_base(results, each) for each in comparison.all_placements if each.timed[1:]):
         lines.append(f"Speed-ups are over {'; '.join(bases)}.")
     if fixed := held_fixed(results):
@@ -219,20 +222,28 @@ def caveats(results: Measurements) -> list[str]:
         )
     if inexact := {layer for point in results for layer in point.inexact_layers}:
         lines.append(f"{len(inexact)} layers equal the target's own reference, and differ from TFLite.")
-    if results.baseline is not None:
-        models = [each.name for each in results.models]
-        if missing := [name for name in models if not comparison.baseline_of(name)]:
-            lines.append(f"The baseline has no cycles for {', '.join(missing)}.")
-        if results.baseline.is_whole != results.is_whole:
-            lines.append("Only one of the two sweeps counts the host, so they cannot be compared.")
-        hashes = {each.sha256 for each in results.baseline.models}
-        if changed := [
-            each.name for each in results.models if each.name not in missing and each.sha256 not in hashes
-        ]:
-            lines.append(f"The baseline ran another version of {', '.join(changed)}.")
-        if (earlier := assumed(results.baseline)) != assumed(results):
-            lines.append(f"The baseline assumed: {earlier or 'nothing'}.")
-    return lines
+    return lines if results.baseline is None else [*lines, *_baseline_caveats(results, results.baseline)]
+
+
+def _baseline_caveats(results: Measurements, baseline: Measurements) -> Iterator[str]:
+    def assumptions(sweep: Measurements) -> set[tuple[str, str]]:
+        targets = (target for point in sweep for target in point.targets)
+        return {(name, str(value)) for target in targets for name, value in target.assumptions.items()}
+
+    if missing := [each.name for each in results.models if not results.comparison.baseline_of(each.name)]:
+        yield f"The baseline has no cycles for {', '.join(missing)}."
+    if baseline.is_whole != results.is_whole:
+        yield "Only one of the two sweeps counts the host, so they cannot be compared."
+    hashes = {each.sha256 for each in baseline.models}
+    if changed := [
+        each.name for each in results.models if each.name not in missing and each.sha256 not in hashes
+    ]:
+        yield f"The baseline ran another version of {', '.join(changed)}, or read it with other options."
+    # A host alone has only some of the assumptions, and is no different for that.
+    before, now = assumptions(baseline), assumptions(results)
+    is_host_alone = all(each.is_host for each in baseline.targets)
+    if before != now and not (is_host_alone and before < now):
+        yield f"The baseline assumed: {assumed(baseline) or 'nothing'}."
 
 
 def placement_changes(results: Measurements, model: str) -> list[tuple[str, Sequence[Difference]]]:
@@ -247,8 +258,9 @@ def placement_changes(results: Measurements, model: str) -> list[tuple[str, Sequ
     others = {point.scope: point for point in comparison.baseline_of(model) if point.scope not in own}
     for point in others.values() if placements else ():
         offloads = f"offloads {percent(point.offloaded_share)} of the MACs"
-        heading = f"The baseline at {settings(point.parameters)} {offloads}, and differs from this sweep in"
-        changes.append((heading, differences(point, placements[0].points[0])))
+        at = f" at {settings(point.parameters)}" if point.parameters else ""
+        if layers := differences(point, placements[0].points[0]):
+            changes.append((f"The baseline{at} {offloads}, and differs from this sweep in", layers))
     return [(f"{heading} {plural(len(layers), 'layer')}:", layers) for heading, layers in changes]
 
 

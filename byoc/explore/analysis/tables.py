@@ -87,19 +87,13 @@ def _leading(results: Measurements) -> list[str]:
 def sweep_table(results: Measurements) -> list[Column]:
     """What the terminal, the notebook and the page show."""
     columns = _columns(results)
+    division = ["offloaded_share", "layers_on_cpu", "regions", "crossing_bytes"]
     optional = pick(columns, "speedup", "utilization", "accelerator_ms", "inference_ms")
     return pick(
         columns,
         *_leading(results),
         *["placement"] * results.comparison.mixed,
-        *(
-            "offloaded_share",
-            "layers_on_cpu",
-            "regions",
-            "counter.compute_cycles",
-            "counter.cycles",
-            "host_cycles",
-        ),
+        *(*division, "counter.compute_cycles", "counter.cycles", "host_cycles"),
         *(each.key for each in optional if not each.empty),
         *("bytes_moved", "counter.host_bytes", "speedup_over_baseline", *RESOURCES, "front", "result"),
     )
@@ -144,13 +138,14 @@ def gains_table(results: Measurements, point: Point) -> list[Column]:
     places = {row.name: at for at, row in sorted(enumerate(rows), key=lambda each: each[1].offloaded)}
     names = sorted(gains, key=lambda name: (not gains[name].slower_offloaded, -gains[name].after))
     column = partial(Column.of, [gains[name] for name in names])
+    verdicts = column("verdict", lambda each: "slower offloaded" * each.slower_offloaded)
     described = pick(Profile(rows).columns(), "layer", "operator", "target")
     return [
         *(each.at(places[name] for name in names) for each in described),
         column("baseline cycles", lambda each: each.before, count),
         column("cycles", lambda each: each.after, count),
         column("gain", lambda each: each.gain, times),
-        column("verdict", lambda each: "slower offloaded" * each.slower_offloaded),
+        *[verdicts] * any(verdicts.values),
     ]
 
 

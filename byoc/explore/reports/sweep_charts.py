@@ -13,7 +13,16 @@ from byoc.explore.analysis.points import RESOURCES, Point
 from byoc.explore.analysis.results import Measurements
 from byoc.explore.analysis.summary import scaling
 from byoc.explore.reports.figures import HALF, WIDE, Chart, scale_axis, shortened, si
-from byoc.explore.reports.marks import MOST_LABELLED, Legend, Marks, Position, cycles, label_points, tooltip
+from byoc.explore.reports.marks import (
+    MOST_LABELLED,
+    Legend,
+    Marks,
+    Position,
+    cycles,
+    label_points,
+    offloaded,
+    tooltip,
+)
 from byoc.explore.reports.palette import FAINT, INK, MUTED, SERIES, part_colours
 from byoc.explore.reports.stacks import stack
 from byoc.tables import grouped, is_number
@@ -119,6 +128,11 @@ def cycles_against(marks: Marks, name: str) -> Chart:
     ]
     legend += marks.legend(INK, INK) if colours else marks.legend(SERIES[0], FAINT)
     legend += marks.baseline_dots(chart, axes, earlier, x)
+    # A baseline on the host alone has no such parameter, so it is a level across the chart.
+    counterparts = dict.fromkeys(filter(None, map(marks.comparison.counterparts.get, marks.points)))
+    levels = [each for each in counterparts if each not in earlier and each.scope == marks.points[0].scope]
+    if drawn_levels := [axes.axhline(cycles(each), color=MUTED, lw=1.2) for each in levels]:
+        legend.append((drawn_levels[0], f"baseline: {offloaded(levels[0])}"))
     lines = grouped(sorted(marks.placements[0].timed, key=x), rest).values() if scale.numeric else ()
     # The lowest ideal bounds them all, and more lines would be taken for measurements.
     if ideal := min(filter(None, (_ideal(line, x) for line in lines)), default=()):
@@ -127,7 +141,7 @@ def cycles_against(marks: Marks, name: str) -> Chart:
         legend.append((drawn, f"ideal: {meaning}"))
 
     scale.apply(axes)
-    _scale_cycles(marks, axes, [*map(cycles, (*marks.points, *earlier)), *(y for _, y in ideal)])
+    _scale_cycles(marks, axes, [*map(cycles, (*marks.points, *earlier, *levels)), *(y for _, y in ideal)])
     axes.set_xlabel(shortened(name, 60))
     chart.legend(legend)
     return chart

@@ -151,9 +151,9 @@ def _pack_model(
         graph = api.load(path := api.model_path(model), **reading)
     graph = dataclasses.replace(graph)  # Without its cached tables.
     if path and foreign.format_of(path) is foreign.TFLITE:
-        # Another signature, shape or cut of one file is another model, to the store and to a baseline.
-        chosen = reading.get("signature"), reading.get("shapes"), reading.get("outputs")
-        other = "".join(str(each) for each in chosen if each and each != DEFAULT_SIGNATURE)
+        # Another signature, shape, cut or batch of one file is another model, to the store and to a baseline.
+        chosen = reading.get("signature"), reading.get("shapes"), reading.get("outputs"), reading.get("batch")
+        other = "".join(str(each) for each in chosen if each and each not in (DEFAULT_SIGNATURE, 1))
         sha256 = hashlib.sha256(path.read_bytes() + other.encode()).hexdigest()
     else:
         # An ONNX model's weights may lie in other files.
