@@ -22,7 +22,7 @@ def check(
         list[str] | None, typer.Option("--model", metavar="MODEL", help="Also try this model's layers.")
     ] = None,
     *,
-    reading: options.Reading,
+    reading: options.ReadOptions,
     case: Annotated[
         str | None, typer.Option("--case", metavar="CASE", help="Run only a case that failed before.")
     ] = None,
@@ -36,7 +36,7 @@ def check(
     from byoc.explore.check.replay import parse_window
     from byoc.rtl import RtlTarget
 
-    (made,) = options.Offloading([target], parameter).make_targets(writes=bool(wave or vectors))
+    (made,) = options.OffloadOptions([target], parameter).make_targets(writes=bool(wave or vectors))
     if case is not None:
         replayed = checking.replay_case(
             made, checking.Case.parse(case), wave, cycles=parse_window(cycles), vectors=vectors

@@ -13,8 +13,8 @@ from byoc.tables import pick
 def explain(
     model: options.ModelArgument,
     *,
-    offloading: options.Offloading,
-    reading: options.Reading,
+    offloading: options.OffloadOptions,
+    reading: options.ReadOptions,
     graph: Annotated[
         bool, typer.Option("--graph", help="Print the graph that the targets are offered.")
     ] = False,

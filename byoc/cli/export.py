@@ -17,7 +17,7 @@ def export(
         Path, typer.Argument(metavar="FILE", help="A .o, .so or .dylib file. Its .h goes beside it.")
     ],
     *,
-    offloading: options.Offloading,
+    offloading: options.OffloadOptions,
     name: Annotated[
         str | None, typer.Option(help="The function is NAME_run. By default, the file's name.")
     ] = None,
@@ -36,7 +36,7 @@ def export(
         typer.Option(metavar="FOLDER", help="Write the target's Verilog there, with its parameters set."),
     ] = None,
     records: Annotated[Path | None, typer.Option(help="A file from `byoc tune`.")] = None,
-    reading: options.Reading,
+    reading: options.ReadOptions,
 ) -> None:
     """Write a model as native code with a C header, to run without Python. With a target, as firmware."""
     import byoc

@@ -76,7 +76,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options that say how a model is read."""
 
     batch: Annotated[
@@ -97,7 +97,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Offloading:
+class OffloadOptions:
     """The options that say what runs where."""
 
     target: TargetOption = None
@@ -126,7 +126,7 @@ class Offloading:
 
 
 def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it: each field of a group, such as `Reading`, is a parameter of its own."""
+    """The command as Typer needs it: each field of a group like `ReadOptions` is a parameter of its own."""
     own = inspect.signature(command).parameters
     groups: dict[str, Any] = {
         name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)

@@ -56,7 +56,7 @@ def quantize(
     from byoc.inputs import read_samples
     from byoc.tflite import parse_model, serialize_model
 
-    graph = options.Reading(None, signature, shape, output).load(model)
+    graph = options.ReadOptions(None, signature, shape, output).load(model)
     destination = _destination(model_path(model), out, "int16" if activations == "int16" else "int8")
     calibration = read_samples(graph, samples, pixels)
     trial = read_samples(graph, [check], pixels) if check else calibration

@@ -19,7 +19,7 @@ def replay(
     model: options.ModelArgument,
     inputs: options.Inputs = None,
     *,
-    offloading: options.Offloading,
+    offloading: options.OffloadOptions,
     layer: Annotated[
         str | None, typer.Option(metavar="NAME", help="A layer's name, or enough of it.")
     ] = None,
@@ -31,7 +31,7 @@ def replay(
     cycles: Cycles = None,
     vectors: Vectors = None,
     pixels: options.PixelsOption = None,
-    reading: options.Reading,
+    reading: options.ReadOptions,
 ) -> None:
     """Run one layer alone, for a waveform or for test vectors."""
     import byoc

@@ -58,7 +58,7 @@ def sweep(
     ] = False,
     verify: options.Verify = True,
     keep_on_cpu: options.KeepOnCpu = None,
-    reading: options.Reading,
+    reading: options.ReadOptions,
     pixels: options.PixelsOption = None,
     as_json: options.Json = False,
 ) -> None:

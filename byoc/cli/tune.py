@@ -16,9 +16,9 @@ def tune(
         Path, typer.Argument(metavar="RECORDS", help="The file that the timings are added to.")
     ],
     *,
-    offloading: options.Offloading,
+    offloading: options.OffloadOptions,
     trials: Annotated[int, typer.Option(min=1, help="How many schedules to time for each workload.")] = 12,
-    reading: options.Reading,
+    reading: options.ReadOptions,
 ) -> None:
     """Time other tilings of the CPU's convolutions, and record them for later compiles."""
     import byoc
