@@ -26,6 +26,10 @@ def test_line_coverage_of_all_hardware():
             net = ops.Builder()
             total = ops.add(net.input("a", (99,), "int32"), net.input("b", (99,), "int32"))
             run_like_interpreter(net.build(total), [byoc.target(shipped("hw", "adder", "target.py"))])
+            for kind in "matmul", "cfu":
+                run_like_interpreter(
+                    Network().small_mobilenet(), [byoc.target(shipped("hw", kind, "target.py"))]
+                )
     missed = [f"{path.name}:{line}" for path, line in coverage.missed()]
     print(f"{coverage.fraction:.1%} of {len(coverage.lines)} lines ran; missed {', '.join(missed) or 'none'}")
     sources = {path for path in shipped("hw").rglob("*.sv") if "always" in path.read_text()}
