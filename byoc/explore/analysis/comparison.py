@@ -111,7 +111,7 @@ def _placements(points: Iterable[Point]) -> list[Placement]:
 
 
 def pareto_front(points: Sequence[Point]) -> list[Point]:
-    """Those that no other equals or beats in cycles and in every resource, and beats in one."""
+    """The points that no other point beats. To beat one is to be better in some cost and worse in none."""
     costs = np.array([[point.cycles, *(point.area or {}).values()] for point in points])
     return [
         point
@@ -133,7 +133,7 @@ class Comparison:
         self.placements: Mapping[str, Sequence[Placement]] = {
             model: _placements(points) for model, points in by_model.items()
         }
-        """By model."""
+        """The placements of each model, by its name."""
         self.all_placements = [each for placements in self.placements.values() for each in placements]
         self.placement_of = {point: each for each in self.all_placements for point in each.points}
         self.mixed = any(len(each) > 1 for each in self.placements.values())
@@ -142,7 +142,7 @@ class Comparison:
 
     @cached_property
     def speedups(self) -> dict[Point, float]:
-        """Over the first point of the same placement."""
+        """Each point's speed-up over the first point of its placement."""
         groups = [each.timed for each in self.all_placements]
         return {point: group[0].cycles / point.cycles for group in groups for point in group}
 
@@ -161,7 +161,7 @@ class Comparison:
 
     @cached_property
     def fronts(self) -> list[list[Point]]:
-        """One for each placement and each kind of memory: a faster memory costs area that we do not count."""
+        """A Pareto front for each placement and each memory, since a memory's area is not counted."""
         return [
             pareto_front(group)
             for placement in self.all_placements
@@ -220,12 +220,12 @@ class Comparison:
         return earlier if earlier and earlier.scope == point.scope else None
 
     def gain_over_baseline(self, point: Point) -> float | None:
-        """None without a counterpart whose cycles cover the same work."""
+        """The speed-up, or None if the baseline has no counterpart whose cycles cover the same work."""
         earlier = self._fair_counterpart(point)
         return None if earlier is None else earlier.cycles / point.cycles
 
     def layer_gains(self, point: Point) -> dict[str, LayerGain]:
-        """By layer. It is empty wherever `gain_over_baseline` is None."""
+        """Each layer's gain, by its name. This is empty wherever `gain_over_baseline` is None."""
         if (earlier := self._fair_counterpart(point)) is None:
             return {}
         (before, was_offloaded), (after, offloaded) = map(_layer_cycles, (earlier, point))

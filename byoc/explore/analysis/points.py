@@ -53,15 +53,15 @@ class Point:
 
     model: str
     parameters: Mapping[str, Any]
-    """The swept ones. The profile's `targets` has them all."""
+    """The swept parameters. The profile's `targets` has the others too."""
     profile: Profile = field(repr=False)
     """If the point did not run, this has no layers and no counters."""
     status: str = "ok"
-    """Or "failed" for a target that is wrong, hangs or crashes, or "refused" for one that cannot run."""
+    """It is "failed" if the target is wrong, hangs or crashes, and "refused" if it cannot run."""
     reason: str | None = None
     verified: bool = False
     inexact_layers: tuple[str, ...] = field(default=(), repr=False)
-    """Those that equal the target's own reference, and not TFLite."""
+    """The layers that equal the target's own reference, and not TFLite."""
     area: Mapping[str, int] | None = None
     area_reason: str | None = field(default=None, repr=False)
     """Why synthesis failed."""
@@ -94,7 +94,7 @@ class Point:
 
     @property
     def assumptions(self) -> dict[str, Any]:
-        """Those of all its accelerators."""
+        """What all its targets assume. With several targets, each name begins with its target's."""
         targets = self.profile.targets
         return {
             f"{each.name}.{name}" if len(targets) > 1 else name: value

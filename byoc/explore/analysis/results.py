@@ -17,7 +17,7 @@ class Measurements(Sequence[Point]):
 
     points: tuple[Point, ...]
     parameters: tuple[str, ...]
-    """The names of the swept ones."""
+    """The names of the swept parameters."""
     models: tuple[ModelInfo, ...]
     counter_meanings: Mapping[str, str]
     tools: Mapping[str, str]
@@ -26,7 +26,7 @@ class Measurements(Sequence[Point]):
     reused: int = 0
     """How many points an earlier sweep had measured."""
     remarks: tuple[str, ...] = ()
-    """Such as how a photo was scaled."""
+    """Notes for the user, such as how a photo was scaled."""
     folder: Path | None = None
     """Where the sweep wrote its files, if it did."""
 

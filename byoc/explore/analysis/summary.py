@@ -76,13 +76,13 @@ class Scaling:
 
 
 def fastest_point(results: Measurements, model: str) -> Point | None:
-    """Among those that offload the most."""
+    """The fastest of the model's points in the placement that offloads the most."""
     timed = next((each.timed for each in results.comparison.placements[model] if each.timed), [])
     return min(timed, key=lambda point: point.cycles, default=None)
 
 
 def scalings(results: Measurements, model: str) -> list[Scaling]:
-    """One for each parameter that varies. The one that matters most is first."""
+    """How the cycles scale along each parameter that varies, with the greatest effect first."""
     comparison, fastest = results.comparison, fastest_point(results, model)
     if fastest is None:
         return []

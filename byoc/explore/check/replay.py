@@ -57,14 +57,14 @@ class Trial:
         return None
 
     def with_results(self) -> dict[Value, Array]:
-        """Its inputs, and what each match should give."""
+        """The region's inputs, and what each match should give."""
         known = dict(self.known)
         for match in self.region.matches:
             known[match.output] = expected_result(self.target, match, known)
         return known
 
     def record(self, wave: PathName, window: CycleWindow | None) -> Replay:
-        """Without a window, one is chosen that holds the failure."""
+        """Write a waveform. If no window of cycles is given, one is chosen that holds the failure."""
         meter = Meter()
         failure = self.run(meter)
         if failure and not isinstance(self.target, rtl.RtlTarget):
@@ -158,7 +158,10 @@ def _has(graph: Graph, layer: str) -> bool:
 
 
 def _trials(program: Program, arrays: Sequence[Array], layer: str) -> list[Trial]:
-    """The layer on each target that has part of it: alone, unless it fails only after its region's others."""
+    """A trial for each region that has part of the layer.
+
+    The layer runs alone, unless it fails only after the layers before it in that region.
+    """
     trials = []
     for stage in program.stages:
         places = [at for at, match in enumerate(stage.region.matches) if _has(match.graph, layer)]

@@ -57,12 +57,17 @@ def check(
     By default each pattern gets up to 100 cases, and then as many more as it takes to try each long
     size, and each zero point and shift that the target accepts.
     """
+    if target.is_host or not list(target.patterns):
+        raise TargetError(
+            f"target {target.name} has no patterns to make cases from; "
+            "to test a host, run a model on it with `byoc run`"
+        )
     if isinstance(target, rtl.RtlTarget):
         target.design().build()
     by_pattern = [Specimens(target, index) for index in range(len(list(target.patterns)))]
     passed: Counter[str] = Counter()
     tried: dict[str, set[Any]] = {}
-    usual = min(max(_CASES_IN_ALL // max(len(by_pattern), 1), _FEWEST_CASES), _USUAL_CASES)
+    usual = min(max(_CASES_IN_ALL // len(by_pattern), _FEWEST_CASES), _USUAL_CASES)
     for specimens in by_pattern:
         name = specimens.pattern.name
         explorer = Explorer(specimens, random.Random(f"{seed} {specimens.index}"))

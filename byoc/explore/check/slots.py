@@ -120,7 +120,7 @@ class Slot:
         return self["data"] if self.op.whole and self.wish.dtype is None else self.wish.dtype
 
     def pair(self, knob: str) -> tuple[int, int]:
-        self.maker[knob]
+        self.maker.used[knob] = self.maker.case[knob]
         return self.maker.case.pair(knob)
 
     def rng(self, purpose: str) -> random.Random:

@@ -18,7 +18,7 @@ _HEX_MARK = rb"// \w+ \[[\d, ]*\]\n"
 
 
 def expected_result(target: Target, match: Match, known: Mapping[Value, Array]) -> Array:
-    """By the target's own reference if it has one, else by the interpreter."""
+    """What a match should give: the target's own reference if it has one, or else the interpreter's."""
     own = target.reference(match, operands_of(match, known))
     return interpret(match.graph, *(known[value] for value in match.graph.inputs))[0] if own is None else own
 

@@ -90,7 +90,7 @@ class Marks:
 def label_points(
     chart: Chart, axes: Axes, points: Sequence[Point], x: Position, text: Callable[[Point], str]
 ) -> None:
-    """In a crowd, the markers and the tooltips must do."""
+    """Write a label beside each point, unless there are so many that the labels would crowd the chart."""
     if len(points) <= MOST_LABELLED:
         for point in sorted(points, key=cycles, reverse=True):
             chart.label(axes, (x(point), cycles(point)), text(point))

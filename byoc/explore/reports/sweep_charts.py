@@ -148,7 +148,7 @@ def cycles_against(marks: Marks, name: str) -> Chart:
 
 
 def _ideal(line: Sequence[Point], x: Position) -> tuple[tuple[float, float], ...]:
-    """From the target's peak if it has one, else inverse to a parameter of which more is faster."""
+    """The ideal line. It comes from the target's peak or, without one, falls as the parameter grows."""
     floors = [(x(point), floor) for point in line if (floor := point.cost.ideal_cycles)]
     first, last = line[0], line[-1]
     if floors or x(first) <= 0 or cycles(last) >= cycles(first):
@@ -231,7 +231,7 @@ def _area_panel(
 
 
 def _staircase(front: Sequence[Point], x: Position) -> list[Point]:
-    """Those of a front that are faster than all that take less of this one resource."""
+    """The points of a front that are faster than every point that takes less of this one resource."""
     steps: list[Point] = []
     for point in sorted(front, key=lambda each: (x(each), cycles(each))):
         if not steps or cycles(point) < cycles(steps[-1]):

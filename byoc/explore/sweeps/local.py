@@ -13,7 +13,7 @@ _LONGEST_STATUS = 30
 
 
 def _ending(status: str) -> str:
-    """Several share a line, and a status changes at its end."""
+    """The end of a long status, which is the part that changes. Several statuses share one line."""
     return status if len(status) <= _LONGEST_STATUS else f"...{status[-_LONGEST_STATUS:].rpartition(', ')[2]}"
 
 

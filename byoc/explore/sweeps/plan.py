@@ -30,7 +30,7 @@ class Planned:
 
 
 def plan_points(grid: Grid, workload: Workload, *, verify: bool, area: bool) -> list[Planned]:
-    """By model, then in the grid's order. Raises if no configuration at all can be made."""
+    """The points, by model and then in the grid's order. Raises if no configuration at all can be made."""
     source = cache.digest(workload.compiler, *(each.key for each in workload.targets))
     columns: list[list[Planned]] = []
     syntheses: dict[tuple[str | None, ...], Task] = {}

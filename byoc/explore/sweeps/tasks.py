@@ -47,7 +47,7 @@ class Outcome:
     inexact_layers: Sequence[str] = ()
     area: Mapping[str, int] | None = None
     tools: Mapping[str, str] = field(default_factory=dict)
-    """The versions of those that it used."""
+    """The version of each tool that the task used."""
 
     @classmethod
     def of_error(cls, error: BaseException) -> "Outcome":
@@ -154,7 +154,7 @@ def _measure(
 
 
 def _area(targets: Iterable[Target], on_progress: Callable[[str], None]) -> Outcome:
-    """The sum over the accelerators."""
+    """The summed area of the targets that have RTL."""
     on_progress("synthesizing")
     parts = [synthesize(each.design()) for each in targets if isinstance(each, rtl.RtlTarget)]
     area = {resource: sum(part.area[resource] for part in parts) for resource in parts[0].area}

@@ -209,3 +209,10 @@ def test_bad_arguments(capsys, arguments, message):
     done = run_cli(capsys, "check", "vadd", *arguments)
     assert done.status == 2
     assert message in done.err
+
+
+def test_a_target_with_no_patterns_does_not_pass_on_no_cases(capsys):
+    with pytest.raises(TargetError, match="no patterns to make cases from"):
+        check(modelled())
+    ran = run_cli(capsys, "check", "riscv")
+    assert ran.status == 2 and "to test a host" in ran.err
