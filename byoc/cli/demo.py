@@ -37,7 +37,8 @@ def demo() -> None:
             (scores,) = program.execute_verified(arrays, Meter(on_progress=show)).outputs
         profile = program.profile
         best = top_classes(scores, graph.outputs[0].type, labels)[0][0]
-        counters = (profile.compute_cycles, profile.cycles, profile.host_bytes)
+        division = (profile.layers_on_cpu, profile.regions, profile.crossing_bytes)
+        counters = (*division, profile.compute_cycles, profile.cycles, profile.host_bytes)
         rows.append(
             [
                 f"{name}, {target.parameters['lanes']} lanes",
@@ -50,9 +51,11 @@ def demo() -> None:
 
     say(f"MobileNet v2 on {cat.name}. vadd takes each bias_add; npu takes whole layers.")
     say()
-    headings = ["target", "MACs offloaded", "compute cycles", "all cycles", "bytes rearranged by host"]
+    headings = ["target", "MACs offloaded", "CPU layers", "regions", "crossing bytes"]
+    headings += ["compute cycles", "all cycles", "host bytes"]
     print_table([*headings, *["label"] * bool(labels)], rows, numeric=range(1, len(headings)))
     say()
+    say("The cycles are the accelerator's alone. Host bytes are those that the CPU rearranged for it.")
     for name, assumed in assumptions.items():
         say(f"Assumed for {name}: {assumed}")
     say("Every offloaded result equals the CPU's, bit for bit.")

@@ -20,9 +20,12 @@ def test_without_the_hub_the_demo_shows_cycles_but_no_label(capfd, monkeypatch):
     assert done.status == 0
     assert "The hub cannot be reached" in done.out
     assert [row[3] for row in rows.values()] == ["0%", "0%", "100%"]
-    few, many = (int(rows[f"vadd, {lanes} lanes"][4].replace(",", "")) for lanes in (4, 32))
+    on_cpu, regions, crossing = zip(*(row[4:7] for row in rows.values()), strict=True)
+    assert int(on_cpu[0]) >= int(regions[0]) > 50 and crossing[0] == crossing[1] != "0"
+    assert (on_cpu[2], regions[2], crossing[2]) == ("0", "1", "0")
+    few, many = (int(rows[f"vadd, {lanes} lanes"][7].replace(",", "")) for lanes in (4, 32))
     assert few / many == pytest.approx(8, rel=1e-3)
-    assert all(len(row) == 7 for row in rows.values())
+    assert all(len(row) == 10 for row in rows.values())
 
 
 @pytest.mark.hub
@@ -32,4 +35,4 @@ def test_the_demo_sees_a_cat_and_prints_what_the_readme_shows(capfd):
     assert SHOWN.findall(README.read_text()) == [printed], "run: python -m tests.cli.demo_output"
     rows = table(printed)
     assert len(rows) == 3
-    assert all("cat" in " ".join(row[7:]) for row in rows.values())
+    assert all("cat" in " ".join(row[10:]) for row in rows.values())
