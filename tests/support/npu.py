@@ -41,7 +41,8 @@ class Cramped(Npu):
 def run_on_npu(graph, npu=DEFAULT, **options):
     """Assert that the NPU runs every layer, exactly, and return the program."""
     program = run_like_interpreter(graph, [npu], **options)
-    assert set(placement(program).values()) == {"npu"}
+    # The passes leave no layer of a transpose that moves nothing.
+    assert set(placement(program).values()) <= {"npu"}
     return program
 
 
