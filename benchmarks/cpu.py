@@ -8,6 +8,7 @@ import ctypes
 import math
 import statistics
 import tempfile
+import time
 import timeit
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -51,7 +52,9 @@ def compare(path: Path, cpu: str, title: str = "", inputs: Sequence[np.ndarray] 
         program, peer = byoc.compile(graph, Cpu(cpu=cpu), threads), litert(path, inputs, threads=threads)
         for got, expected in zip(program.run(*inputs), right, strict=True):
             assert_same(got, expected, title or path.stem)
-        seconds = race({"byoc": partial(program.run, *inputs), "xnnpack": peer}, 5)
+        # On one thread, CPU time leaves out what other programs take.
+        clock = time.thread_time if threads == 1 else time.perf_counter
+        seconds = race({"byoc": partial(program.run, *inputs), "xnnpack": peer}, 5, clock=clock)
         ratios.append(seconds["xnnpack"] / seconds["byoc"])
         cells += [f"{seconds['byoc'] * 1e3:.3g}", f"{ratios[-1]:.2f}"]
     print(f"| {title or path.stem} | {' | '.join(cells)} |", flush=True)
@@ -194,7 +197,7 @@ def fusion(cpu: str) -> None:
         wide = net.conv(net.data(1, 112 // count, 112, 16), 96, activation="relu6")
         graph = net.build(net.conv(net.depthwise(wide, stride=2, activation="relu6"), 24))
         calls[str(count)] = partial(byoc.compile(graph, Cpu(cpu=cpu), 1).run, *random_inputs(graph))
-    seconds = race(calls)
+    seconds = race(calls, clock=time.thread_time)
     share = strips * seconds[str(strips)] / seconds["1"]
     print(f"MobileNet v2's largest block, in strips that fit the cache: {share:.2f} of its time")
 

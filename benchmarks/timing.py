@@ -36,15 +36,18 @@ def litert(
 
 
 def race(
-    calls: Mapping[str, Callable[[], object]], rounds: int = 7, batch_seconds: float = 0.05
+    calls: Mapping[str, Callable[[], object]],
+    rounds: int = 7,
+    batch_seconds: float = 0.05,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """Median seconds per call. Contestants take turns, so that noise falls on all of them alike."""
 
     def timed(call: Callable[[], object], count: int) -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(count):
             call()
-        return (time.perf_counter() - start) / count
+        return (clock() - start) / count
 
     for call in calls.values():
         call()
