@@ -2,6 +2,10 @@
 
 import pytest
 
+import byoc
+from byoc.explore.analysis.summary import findings, placement_changes
+from byoc.explore.analysis.tables import gains_table
+from byoc.explore.reports.sweep_charts import model_charts
 from byoc.tflite import write_model
 from tests.cli.test_sweep import table
 from tests.support.cli import run_cli
@@ -38,3 +42,19 @@ def test_an_offload_is_measured_against_the_host_alone(tmp_path, monkeypatch, ca
     assert ("20000", "narrow") in slower and all(latency == "20000" for latency, _ in slower)
     page = (tmp_path / "study/report.html").read_text()
     assert "Each layer against the baseline" in page and "baseline: 0% of MACs offloaded" in page
+
+
+def test_an_offload_that_does_not_pay_is_called_slower():
+    alone = byoc.sweep(small_model(), "riscv")
+    found = byoc.sweep(small_model(), ["vadd", "riscv"], {"lanes": [4, 32]}, baseline=alone, jobs=1)
+    slowdown = found[1].cycles / alone[0].cycles
+    assert f"takes {slowdown:.2f}x as long as the baseline's" in " ".join(findings(found, "model"))
+    gains = {column.name: set(column.values) for column in gains_table(found, found[1])}
+    assert (gains["target"], gains["verdict"]) == ({"riscv + vadd"}, {"slower offloaded"})
+
+    (axes,) = next(model_charts(found, "model")).figure.axes
+    assert min(axes.lines[-1].get_ydata()) > found[1].host_cycles
+
+    without_host = byoc.sweep(small_model(), "vadd", baseline=alone)
+    assert without_host.rows()[0]["speedup_over_baseline"] is None
+    assert not placement_changes(without_host, "model")

@@ -151,7 +151,8 @@ def _against_baseline(results: Measurements, point: Point) -> Iterator[str]:
         base = f"the baseline's {earlier.cycles:,} cycles on {results.baseline.target_names}"
         slower = sum(each.slower_offloaded for each in comparison.layer_gains(point).values())
         losses = f", with {plural(slower, 'layer')} slower offloaded" if slower else ""
-        yield f"The fastest point gains {times(gain)} over {base}{losses}."
+        verdict = f"gains {times(gain)} over" if gain >= 1 else f"takes {times(1 / gain)} as long as"
+        yield f"The fastest point {verdict} {base}{losses}."
 
 
 def division(profile: Profile) -> list[str]:
@@ -255,12 +256,13 @@ def placement_changes(results: Measurements, model: str) -> list[tuple[str, Sequ
         offloads = f"offloads {percent(each.points[0].offloaded_share)} of the MACs"
         changes.append((f"Placement {each.letter} {offloads}, and differs from A in", each.differences))
     own = {each.points[0].scope for each in placements}
-    others = {point.scope: point for point in comparison.baseline_of(model) if point.scope not in own}
+    earlier = [point for point in comparison.baseline_of(model) if point.is_whole == results.is_whole]
+    others = {point.scope: point for point in earlier if point.scope not in own}
     for point in others.values() if placements else ():
         offloads = f"offloads {percent(point.offloaded_share)} of the MACs"
         at = f" at {settings(point.parameters)}" if point.parameters else ""
-        if layers := differences(point, placements[0].points[0]):
-            changes.append((f"The baseline{at} {offloads}, and differs from this sweep in", layers))
+        heading = f"The baseline{at} {offloads}, and differs from this sweep in"
+        changes.append((heading, differences(point, placements[0].points[0])))
     return [(f"{heading} {plural(len(layers), 'layer')}:", layers) for heading, layers in changes]
 
 

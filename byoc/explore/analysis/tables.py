@@ -11,7 +11,7 @@ from byoc.explore.analysis.results import Measurements
 from byoc.explore.analysis.summary import Scaling
 from byoc.runtime import HOST, Profile
 from byoc.runtime.clock import milliseconds
-from byoc.tables import Column, pick, records
+from byoc.tables import Column, grouped, pick, records
 from byoc.text import count, duration, percent, times
 
 _WORST_LAYERS = 6
@@ -133,15 +133,17 @@ def gains_table(results: Measurements, point: Point) -> list[Column]:
     gains = results.comparison.layer_gains(point)
     if not gains:
         return []
-    # An accelerator's row speaks for a layer that it shares with the host.
-    rows = tuple(point.layers)
-    places = {row.name: at for at, row in sorted(enumerate(rows), key=lambda each: each[1].offloaded)}
+    parts = grouped(point.layers, lambda row: row.name)
     names = sorted(gains, key=lambda name: (not gains[name].slower_offloaded, -gains[name].after))
     column = partial(Column.of, [gains[name] for name in names])
     verdicts = column("verdict", lambda each: "slower offloaded" * each.slower_offloaded)
-    described = pick(Profile(rows).columns(), "layer", "operator", "target")
+    layers = [parts[name] for name in names]
     return [
-        *(each.at(places[name] for name in names) for each in described),
+        Column("layer", names, point.labels.__getitem__),
+        Column.of(
+            layers, "operator", lambda rows: rows[0].model_operator or "+".join(row.op for row in rows)
+        ),
+        Column.of(layers, "target", lambda rows: " + ".join(row.target for row in rows)),
         column("baseline cycles", lambda each: each.before, count),
         column("cycles", lambda each: each.after, count),
         column("gain", lambda each: each.gain, times),

@@ -148,12 +148,13 @@ def cycles_against(marks: Marks, name: str) -> Chart:
 
 
 def _ideal(line: Sequence[Point], x: Position) -> tuple[tuple[float, float], ...]:
-    """The ideal line. It comes from the target's peak or, without one, falls as the parameter grows."""
-    floors = [(x(point), floor) for point in line if (floor := point.cost.ideal_cycles)]
+    """The accelerator at its peak or, if it has none, gaining as the parameter grows."""
+    floors = {point: floor for point in line if (floor := point.cost.ideal_cycles)}
     first, last = line[0], line[-1]
-    if floors or x(first) <= 0 or cycles(last) >= cycles(first):
-        return tuple(floors)
-    return tuple((x(point), cycles(first) * x(first) / x(point)) for point in line)
+    if not floors and x(first) > 0 and last.accelerator_cycles < first.accelerator_cycles:
+        floors = {point: first.accelerator_cycles * x(first) / x(point) for point in line}
+    # A faster accelerator leaves the host's cycles as they are.
+    return tuple((x(point), floor + point.cost.host_cycles) for point, floor in floors.items())
 
 
 def causes(marks: Marks, main_line: Sequence[Point], size: tuple[float, float]) -> Chart:
