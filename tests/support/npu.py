@@ -8,7 +8,7 @@ from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.patterns import patterns_for
 from byoc.compiler import plan
 from byoc.ops import Window, layers, reshape
-from tests.support.compare import placement, run_like_interpreter
+from tests.support.compare import run_like_interpreter
 from tests.support.networks import Network
 
 DEFAULT, SMALLEST = Npu(), Npu(lanes=4, sram_kib=32)
@@ -42,7 +42,7 @@ def run_on_npu(graph, npu=DEFAULT, **options):
     """Assert that the NPU runs every layer, exactly, and return the program."""
     program = run_like_interpreter(graph, [npu], **options)
     # The passes leave no layer of a transpose that moves nothing.
-    assert set(placement(program).values()) <= {"npu"}
+    assert {row.name: row.reason for row in program.placement if row.target != "npu"} == {}
     return program
 
 
