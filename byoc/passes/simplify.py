@@ -5,9 +5,10 @@ from zlib import crc32
 
 import numpy as np
 
-from byoc.ir import Graph, Node, Value
+from byoc.ir import Graph, Node, Value, int32
 from byoc.ops import Tensor, evaluate
 from byoc.ops.interpreter import expand
+from byoc.ops.rules import BYTES
 from byoc.passes.rewrite import Replacement, Rewriter, transform
 
 _MOST_BYTES_ADDED_BY_FOLDING = 1 << 24
@@ -65,11 +66,17 @@ def merge_constants(graph: Graph) -> Graph:
 
 
 def merge_common_nodes(graph: Graph) -> Graph:
-    """Compute once what several nodes compute from the same operands."""
+    """Compute once what several nodes compute from the same operands.
+
+    The 32-bit sums of bytes stay with their own layer. A target that fuses them with their scaling would
+    otherwise have to decline both layers.
+    """
     first: dict[Hashable, Node] = {}
 
     def visit(rewriter: Rewriter, node: Node) -> list[Tensor] | None:
         inputs = tuple(tensor.value for tensor in rewriter.operands(node))
+        if inputs and inputs[0].dtype in BYTES and node.outputs[0].dtype == int32:
+            return None
         # repr tells 0.0 from -0.0, which compare equal.
         attrs = tuple(
             (key, item, repr(item) if isinstance(item, float) else "") for key, item in node.attrs.items()

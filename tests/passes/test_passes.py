@@ -56,6 +56,12 @@ def test_a_constant_that_would_swell_the_program_is_not_folded():
     assert operators(passes.fold_constants(builder.build(builder.fill((4096, 4096), 1)))) == ["fill"]
 
 
+def test_two_layers_that_scale_one_sum_each_keep_their_own():
+    net = Network()
+    data = net.data(1, 2, 2, 3)
+    assert operators(after(net.build(net.mean(data), net.mean(data)))) == ["reduce_sum", "requantize"] * 2
+
+
 def test_equal_constants_and_common_nodes_merge():
     builder = ops.Builder()
     x = builder.input("x", (2,))
