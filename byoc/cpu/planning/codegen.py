@@ -27,6 +27,7 @@ from byoc.cpu.planning.linear_add import linearize_adds
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, Operator, Value, collecting_rarely, quoted
 
+_WORTH_ANOTHER_ROUNDING = 1024  # For fewer results, changing the rounding mode costs more than it saves.
 _SHORT_CHAIN = 8
 _MODULE_LINES = 800  # Fewer, and LLVM's start on each module would show. More, and cores would wait for work.
 
@@ -87,7 +88,8 @@ def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: _Tensors) -> None:
     if not any(out.size for out in outputs):
         return
     out = outputs[0]
-    k.may_round_toward_zero = "fma" in k.machine.isa.features and all(map(uses_no_floats, chain))
+    is_worthwhile = "fma" in k.machine.isa.features and out.size >= _WORTH_ANOTHER_ROUNDING
+    k.may_round_toward_zero = is_worthwhile and all(map(uses_no_floats, chain))
     if head.op in ELEMENTWISE:
         read = [operands[value] for node in chain for value in broadcast_operands(node) if value not in inner]
         _map(k, chain, out, read, operands)
