@@ -34,7 +34,8 @@ def test_each_point_has_the_profile_of_a_plain_run(project):
     expected = [(model, lanes, width) for model in ("file", "graph") for lanes in (2, 16) for width in (1, 2)]
     assert [(point.model, *point.parameters.values()) for point in found] == expected
     for point, (model, lanes, width) in zip(found, expected, strict=True):
-        profile = profile_of(small_model() if model == "file" else other, Toy(lanes=lanes, bandwidth=width))
+        graph = byoc.load(project.model) if model == "file" else other
+        profile = profile_of(graph, Toy(lanes=lanes, bandwidth=width))
         assert point.profile == profile and point.layers == profile.layers
         assert (point.macs, point.offloaded_macs, point.verified) == (
             profile.macs,
@@ -172,7 +173,9 @@ def test_a_graphs_hash_changes_with_its_content_alone():
     graphs = [small_model(), small_model(seed=1), small_model(names=("a", "b")), scaled(1), scaled(1 + 2e-7)]
     assert len(set(map(sha256, graphs))) == len(graphs)
     assert (
-        sha256(small_model()) == sha256(graphs[0]) == sha256(pickle.loads(workload._pickled(graphs[0], "")))
+        sha256(small_model())
+        == sha256(graphs[0])
+        == sha256(pickle.loads(workload.pickled_for_worker(graphs[0], "")))
     )
 
 
