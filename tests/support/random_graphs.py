@@ -147,7 +147,14 @@ class RandomGraph:
         return self.net.depthwise(self.image(data), self.pick(3, 3, 5), stride=self.pick(1, 1, 2))
 
     def pool(self, data):
-        return self.pick(layers.max_pool, layers.average_pool)(self.image(data), size=3, padding="same")
+        size, stride = self.pick(3, 3, 5, (7, 9)), self.pick(1, 1, 2)
+        pool = self.pick(layers.max_pool, layers.average_pool)
+        return pool(self.image(data), size=size, stride=stride, padding="same")
+
+    def depth_to_space(self, data):
+        data, block = self.image(data), self.pick(2, 2, 3)
+        channels = data.shape[3] // block**2 * block**2
+        return layers.depth_to_space(data[..., :channels], block=block) if channels else data
 
     def excite(self, data):
         data = self.image(data)
@@ -230,7 +237,7 @@ class RandomGraph:
 KINDS = [
     *["arithmetic"] * 3,
     *["function", "extreme", "reduction", "softmax", "product", "dense", "convolution", "depthwise", "pool"],
-    *["excite", "reshape", "transpose", "slice", "gather"],
+    *["excite", "reshape", "transpose", "slice", "gather", "depth_to_space"],
 ]
 GROWING_KINDS = [
     "split_and_join",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -60,8 +61,8 @@ def _limits(value: Value) -> tuple[int, int]:
 class _Lowering:
     def __init__(self, region: Region, lanes: int) -> None:
         self.mover, self._region = Mover(lanes), region
-        self._finishes: dict[Value, Finish] = {}
-        """For a value that holds all that some operations write and is their only reader, their finish."""
+        self._finishes: dict[Value, set[Finish]] = {}
+        """The finishes that make a value's bytes, if those bytes reach other layers only through it."""
 
     def result(self, match: Match) -> ByteLayout:
         source = sole_source(match.nodes)
@@ -75,8 +76,14 @@ class _Lowering:
             self.mover.layouts[value] = ByteLayout.constant(value.array)
         return self.mover.layouts[value]
 
-    def _sole_reader(self, match: Match, value: Value) -> bool:
-        return not self._region.is_output(value) and set(self._region.users(value)) <= set(match.nodes)
+    def _inherit_finishes(self, match: Match, operands: Sequence[Value]) -> set[Finish]:
+        """The match takes over its operands' finishes, if each has some and no other layer reads it."""
+        for value in operands:
+            is_shared = self._region.is_output(value) or set(self._region.users(value)) - set(match.nodes)
+            if is_shared or value not in self._finishes:
+                return set()
+        self._finishes[match.output] = {finish for value in operands for finish in self._finishes[value]}
+        return self._finishes[match.output]
 
     def _add(
         self, match: Match, kind: type[Operation], inputs: Sequence[ByteLayout], shape: Shape, **fields: Any
@@ -86,31 +93,30 @@ class _Lowering:
         operation = self.mover.add(kind, inputs, result, **fields)
         # A softmax needs the tables itself.
         if kind is not Softmax:
-            self._finishes[match.output] = operation.finish
+            self._finishes[match.output] = {operation.finish}
         return self.mover.reshaped(result, match.output.shape)
 
     def _elementwise(
         self, match: Match, operands: Sequence[ByteLayout], finish: Finish, **fields: Any
     ) -> ByteLayout:
-        self._finishes[match.output] = finish
+        self._finishes[match.output] = {finish}
         return self.mover.elementwise(operands, match.output.shape, finish=finish, **fields)
 
     def _through_table(self, match: Match, source: Value, table: Array) -> ByteLayout:
-        """A function of one value goes behind the operation that feeds it, unless others read that too."""
+        """A function of one value goes behind the operations that feed it, unless others read them too."""
         by_bits = np.roll(table, _limits(source)[0]).view(np.uint8)
         layout = self.mover.reshaped(self._layout(source), match.output.shape)
-        finish = self._finishes.get(source)
-        if finish is None or not self._sole_reader(match, source):
+        finishes = self._inherit_finishes(match, [source])
+        if not finishes:
             return self._elementwise(match, [layout], Finish(table=by_bits))
-        finish.table = by_bits if finish.table is None else by_bits[finish.table]
-        self._finishes[match.output] = finish
+        for finish in finishes:
+            finish.table = by_bits if finish.table is None else by_bits[finish.table]
         return layout
 
     # Layouts
 
     def _rearranged(self, match: Match, layout: ByteLayout) -> ByteLayout:
-        if match["data"] in self._finishes and self._sole_reader(match, match["data"]):
-            self._finishes[match.output] = self._finishes[match["data"]]
+        self._inherit_finishes(match, [match["data"]])
         return layout
 
     def reshape(self, match: Match) -> ByteLayout:
@@ -126,7 +132,9 @@ class _Lowering:
         return self._rearranged(match, self._layout(match["data"]).broadcast(match.output.shape))
 
     def concatenate(self, match: Match) -> ByteLayout:
-        parts = [self._layout(value) for value in match.root.inputs if value.type.size]
+        values = [value for value in match.root.inputs if value.type.size]
+        self._inherit_finishes(match, values)
+        parts = list(map(self._layout, values))
         return self.mover.concatenated(parts, match.root.attrs["axis"], self._region.is_output(match.output))
 
     def pad(self, match: Match) -> ByteLayout:
@@ -192,14 +200,19 @@ class _Lowering:
         averages = node.op is ops.average_pool
         # Counted from the least value, a maximum's padding is 0 and never wins.
         zero_point = 0 if averages else _limits(data)[0]
-        return self._sliding(
-            match,
-            window=Window.of(node),
-            formula=Formula.SUM if averages else Formula.MAX,
-            averages=averages,
-            centres=(Centre.of(data.dtype, zero_point),),
-            finish=Finish(zero_point=zero_point, bounds=bounds),
-        )
+        fields: dict[str, Any] = {
+            "formula": Formula.SUM if averages else Formula.MAX,
+            "averages": averages,
+            "centres": (Centre.of(data.dtype, zero_point),),
+        }
+        finish = Finish(zero_point=zero_point, bounds=bounds)
+        source, window = self.mover.images(self._layout(data)), Window.of(node)
+        if not averages and (passes := _separated(window)):
+            down, window = passes
+            maxima = ByteLayout.dense((*match.output.shape[:2], *data.shape[2:]))
+            self.mover.add(Sliding, [source], maxima, window=down, finish=replace(finish), **fields)
+            source = maxima
+        return self._add(match, Sliding, [source], match.output.shape, window=window, finish=finish, **fields)
 
     def sum(self, match: Match) -> ByteLayout:
         attrs = match.nodes[0].attrs
@@ -293,6 +306,17 @@ class _Lowering:
             centres=(Centre.of(data.dtype, least),),
             finish=Finish(zero_point=least, bounds=_limits(data)),
         )
+
+
+def _separated(window: Window) -> tuple[Window, Window] | None:
+    """A maximum as one down each column and then one across, if that takes at most half the steps."""
+    (height, width), (down, across), (above, beside) = window.size, window.stride, window.padding
+    if 2 * (height * across + width) > height * width:
+        return None
+    return (
+        Window((height, 1), stride=(down, 1), padding=(above, (0, 0))),
+        Window((1, width), stride=(1, across), padding=((0, 0), beside)),
+    )
 
 
 def _swapped(matrices: ByteLayout) -> ByteLayout:

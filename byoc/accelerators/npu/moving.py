@@ -12,6 +12,7 @@ from byoc.accelerators.npu.operations import Elementwise, Operation, Transpositi
 from byoc.ir import Shape, Value
 
 _LONGEST_REPEATED_ROW = 4096
+_MOST_CHANNEL_GROUPS = 8
 
 
 def nhwc(shape: Shape) -> Shape:
@@ -30,9 +31,27 @@ def _in_four_axes(layouts: Sequence[ByteLayout]) -> Iterator[list[ByteLayout]]:
             yield merged
             return
     for index in range(shape[0]):
-        yield from _in_four_axes(
-            [each.along(0, index, 1).transposed(range(1, len(shape))) for each in layouts]
-        )
+        yield from _in_four_axes([_at(each, 0, index) for each in layouts])
+
+
+def _at(layout: ByteLayout, axis: int, index: int) -> ByteLayout:
+    """One entry of an axis, without that axis."""
+    others = [each for each in range(len(layout.shape)) if each != axis]
+    return layout.along(axis, index, 1).transposed(others)
+
+
+def _by_channel_group(source: ByteLayout, target: ByteLayout) -> list[tuple[ByteLayout, ByteLayout]]:
+    """Cuts a copy that sends each pixel's groups of channels to different rows, as depth to space does.
+
+    The copy of one group writes whole rows. A single copy would write a few bytes at a time.
+    """
+    if len(source.shape) > 3:
+        *_, columns, groups, channels = source.shape
+        is_in_pixel = source.strides[-2:] == (channels, 1) and 1 < groups <= _MOST_CHANNEL_GROUPS
+        if is_in_pixel and columns > groups and target.strides[-3] == channels:
+            axis = len(source.shape) - 2
+            return [(_at(source, axis, group), _at(target, axis, group)) for group in range(groups)]
+    return [(source, target)]
 
 
 def _unrepeated(layout: ByteLayout) -> ByteLayout:
@@ -102,7 +121,8 @@ class Mover:
         # The outer axes follow the source, so that its tiles may still be on chip.
         last = len(source.shape) - 1
         axes = [*(axis for axis in source.order if axis != last), *[last] * (last >= 0)]
-        self._elementwise([source.transposed(axes)], target.transposed(axes))
+        for read, written in _by_channel_group(source.transposed(axes), target.transposed(axes)):
+            self._elementwise([read], written)
 
     def elementwise(self, operands: Sequence[ByteLayout], shape: Shape, **fields: Any) -> ByteLayout:
         """The result lies in the order of the largest operand, so that a transposed one stays where it is."""

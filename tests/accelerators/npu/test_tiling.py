@@ -128,6 +128,44 @@ def test_tables_and_layouts_take_no_step_of_the_lanes(between):
     assert profile.compute_cycles * DEFAULT.peak_macs_per_cycle == profile.macs
 
 
+def box_heads(net):
+    """Two heads of a detector, each with its own scale and as one row for each anchor."""
+    heads = (net.conv(net.data(1, side, side, 8), 64) for side in (4, 2))
+    return [ops.reshape(head, shape=(1, -1, 16)) for head in heads]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_function_of_joined_heads_goes_behind_each_head(dtype):
+    net = Network(dtype)
+    joined = layers.concatenate(*box_heads(net), axis=1, output=net.quant())
+    profile = run_on_npu(net.build(layers.logistic(joined, output=net.probability()))).profile
+    assert profile.compute_cycles * DEFAULT.peak_macs_per_cycle == profile.macs
+
+
+@pytest.mark.parametrize("other_use", ["an output", "another layer", "joined twice"])
+def test_a_function_of_joined_heads_leaves_their_other_uses_alone(other_use):
+    net = Network()
+    first, second = box_heads(net)
+    parts = [first, second, first][: 2 + (other_use == "joined twice")]
+    scores = layers.logistic(layers.concatenate(*parts, axis=1, output=first.quant), output=net.probability())
+    others = {"an output": [first], "another layer": [net.mean(first, axes=(1,))], "joined twice": []}
+    run_on_npu(net.build(scores, *others[other_use]))
+
+
+@pytest.mark.parametrize(("size", "stride", "steps"), [(5, 1, 10), (13, 1, 26), (9, 2, 27), (3, 2, 9)])
+def test_max_pool_steps_per_pixel(size, stride, steps):
+    net = Network()
+    data = net.data(1, 6, 8, 32)
+    result = layers.max_pool(data, size=size, stride=stride, padding="same", activation="relu6")
+    assert run_on_npu(net.build(result)).profile.compute_cycles == steps * result.type.size / 32
+
+
+def test_a_mask_from_a_transposed_convolution_is_stored_in_whole_rows():
+    net = Network()
+    mask = net.transposed(net.data(1, 32, 32, 8), (1, 64, 64, 1), (2, 2), stride=(2, 2))
+    assert run_on_npu(net.build(mask)).profile.bytes_written < 1.2 * mask.type.size
+
+
 def test_a_transposed_convolution_takes_no_step_on_zeros():
     net = Network()
     wider = net.transposed(net.data(1, 6, 6, 16), (1, 12, 12, 32), (3, 3), stride=(2, 2), padding="same")
