@@ -69,7 +69,9 @@ def tabulate(nodes: Sequence[Node], source: Value) -> Array:
 
     for node in nodes:
         (result,) = builder.append(node.op, [operand(node, value) for value in node.inputs], node.attrs)
-        values[node.output] = result.value
+        # A whole operator, such as PReLU, reads the scale of its operand.
+        values[node.output] = Value(TensorType(result.dtype, result.shape, node.output.type.quant))
+        builder.define(values[node.output], result)
     graph = Graph((values[source],), tuple(builder.nodes), (values[nodes[-1].output],))
     return ops.interpret(graph, every_value(source.dtype).astype(source.dtype))[0]
 

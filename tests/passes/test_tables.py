@@ -46,6 +46,14 @@ def test_a_chain_becomes_one_lookup(chain, dtype):
     assert operators_after_passes(net, chain(net, net.data(256))) == [ops.lookup]
 
 
+@pytest.mark.parametrize("layer", [layers.subtract, layers.squared_difference, layers.prelu])
+def test_a_whole_operator_joins_the_chain_before_it(layer):
+    net = Network()
+    gate = layers.logistic(net.data(256), output=net.probability())
+    centred = layer(gate, number(net, 10), output=net.quant())
+    assert operators_after_passes(net, layer(centred, number(net, -7), output=net.quant())) == [ops.lookup]
+
+
 def test_a_value_that_is_also_an_output_ends_a_chain():
     net = Network()
     first = silu(net, net.data(256))
