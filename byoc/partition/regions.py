@@ -1,6 +1,7 @@
 """Group matches into regions that are as large as they can be without making a cycle."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
@@ -26,20 +27,32 @@ class Group:
         return False
 
 
+def _earliest_open(groups: Sequence[Group], feeders: set[Group]) -> Group | None:
+    """Each of these groups feeds the next, so those that a match can join without a cycle come last."""
+    earliest = None
+    for group in reversed(groups):
+        if (others := feeders - {group}) and group.reaches(others):
+            break
+        earliest = group
+    return earliest
+
+
 def form_groups(claims: Iterable[tuple[int, Match]]) -> list[Group]:
     """Groups in running order, from (owner, match) pairs in running order.
 
-    A match joins its owner's latest group, unless that group feeds it by way of another. So each
-    group of an owner feeds the next through someone else's, and no two of them could be merged.
+    A match joins the earliest group of its owner that does not feed it by way of another group. If there
+    is none, it starts a new one. So each group of an owner feeds the next through someone else's, and no
+    two of them could be merged.
     """
     groups: list[Group] = []
-    latest: dict[int, Group] = {}
+    owned: dict[int, list[Group]] = defaultdict(list)
     source: dict[Value, Group] = {}
     for owner, match in claims:
         feeders = {source[value] for node in match.nodes for value in node.inputs if value in source}
-        group = latest.get(owner)
-        if group is None or group.reaches(feeders - {group}):
-            group = latest[owner] = Group(owner)
+        group = _earliest_open(owned[owner], feeders)
+        if group is None:
+            group = Group(owner)
+            owned[owner].append(group)
             groups.append(group)
         group.matches.append(match)
         for feeder in feeders - {group}:

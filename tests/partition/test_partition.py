@@ -84,6 +84,15 @@ def test_regions_do_not_merge_around_a_cpu_node():
     assert layout(planned) == [("adder", ["first"]), (None, ["between"]), ("adder", ["last"])]
 
 
+def test_an_input_that_is_prepared_late_does_not_cut_a_region():
+    builder = ops.Builder()
+    first = ops.add(ops.negate(builder.input("x", (3,)), name="x in"), 1, name="first")
+    early_output = ops.negate(first, name="out")
+    second = ops.add(first, ops.negate(builder.input("y", (3,)), name="y in"), name="second")
+    planned = partition(builder.build(early_output, second), [python_target("adder", ops.add)()])
+    assert layout(planned) == [(None, ["x in", "y in"]), ("adder", ["first", "second"]), (None, ["out"])]
+
+
 def test_a_long_chain_of_diamonds():
     builder = ops.Builder()
     x = builder.input("x", (3,))
