@@ -90,11 +90,11 @@ class Cpu(Target):
         def make() -> tuple[ObjectCode, Image]:
             code, generated = self.build(region, machine, schedules)
             if self.dump:
-                _dump(self.dump / f"region-{cache.digest(*store.content(region))[:8]}", generated, machine)
+                _dump(self.dump / f"region-{cache.digest(*region.content())[:8]}", generated, machine)
             return code, generated.image
 
         options = repr((machine, self.checked_memory, sorted(schedules.items())))
-        code, image = make() if self.dump else store.cached(make, options, *store.content(region))
+        code, image = make() if self.dump else store.cached(make, options, *region.content())
         return load_kernel(region, code, image, self.threads or usable_cores(), self.layer_times)
 
     def fingerprint(self) -> str:

@@ -4,7 +4,7 @@ A value does not point at its producer, so a region or a rewritten graph shares 
 nodes of the graph that it came from.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -168,6 +168,19 @@ class Graph:
     def constants(self) -> tuple[Value, ...]:
         read = [*(value for node in self.nodes for value in node.inputs), *self.results]
         return tuple(dict.fromkeys(value for value in read if value.is_constant))
+
+    def content(self) -> Iterator[str | memoryview]:
+        """All that code for a region depends on, for a cache's key. It leaves out the types' scales."""
+        numbers: dict[Value, int] = {}
+        computed = (value for node in self.nodes for value in node.outputs)
+        for value in (*self.inputs, *self.constants, *computed):
+            numbers[value] = len(numbers)
+            yield f"{value.dtype.str}{value.shape}"
+            if value.is_constant:
+                yield value.array.reshape(-1).data
+        for node in self.nodes:
+            yield repr((node.op.name, node.layer, [numbers[value] for value in node.inputs], node.attrs))
+        yield repr((len(self.inputs), [numbers[value] for value in self.outputs]))
 
     def text(self, notes: Mapping[Node, str] | None = None, names: Names | None = None) -> str:
         """One line per node. A node's note, such as an error, stands under it."""

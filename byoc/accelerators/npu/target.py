@@ -6,10 +6,11 @@ from typing import ClassVar
 
 from byoc import cache, rtl
 from byoc.accelerators.npu import driver, firmware
-from byoc.accelerators.npu.codegen import Executable, compile_region
+from byoc.accelerators.npu.codegen import Executable
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import MACS_PER_LANE
 from byoc.accelerators.npu.patterns import patterns_for
+from byoc.accelerators.npu.store import executable_of
 from byoc.backend import Kernel, Launch, Meter, Pattern, Region, parameter
 from byoc.files import shipped
 from byoc.ir import Array, quoted
@@ -75,7 +76,7 @@ class Npu(rtl.RtlTarget):
 
     def image(self, region: Region) -> Executable:
         """The command stream and constants that run a region. Printed, it is the disassembly."""
-        return compile_region(self.config, region)
+        return executable_of(self.config, region)
 
     def compile(self, region: Region) -> Kernel:
         image = self.image(region)

@@ -75,7 +75,7 @@ def build_firmware(region: Graph, machine: Machine, reset_address: int) -> Firmw
         return rom, generated.image._replace(constants=image.aligned_bytes(0))
 
     options = repr((machine, reset_address))
-    rom, plan = store.cached(make, options, main, linker_digest(), *store.content(region))
+    rom, plan = store.cached(make, options, main, linker_digest(), *region.content())
     return Firmware(
         machine.isa.name,
         np.frombuffer(rom, np.uint8),

@@ -3,7 +3,7 @@
 import functools
 import json
 import marshal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,6 @@ from byoc.cpu.image import Call, Image, aligned_bytes
 from byoc.cpu.machine import ObjectCode
 from byoc.errors import InputError
 from byoc.files import python_files
-from byoc.ir import Graph, Value
 
 StoredCode = TypeVar("StoredCode", bound=ObjectCode)
 
@@ -24,20 +23,6 @@ StoredCode = TypeVar("StoredCode", bound=ObjectCode)
 def generator_digest() -> str:
     """Changes with everything that decides what code a graph becomes."""
     return cache.digest(str(llvm_version_info), cache.digest_of_files(python_files("backend", "cpu", "ops")))
-
-
-def content(region: Graph) -> Iterator[str | memoryview]:
-    """All of a region that its code depends on."""
-    numbers: dict[Value, int] = {}
-    computed = (value for node in region.nodes for value in node.outputs)
-    for value in (*region.inputs, *region.constants, *computed):
-        numbers[value] = len(numbers)
-        yield f"{value.dtype.str}{value.shape}"
-        if value.is_constant:
-            yield value.array.reshape(-1).data
-    for node in region.nodes:
-        yield repr((node.op.name, node.layer, [numbers[value] for value in node.inputs], node.attrs))
-    yield repr((len(region.inputs), [numbers[value] for value in region.outputs]))
 
 
 def _write(folder: Path, code: ObjectCode, image: Image) -> None:

@@ -1,0 +1,69 @@
+"""Keeps compiled regions in the cache, since planning a large network takes about a second."""
+
+import functools
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from byoc import cache
+from byoc.accelerators.npu.codegen import Executable, compile_region
+from byoc.accelerators.npu.config import Config
+from byoc.accelerators.npu.isa import Base, Engine
+from byoc.backend import Region
+from byoc.errors import InputError
+from byoc.files import python_files
+
+_FEW_MATCHES = 8
+"""A region of no more than this is planned about as quickly as it would be read."""
+
+
+def executable_of(config: Config, region: Region) -> Executable:
+    """The cache only saves time, so a full, locked or damaged one stops nothing."""
+    if len(region.matches) <= _FEW_MATCHES:
+        return compile_region(config, region)
+    key = _key(config, region)
+    with suppress(OSError):
+        if folder := cache.find("npu", key):
+            return _read(folder, region)
+    executable = compile_region(config, region)
+    with suppress(OSError, InputError):
+        cache.entry("npu", key, lambda folder: _write(folder, region, executable))
+    return executable
+
+
+@functools.cache
+def _generator_digest() -> str:
+    return cache.digest_of_files(python_files("accelerators/npu", "backend", "ir", "ops", "passes"))
+
+
+def _key(config: Config, region: Region) -> str:
+    scales = [value.type.quant for node in region.nodes for value in (*node.inputs, *node.outputs)]
+    zero_points = [each and each.zero_points for each in scales]
+    matches = [(match.pattern.name, len(match.nodes)) for match in region.matches]
+    return cache.digest(_generator_digest(), repr((config, matches, zero_points)), *region.content())
+
+
+def _write(folder: Path, region: Region, executable: Executable) -> None:
+    (folder / "stream.bin").write_bytes(executable.stream)
+    (folder / "constants.bin").write_bytes(executable.constants)
+    plan = [
+        [*executable.sizes.items()],
+        [executable.inputs[value] for value in region.inputs],
+        [executable.outputs[value] for value in region.outputs],
+        [*executable.turns.items()],
+        executable.estimated_cycles,
+    ]
+    (folder / "plan.json").write_text(json.dumps(plan))
+
+
+def _read(folder: Path, region: Region) -> Executable:
+    sizes, inputs, outputs, turns, estimated_cycles = json.loads((folder / "plan.json").read_bytes())
+    return Executable(
+        stream=(folder / "stream.bin").read_bytes(),
+        constants=(folder / "constants.bin").read_bytes(),
+        sizes={Base(base): size for base, size in sizes},
+        inputs=dict(zip(region.inputs, inputs, strict=True)),
+        outputs=dict(zip(region.outputs, outputs, strict=True)),
+        turns={Engine(engine): layers for engine, layers in turns},
+        estimated_cycles=estimated_cycles,
+    )
