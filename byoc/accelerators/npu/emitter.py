@@ -5,7 +5,7 @@ from itertools import cycle, product
 from typing import NamedTuple
 
 from byoc.accelerators.npu.assembler import Access, AccessLog, Assembler
-from byoc.accelerators.npu.boxes import Box, PlacedBox, ceil_div, cut
+from byoc.accelerators.npu.boxes import Box, PlacedBox, ceil_div, cut, overlap
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import BEAT_BYTES, MACS_PER_LANE, Base, Load, Place, Store, Transfer
 from byoc.accelerators.npu.layouts import ByteLayout, Frame, View
@@ -54,11 +54,10 @@ class _Ring:
 
     def admit(self, count: int) -> range:
         first = self._next if self._next + count <= self._rows else 0
-        self._next = first + count
-        for other, rows in list(self.resident.items()):
-            if first < rows.stop and rows.start < self._next:
-                del self.resident[other]
-        return range(first, self._next)
+        taken, self._next = range(first, first + count), first + count
+        for block in [block for block, rows in self.resident.items() if overlap(rows, taken)]:
+            del self.resident[block]
+        return taken
 
 
 class Emitter:

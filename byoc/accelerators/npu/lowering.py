@@ -26,6 +26,7 @@ from byoc.accelerators.npu.operations import (
 from byoc.accelerators.npu.scaling import bilinear_taps, finish_of, pair_of
 from byoc.backend import Match, Region, Window
 from byoc.ir import Array, Shape, Value
+from byoc.ops.rules import limits
 from byoc.passes.tables import sole_source, tabulate
 
 
@@ -52,10 +53,6 @@ def lower(region: Region, config: Config) -> Lowered:
                 mover.copy(source, layout)
             layout.storage.base, outputs[match.output] = Base.OUTPUTS, layout.storage
     return Lowered(mover.operations, inputs, {value: outputs[value] for value in region.outputs})
-
-
-def _limits(value: Value) -> tuple[int, int]:
-    return int(np.iinfo(value.dtype).min), int(np.iinfo(value.dtype).max)
 
 
 class _Lowering:
@@ -104,7 +101,7 @@ class _Lowering:
 
     def _through_table(self, match: Match, source: Value, table: Array) -> ByteLayout:
         """A function of one value goes behind the operations that feed it, unless others read them too."""
-        by_bits = np.roll(table, _limits(source)[0]).view(np.uint8)
+        by_bits = np.roll(table, limits(source.dtype)[0]).view(np.uint8)
         layout = self.mover.reshaped(self._layout(source), match.output.shape)
         finishes = self._inherit_finishes(match, [source])
         if not finishes:
@@ -145,7 +142,7 @@ class _Lowering:
             match,
             window=Window((1, 1), padding=widths[1:3]),
             centres=(Centre.of(data.dtype, value),),
-            finish=Finish(zero_point=value, bounds=_limits(data)),
+            finish=Finish(zero_point=value, bounds=limits(data.dtype)),
         )
 
     def gather(self, match: Match) -> ByteLayout:
@@ -167,7 +164,7 @@ class _Lowering:
             match.output.shape,
             taps=bilinear_taps(match.root),
             centres=(Centre.of(data.dtype, 0),),
-            finish=Finish(bounds=_limits(data)),
+            finish=Finish(bounds=limits(data.dtype)),
         )
 
     # Windows
@@ -190,16 +187,16 @@ class _Lowering:
         return self._sliding(match, mode=mode, window=Window.of(node), weights=weights, **fields)
 
     def requantize(self, match: Match) -> ByteLayout:
-        """With a scale for each channel. Any other is a function of one value."""
+        """Only a scale for each channel comes here. With one scale, it is a function of one value."""
         centre = Centre.of(match["data"].dtype, match.root.attrs["input_zero_point"])
         return self._sliding(match, centres=(centre,), finish=finish_of(match))
 
     def pool(self, match: Match) -> ByteLayout:
         data, node, clamp = match["data"], match.nodes[0], match.find(ops.clamp)
-        bounds = (clamp.attrs["minimum"], clamp.attrs["maximum"]) if clamp else _limits(data)
+        bounds = (clamp.attrs["minimum"], clamp.attrs["maximum"]) if clamp else limits(data.dtype)
         averages = node.op is ops.average_pool
         # Counted from the least value, a maximum's padding is 0 and never wins.
-        zero_point = 0 if averages else _limits(data)[0]
+        zero_point = 0 if averages else limits(data.dtype)[0]
         fields: dict[str, Any] = {
             "formula": Formula.SUM if averages else Formula.MAX,
             "averages": averages,
@@ -221,17 +218,21 @@ class _Lowering:
 
     def extreme(self, match: Match) -> ByteLayout:
         data, is_max = match["data"], match.root.op is ops.reduce_max
-        start = _limits(data)[0 if is_max else 1]
+        start = limits(data.dtype)[0 if is_max else 1]
         return self._reduced(
             match,
             match.root.attrs["axes"],
             Formula.MAX if is_max else Formula.MIN,
             centres=(Centre.of(data.dtype, start),),
-            finish=Finish(zero_point=start, bounds=_limits(data)),
+            finish=Finish(zero_point=start, bounds=limits(data.dtype)),
         )
 
     def _reduced(self, match: Match, axes: Sequence[int], formula: Formula, **fields: Any) -> ByteLayout:
-        """Read from the right, the axes fall into: channels, reduced, kept, reduced, and the batch."""
+        """A reduction is a window over an image. Neighbouring axes that are reduced or kept form runs.
+
+        From the last run back, they become the channels, the window's width, the result's columns, the
+        window's height and the batch. With more than five runs, the reduced axes are first moved to the end.
+        """
         layout = self._layout(match["data"])
         long = [axis for axis, extent in enumerate(layout.shape) if extent > 1]
         runs = [[layout.shape[axis] for axis in run] for _, run in groupby(long, lambda axis: axis in axes)]
@@ -296,7 +297,7 @@ class _Lowering:
 
     def softmax(self, match: Match) -> ByteLayout:
         data = match["data"]
-        least, _ = _limits(data)
+        least, _ = limits(data.dtype)
         return self._add(
             match,
             Softmax,
@@ -304,7 +305,7 @@ class _Lowering:
             data.shape,
             exponentials=match["table"].array,
             centres=(Centre.of(data.dtype, least),),
-            finish=Finish(zero_point=least, bounds=_limits(data)),
+            finish=Finish(zero_point=least, bounds=limits(data.dtype)),
         )
 
 

@@ -80,7 +80,7 @@ class Mover:
         return operation
 
     def dense(self, layout: ByteLayout, order: Sequence[int] | None = None) -> ByteLayout:
-        """A copy on a new storage. That of a constant is made now."""
+        """A copy on a new storage. A constant is copied now, and anything else when the region runs."""
         result = ByteLayout.dense(layout.shape, order)
         if layout.storage.base is Base.CONSTANTS:
             ordered = layout if order is None else layout.transposed(order)
@@ -103,16 +103,12 @@ class Mover:
         source, target = source.transposed(target.order), target.transposed(target.order)
         long = [axis for axis, extent in enumerate(source.shape) if extent > 1]
         inner = next((axis for axis in long if source.strides[axis] == 1), None)
-        if (
-            long
-            and target.strides[long[-1]] == 1
-            and source.strides[long[-1]]
-            and inner not in (None, long[-1])
-        ):
-            assert inner is not None
+        across = max(long, default=0)
+        # Bytes lie side by side along `inner` in the source, but along `across` in the target.
+        if inner is not None and inner != across and target.strides[across] == 1 and source.strides[across]:
             axes = [
-                *(axis for axis in range(len(source.shape)) if axis not in (inner, long[-1])),
-                long[-1],
+                *(axis for axis in range(len(source.shape)) if axis not in (across, inner)),
+                across,
                 inner,
             ]
             for read, written in _in_four_axes([source.transposed(axes), target.transposed(axes)]):

@@ -10,6 +10,7 @@ from byoc.accelerators.npu.scaling import bilinear_taps, pair_of
 from byoc.backend import Match, Pattern, Reject, constant, either, op, optional, value
 from byoc.ir import int8, uint8
 from byoc.passes.tables import sole_source
+from byoc.pattern import Subpattern
 
 TENSOR_LIMIT = 2**30
 AVERAGE_LIMIT = 2**21
@@ -84,8 +85,8 @@ def _softmax(config: Config) -> Check:
     return check
 
 
-def _pattern(name: str, shape: object, check: Check = lambda _: None) -> Pattern:
-    return Pattern(name, shape, lambda match: _bytes_only(match) or check(match))  # type: ignore[arg-type]
+def _pattern(name: str, shape: Subpattern, check: Check = lambda _: None) -> Pattern:
+    return Pattern(name, shape, lambda match: _bytes_only(match) or check(match))
 
 
 _DATA, _OTHER = value("data"), value("other")

@@ -11,10 +11,9 @@ from byoc.accelerators.npu.operations import Centre, Finish, Taps, scale
 from byoc.backend import Match
 from byoc.ir import Node, Value, int8
 from byoc.ops.interpreter import expand
-from byoc.ops.resize import neighbours
+from byoc.ops.resize import WEIGHT_BITS, neighbours
+from byoc.ops.rules import limits
 
-_WEIGHT_BITS = 10
-"""After the point, in the weights of a bilinear resize of int8."""
 _FLOAT32_SPARE_BITS = 15
 """A byte times a weight with this many bits after the point, plus a half, is exact in float32."""
 
@@ -58,7 +57,7 @@ class PairArithmetic(NamedTuple):
 
 
 def _requantizations(whole: Node) -> tuple[list[Node], list[int]]:
-    """Those among a whole operator's parts, and the constants that its parts multiply by."""
+    """The requantizations among a whole operator's parts, and the constants that its parts multiply by."""
     builder = ops.Builder()
     expand(whole, [ops.Tensor(builder, Value(value.type)) for value in whole.inputs])
     products = (node for node in builder.nodes if node.op is ops.multiply)
@@ -74,9 +73,9 @@ def pair_of(match: Match) -> PairArithmetic:
         return list(map(Centre.of, (value.dtype for value in operands), zero_points))
 
     if node.op in (ops.maximum, ops.minimum):
-        is_max, limits = node.op is ops.maximum, np.iinfo(match.output.dtype)
-        start = int(limits.min if is_max else limits.max)
-        finish = Finish(zero_point=start, bounds=(int(limits.min), int(limits.max)))
+        is_max, bounds = node.op is ops.maximum, limits(match.output.dtype)
+        start = min(bounds) if is_max else max(bounds)
+        finish = Finish(zero_point=start, bounds=bounds)
         return PairArithmetic(Formula.MAX if is_max else Formula.MIN, operands, centres([start] * 2), finish)
     if node.op is ops.quantized_multiply:
         finish = _finish(match.root, left_shift="doubling" in match)
@@ -104,11 +103,11 @@ def bilinear_taps(node: Node) -> tuple[Taps, Taps] | None:
     data, taps = node.inputs[0], []
     for before, after in zip(data.shape[1:3], node.attrs["size"], strict=True):
         (firsts, seconds), weights = neighbours(before, after, data.dtype, **node.attrs)
-        fixed = weights * (1 if data.dtype == int8 else 2**_WEIGHT_BITS)
+        fixed = weights * (1 if data.dtype == int8 else 2**WEIGHT_BITS)
         if (fixed % 1).any():
             return None
         # At an edge both taps read one pixel.
-        whole = np.where(firsts == seconds, [[2**_WEIGHT_BITS], [0]], fixed.astype(np.int64))
+        whole = np.where(firsts == seconds, [[2**WEIGHT_BITS], [0]], fixed.astype(np.int64))
         taps.append(Taps(firsts, (whole // np.gcd(*whole)).T))
     down, across = taps
     fits = down.weights.max() * across.weights.max() <= 255
