@@ -1,6 +1,8 @@
 import ctypes
 import os
+import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -48,3 +50,9 @@ def c_library(tmp_path):
         return ctypes.CDLL(tmp_path / "library.so")
 
     return build
+
+
+def pytest_sessionstart():
+    # A shell starts its background jobs deaf to Ctrl-C, and the tests of Ctrl-C would then never end.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
