@@ -29,12 +29,20 @@ CellActivation = Literal["none", "relu", "relu6", "relu_n1_to_1", "tanh"]
 
 _PLAIN = Quantization(1)
 _GATE_SCALE = 2.0**-12
+_FOR_NAN = {"relu": 0, "relu6": 0, "relu_n1_to_1": -1}
 _ONE = 2**15 - 1
 """The greatest value of an integer gate."""
 
 
 def squashed(data: Tensor, activation: CellActivation) -> Tensor:
-    return elementwise.tanh(data) if activation == "tanh" else activated(data, activation)
+    if activation == "tanh":
+        return elementwise.tanh(data)
+    return data if activation == "none" else activated(_without_nan(data, _FOR_NAN[activation]), activation)
+
+
+def _without_nan(data: Tensor, stand_in: float) -> Tensor:
+    """In these layers LiteRT's clamps turn a NaN, as from opposite infinities, into one of their bounds."""
+    return where(elementwise.equal(data, data), data, stand_in) if data.dtype == float32 else data
 
 
 def _stacked(parts: Sequence[Tensor]) -> Tensor:
@@ -71,7 +79,7 @@ class _Cell:
 
 
 def _clipped(data: Tensor, clip: float) -> Tensor:
-    return clamp(data, minimum=-clip, maximum=clip) if clip else data
+    return clamp(_without_nan(data, clip), minimum=-clip, maximum=clip) if clip else data
 
 
 class FloatCell(_Cell):
