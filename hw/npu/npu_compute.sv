@@ -38,7 +38,7 @@ module npu_compute
 );
   // Each stage is named after what its registers hold.
   localparam int WINDOW = 0, ADDRESSES = 1, WORDS = 4, ROW = 5, OPERANDS = 6, PRODUCTS = 7, DOTS = 8;
-  localparam int SUMS = 9, SCALED = 13, CLAMPED = 14, ENTRIES = 17;
+  localparam int SUMS = 9, SCALED = 13, CLAMPED = 14, TABLE_WORDS = 16;
   localparam int TRIP = SCALED - SUMS;  // round the requantizer
   localparam int PARTIAL_BITS = $clog2(PARTIALS), ROW_BITS = $clog2(WEIGHT_ROWS);
   localparam int SLOTS = LANES / SOFTMAX_LANES;
@@ -83,9 +83,10 @@ module npu_compute
 
   // The steps, as they go down the pipeline
 
-  step_t at_words, at_row, at_operands, at_products, at_dots, at_sums, at_scaled, at_clamped, at_entries;
-  step_t to_scale, to_clamp, to_look_up;
-  logic read_partial, write_partial, scale, squares, softmaxes, goes_round, uses_table_q, unused_bits;
+  step_t at_words, at_row, at_operands, at_products, at_dots, at_sums, at_scaled, at_clamped, at_table_words;
+  step_t to_scale, to_clamp, to_look_up, to_write;
+  logic read_partial, write_partial, scale, squares, softmaxes, goes_round, unused_bits;
+  logic uses_table, uses_table_q, writes_entries_q;
 
   assign at_words = g_stage[WORDS].step_q;
   assign at_row = g_stage[ROW].step_q;
@@ -95,8 +96,8 @@ module npu_compute
   assign at_sums = g_stage[SUMS].step_q;
   assign at_scaled = g_stage[SCALED].step_q;
   assign at_clamped = g_stage[CLAMPED].step_q;
-  assign at_entries = g_stage[ENTRIES].step_q;
-  assign unused_bits = ^{at_words, at_row, at_operands, at_products, at_dots, at_entries};
+  assign at_table_words = g_stage[TABLE_WORDS].step_q;
+  assign unused_bits = ^{at_words, at_row, at_operands, at_products, at_dots, to_write};
 
   assign multiplying_o = at_operands.multiply;
   assign read_partial = at_operands.first && command_i.resume;
@@ -104,6 +105,7 @@ module npu_compute
   assign scale = at_sums.last && !command_i.suspend;
   assign squares = command_i.formula == FORMULA_SQUARED_DIFFERENCE;
   assign softmaxes = command_i.mode == MODE_SOFTMAX;
+  assign uses_table = command_i.use_table && !softmaxes;
 
   // A pair's second term comes back as their total. `factor` marks one that is being squared.
   function automatic step_t next_trip(step_t step);
@@ -117,8 +119,9 @@ module npu_compute
   assign to_scale = goes_round ? next_trip(at_scaled) : scale ? at_sums : softmax_step.last ? softmax_step : '0;
   assign to_clamp = goes_round || at_scaled.augend ? '0 : at_scaled;
   assign to_look_up = uses_table_q ? at_clamped : '0;
+  assign to_write = at_table_words.last ? at_table_words : at_scaled;
 
-  for (genvar stage = ADDRESSES; stage <= ENTRIES; stage++) begin : g_stage
+  for (genvar stage = ADDRESSES; stage <= TABLE_WORDS; stage++) begin : g_stage
     step_t step_d, step_q;
     if (stage == ADDRESSES) begin : g_first
       assign step_d = first_step;
@@ -140,7 +143,7 @@ module npu_compute
     weight_rows_q <= {weight_rows_q[(WORDS-1)*ROW_BITS-1:0], weight_row[ROW_BITS-1:0]};
     weight_limit_q <= at_row.ones ? '1 : command_i.weight_limit;
     operand_limit_q <= at_row.second ? command_i.weight_limit : command_i.input_limit;
-    uses_table_q <= command_i.use_table && !softmaxes;
+    uses_table_q <= uses_table;
     if (read_partial) read_partial_q <= read_partial_q + 1'b1;
     if (write_partial) write_partial_q <= write_partial_q + 1'b1;
     if (start_i) {read_partial_q, write_partial_q} <= '0;
@@ -232,8 +235,8 @@ module npu_compute
       .take_headers_i(at_operands.scales),
       .headers_i     (weights),
       .valid_i       (scale),
-      .augend_i      (at_sums.augend),
-      .addend_i      (at_sums.addend),
+      .augend_i      (at_dots.augend),
+      .addend_i      (at_dots.addend),
       .sums_i        (sums),
       .lend_i        (lend),
       .lent_values_i (lent_values),
@@ -279,14 +282,19 @@ module npu_compute
       .step_o     (softmax_step)
   );
 
-  assign result_write_o = at_entries.last || at_clamped.last && !uses_table_q;
-  assign result_length_o = at_entries.last ? at_entries.written : at_clamped.written;
-  assign result_address_o = at_entries.last ? at_entries.destination : at_clamped.destination;
-  assign result_o = at_entries.last ? entries : clamped;
+  // The write is chosen a cycle ahead of its data, since the scratchpad has much to do with it.
+  always_ff @(posedge clk_i) begin
+    writes_entries_q <= rst_ni && at_table_words.last;
+    result_write_o <= rst_ni && (at_table_words.last || to_clamp.last && !uses_table);
+    result_length_o <= to_write.written & length_t'(2 * LANES - 1);  // tells synthesis which bits are 0
+    result_address_o <= to_write.destination;
+  end
+
+  assign result_o = writes_entries_q ? entries : clamped;
 
 `ifndef SYNTHESIS
   always @(posedge clk_i) begin
-    if (rst_ni && at_entries.last && at_clamped.last) begin
+    if (rst_ni && writes_entries_q && at_clamped.last) begin
       assert (uses_table_q) else $fatal(1, "two results are written at once");
     end
     if (rst_ni && start_i) assert (draining_q == 0) else $fatal(1, "a compute starts before the last is done");

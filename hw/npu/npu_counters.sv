@@ -47,13 +47,16 @@ module npu_counters
 
   for (genvar i = 0; i < COUNTERS; i++) begin : g_counter
     logic [63:0] count_q;
+    logic [9:0] low;  // an increment comes too late in its cycle to carry through all 64 bits
+
     assign counts[i] = count_q;
+    assign low = 10'(count_q[8:0]) + 10'(increments[i]);
 
     always_ff @(posedge clk_i) begin
       if (!rst_ni) count_q <= '0;
       // Two cycles have passed by the first count: the write's and this one, both spent on the host.
       else if (timing_i && !was_timing_q) count_q <= 64'(increments[i]) << 1;
-      else if (timing_i) count_q <= count_q + 64'(increments[i]);
+      else if (timing_i) count_q <= {low[9] ? count_q[63:9] + 1'b1 : count_q[63:9], low[8:0]};
     end
   end
 

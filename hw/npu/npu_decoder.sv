@@ -39,21 +39,22 @@ module npu_decoder
 
   state_e state_d, state_q;
   logic [BEAT_BITS-1:16] held_q;  // the last beat taken, whose first word is always used up
-  logic [BEAT_BITS-1:0] widths_q, planes_q;
   logic [2:0] spare_q;  // how many of its words are not
-  logic [3:0] needed, width_q;
+  logic [3:0] needed_q;  // how many words the next take uses
+  logic hungry_q;  // whether that is more than are spare; known a cycle ahead, since ready_o depends on it
+  logic [BEAT_BITS-5:0] later_widths_q;
+  logic [BEAT_BITS-1:0] planes_q;
+  logic [3:0] width_q;
   logic [4:0] block_q;
   count_t next_address_q;
-  logic ends, hungry, takes_words, takes_plain, malformed, took_last_q, planes_valid_q;
+  logic ends, takes_words, takes_plain, malformed, took_last_q, planes_valid_q;
 
-  assign needed = state_q == WIDTHS ? WORDS : widths_q[3:0];
-  assign ends = state_q == BLOCKS && needed == END;
-  assign hungry = needed > {1'b0, spare_q};
+  assign ends = state_q == BLOCKS && needed_q == END;
   assign takes_words = (state_q == WIDTHS || state_q == BLOCKS) && !ends && ready_i &&
-      (!hungry || valid_i && !took_last_q);
+      (!hungry_q || valid_i && !took_last_q);
   assign takes_plain = state_q == IDLE && valid_i && !packed_i && ready_i;
-  assign malformed = ends ? !took_last_q : needed > WORDS || hungry && took_last_q;
-  assign ready_o = takes_plain || takes_words && hungry;
+  assign malformed = ends ? !took_last_q : needed_q > WORDS || hungry_q && took_last_q;
+  assign ready_o = takes_plain || takes_words && hungry_q;
   assign idle_o = state_q == IDLE;
   assign fault_o = state_q == FAULTED;
 
@@ -108,17 +109,25 @@ module npu_decoder
     if (state_q == IDLE) begin
       next_address_q <= address_i;
       {spare_q, block_q, took_last_q} <= '0;
+      {needed_q, hungry_q} <= {WORDS, 1'b1};
     end else if (takes_words) begin : take
       logic [2*BEAT_BITS-17:0] window;
       logic [BEAT_BITS-1:0] words;
+      logic [2:0] spare;
       window = {beat_i, held_q};
       words  = window[{1'b0, ~spare_q, 4'd0}+:BEAT_BITS];
-      planes_q <= words;
-      width_q <= needed;
-      widths_q <= state_q == WIDTHS ? words : widths_q >> 4;
-      if (state_q == BLOCKS) block_q <= block_q + 1'b1;
-      spare_q <= spare_q - needed[2:0];
-      if (hungry) {took_last_q, held_q} <= {last_i, beat_i[BEAT_BITS-1:16]};
+      spare  = spare_q - needed_q[2:0];
+      {planes_q, width_q, spare_q} <= {words, needed_q, spare};
+      if (state_q == WIDTHS) begin
+        {later_widths_q, needed_q} <= words;
+        hungry_q <= words[3:0] > {1'b0, spare_q};  // eight words leave as many spare as before
+      end else begin
+        block_q <= block_q + 1'b1;
+        later_widths_q <= later_widths_q >> 4;
+        needed_q <= block_q == '1 ? WORDS : later_widths_q[3:0];
+        hungry_q <= block_q == '1 || later_widths_q[3:0] > {1'b0, spare};
+      end
+      if (hungry_q) {took_last_q, held_q} <= {last_i, beat_i[BEAT_BITS-1:16]};
     end
 
     if (!rst_ni) {planes_valid_q, valid_o} <= '0;
@@ -126,6 +135,9 @@ module npu_decoder
 
 `ifndef SYNTHESIS
   always @(posedge clk_i) begin
+    if (rst_ni && !idle_o) begin
+      assert (hungry_q == needed_q > {1'b0, spare_q}) else $fatal(1, "the spare words are misjudged");
+    end
     if (rst_ni && takes_plain) assert (!planes_valid_q) else $fatal(1, "a plain beat meets an unpacked one");
     if (rst_ni && ready_o) assert (packed_i == !idle_o) else $fatal(1, "a beat joins the wrong load");
   end

@@ -80,13 +80,13 @@ module npu_fetch
 
   state_e state_d, state_q;
   command_t head;
-  logic [2:0] queue_q, beats_left_q, ahead_q, most_beats;
+  logic [2:0] queue_q, beats_left_q, ahead_q;
   logic exhausted, malformed, decoding, unused_report;
 
   assign head = beat_o[$bits(command_t)-1:0];
   assign unused_report = head.report;
-  assign most_beats = 3'(head.opcode == ENGINE_COMPUTE ? COMPUTE_BEATS : TRANSFER_BEATS);
-  assign malformed = head.opcode == 0 || head.beats == 0 || head.beats > most_beats;
+  assign malformed = head.opcode == 0 || head.beats == 0 ||
+      (head.opcode == ENGINE_COMPUTE ? head.beats > 3'(COMPUTE_BEATS) : head.beats > 3'(TRANSFER_BEATS));
   assign exhausted = unrequested_q == 0 && reserved_q == 0;
   assign decoding = state_q == DECODE && head_valid;
   assign pop = state_q == DEAL && head_valid && (queue_q & full_i) == '0;

@@ -79,16 +79,22 @@ module npu_gather
 
   assign in_buffer = rows_read_q[3*BAND_ROWS+:BAND_ROWS];
 
+  function automatic logic [7:0] difference(int row, int index);
+    return read_data_i[8*(WORD_BYTES*row+index)+:8] - zero_point_q;
+  endfunction
+
   function automatic logic [7:0] operand(int row, int index);
-    return in_buffer[row] && in_row_q[index] ? read_data_i[8*(WORD_BYTES*row+index)+:8] - zero_point_q : '0;
+    return in_buffer[row] && in_row_q[index] ? difference(row, index) : '0;
   endfunction
 
   function automatic logic [63:0] eight_from(int first);
     for (int mac = 0; mac < MACS_PER_LANE; mac++) eight_from[8*mac+:8] = operand(0, first + mac);
   endfunction
 
-  function automatic logic [7:0] rectified(logic [7:0] value);
-    return (value > command_i.input_limit ? now_q.drop_negative : now_q.drop_positive) ? '0 : value;
+  function automatic logic [7:0] rectified(int index);
+    logic negative;
+    negative = difference(0, index) > command_i.input_limit;
+    return (negative ? now_q.drop_negative : now_q.drop_positive) ? '0 : operand(0, index);
   endfunction
 
   always_ff @(posedge clk_i) begin
@@ -117,7 +123,7 @@ module npu_gather
         operands_o[64*lane+32+:32] <= command_i.hold ? {8'd0, operands_o[64*lane+:24]} : '0;
       end
     end else if (now_q.valid) begin
-      for (int lane = 0; lane < LANES; lane++) operands_o[64*lane+:64] <= 64'(rectified(operand(0, lane)));
+      for (int lane = 0; lane < LANES; lane++) operands_o[64*lane+:64] <= 64'(rectified(lane));
     end
   end
 

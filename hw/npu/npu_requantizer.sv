@@ -16,9 +16,9 @@ module npu_requantizer
     input logic                take_headers_i,
     input logic [64*LANES-1:0] headers_i,
 
-    input logic                valid_i,
-    input logic                augend_i,
+    input logic                augend_i,  // these two come a cycle before their sums
     input logic                addend_i,
+    input logic                valid_i,
     input logic [32*LANES-1:0] sums_i,
 
     // The softmax borrows the first lanes' multipliers, and rounds twice.
@@ -34,16 +34,19 @@ module npu_requantizer
 
   // Bit n says what the registers of stage n hold.
   logic [SCALE:SHIFT] valid_q, augend_q, addend_q, square_q;
-  logic total, squares, unused_bits;
+  scale_t common_q;  // the scale of the sums that come in, unless each lane has its own
+  logic takes_augend_q, takes_addend_q, total, squares, unused_bits;
 
   assign total = addend_q[SCALE];
   assign squares = command_i.formula == FORMULA_SQUARED_DIFFERENCE;
   assign unused_bits = ^{command_i, headers_i};
 
   always_ff @(posedge clk_i) begin
+    common_q <= augend_i ? command_i.first_scale : addend_i ? command_i.second_scale : command_i.scale;
+    {takes_augend_q, takes_addend_q} <= rst_ni ? {augend_i, addend_i} : '0;
     valid_q  <= {valid_q[ROUND:SHIFT], valid_i || total || square_q[SCALE] || lend_i};
-    augend_q <= {augend_q[ROUND:SHIFT], augend_i};
-    addend_q <= {addend_q[ROUND:SHIFT], addend_i};
+    augend_q <= {augend_q[ROUND:SHIFT], takes_augend_q};
+    addend_q <= {addend_q[ROUND:SHIFT], takes_addend_q};
     square_q <= {square_q[ROUND:SHIFT], total && squares};
     if (!rst_ni) {valid_q, augend_q, addend_q, square_q} <= '0;
   end
@@ -80,10 +83,12 @@ module npu_requantizer
   endfunction
 
   function automatic logic [7:0] clamped(int value);
-    logic signed [9:0] near;
-    near = value[31:9] == {23{value[31]}} ? value[9:0] : {value[31], {9{!value[31]}}};
-    if (near < 10'(command_i.minimum)) return command_i.minimum[7:0] + command_i.output_zero_point;
-    if (near > 10'(command_i.maximum)) return command_i.maximum[7:0] + command_i.output_zero_point;
+    logic near, below, above;
+    near  = value[31:8] == {24{value[31]}};
+    below = near ? signed'(value[8:0]) < command_i.minimum : value[31];
+    above = !near || signed'(value[8:0]) > command_i.maximum;
+    if (below) return command_i.minimum[7:0] + command_i.output_zero_point;
+    if (above) return command_i.maximum[7:0] + command_i.output_zero_point;
     return value[7:0] + command_i.output_zero_point;
   endfunction
 
@@ -126,13 +131,11 @@ module npu_requantizer
       end
       value_shifts_q <= squares ? '0 : {LANES{1'b0, command_i.scale.round_once, command_i.scale.right_shift}};
     end else if (valid_i || square_q[SCALE]) begin : shift_sums
-      scale_t common;
       logic [32*LANES-1:0] sums;
-      common = augend_i ? command_i.first_scale : addend_i ? command_i.second_scale : command_i.scale;
       sums = square_q[SCALE] ? scaled_q : sums_i;
       for (int lane = 0; lane < LANES; lane++) begin : shift_lane
         scale_t scale;
-        scale = command_i.scaled ? scales_q[64*lane+:$bits(scale_t)] : common;
+        scale = command_i.scaled ? scales_q[64*lane+:$bits(scale_t)] : common_q;
         values_q[32*lane+:32] <= sums[32*lane+:32] << scale.left_shift;
         factors_q[32*lane+:32] <= 32'(scale.multiplier);
         value_shifts_q[8*lane+:8] <= {1'b0, scale.round_once, scale.right_shift};

@@ -65,8 +65,8 @@ module npu_scratchpad
   // Reads
 
   count_t addresses[PORTS];
-  banks_t wanted[PORTS];
-  banks_t band_banks;
+  banks_t asked[BAND_ROWS], wanted[BAND_ROWS];
+  banks_t band_banks_q, store_banks;
   logic [BAND_ROWS-1:0] band_read_q;
   logic [PORTS-1:0] reads, bank_valid_q, pair_valid_q;
   logic [WORD_BITS-1:0] bank_data[BANKS];
@@ -77,22 +77,23 @@ module npu_scratchpad
 
     assign address = band_addresses_i[COUNT_BITS*row+:COUNT_BITS];
     assign addresses[row] = address_q;
+    assign asked[row] = band_read_i[row] ? banks_of(address, band_length_i) : '0;
     assign wanted[row] = banks_q;
 
     always_ff @(posedge clk_i) begin
       address_q <= address;
-      banks_q   <= band_read_i[row] ? banks_of(address, band_length_i) : '0;
+      banks_q   <= asked[row];
     end
   end
 
   assign addresses[STORE] = store_address_i;
-  assign wanted[STORE] = store_read_i ? banks_of(store_address_i, length_t'(BEAT_BYTES)) : '0;
-  assign band_banks = wanted[0] | wanted[1] | wanted[2];
-  assign store_granted_o = store_read_i && (wanted[STORE] & band_banks) == '0;
+  assign store_banks = banks_of(store_address_i, length_t'(BEAT_BYTES));
+  assign store_granted_o = store_read_i && (store_banks & band_banks_q) == '0;
   assign reads = {store_granted_o, band_read_q};
 
   always_ff @(posedge clk_i) begin
     band_conflict_o <= (wanted[0] & wanted[1] | wanted[0] & wanted[2] | wanted[1] & wanted[2]) != '0;
+    band_banks_q <= asked[0] | asked[1] | asked[2];
     band_read_q <= band_read_i;
     bank_valid_q <= reads;
     pair_valid_q <= bank_valid_q;
@@ -182,7 +183,7 @@ module npu_scratchpad
         .write_enables_i(starts_here ? first_enables_q : second_enables_q),
         .write_index_i  (write_index),
         .write_data_i   (write_data_q),
-        .read_i         (band_banks[bank] || wanted[STORE][bank]),
+        .read_i         (band_banks_q[bank] || store_read_i && store_banks[bank]),
         .read_index_i   (read_index),
         .read_data_o    (bank_data[bank])
     );
@@ -190,7 +191,7 @@ module npu_scratchpad
 
 `ifndef SYNTHESIS
   always @(posedge clk_i) begin
-    if (band_read_q == '0) assert (band_banks == '0) else $fatal(1, "a bank is read for no row");
+    if (band_read_q == '0) assert (band_banks_q == '0) else $fatal(1, "a bank is read for no row");
     if (write_q) begin
       assert ((first_enables_q & second_enables_q) == '0) else $fatal(1, "a byte goes to two banks");
     end

@@ -108,7 +108,7 @@ module npu_sequencer
   logic malformed, ends_table, ends_turns, ends_weights;
 
   assign malformed = empty != '0 || command_i.mode > MODE_SOFTMAX ||
-      32'(command_i.split) > (command_i.mode == MODE_DOT ? most_splits(LANES) : 0) ||
+      command_i.split != 0 && command_i.mode != MODE_DOT || 32'(command_i.split) > most_splits(LANES) ||
       (pairs ? command_i.weighted || command_i.biased || command_i.scaled || command_i.suspend :
                command_i.formula > FORMULA_MIN);
   assign ends_table = tally_q == (softmaxes ? 7'd127 : 7'd31);

@@ -61,13 +61,13 @@ module npu_softmax
   offset_t group_column_q, row_column_q, byte_q;
   logic [SLOT_BITS-1:0] slot_q;
   logic [3:0] waited_q;
-  logic passing, ends_row, last_row, ends_pass, start_reciprocals, reciprocals_done;
+  logic passing, ends_row, last_row, ends_pass, ends, start_reciprocals, reciprocals_done;
 
   assign passing = state_q == GREATEST || state_q == TOTALS || state_q == RESULTS;
   assign last_row = rows_left_q == count_t'(slot_q) + 1'b1;
   assign ends_pass = passing && ends_row && (last_row || slot_q == SLOT_BITS'(SLOTS - 1));
+  assign ends = state_q == AWAIT_RESULTS && waited_q == 4'(POWERS + 1);
   assign start_reciprocals = state_q == AWAIT_TOTALS && waited_q == 4'(TERM + 1);
-  assign busy_o = state_q != IDLE;
 
   npu_loop u_bytes (
       .clk_i,
@@ -91,7 +91,7 @@ module npu_softmax
       RESULTS:
       if (ends_pass && last_row) state_d = AWAIT_RESULTS;
       else if (ends_pass) state_d = GREATEST;
-      default: if (waited_q == 4'(POWERS + 1)) state_d = IDLE;
+      default: if (ends) state_d = IDLE;
     endcase
     if (!rst_ni) state_d = IDLE;
   end
@@ -118,7 +118,8 @@ module npu_softmax
 
   always_ff @(posedge clk_i) begin
     state_q <= state_d;
-    ended_o <= rst_ni && state_q == AWAIT_RESULTS && state_d == IDLE;
+    busy_o  <= rst_ni && (start_i || busy_o && !ends);
+    ended_o <= rst_ni && ends;
     if (state_q == IDLE) begin
       {reads_q, window_o, byte_q, slot_q} <= '0;
       rows_left_q <= command_i.channels;

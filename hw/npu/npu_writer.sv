@@ -82,25 +82,29 @@ module npu_writer
     if (accept) begin
       {m_axi_awvalid, m_axi_awaddr, m_axi_awlen} <= {1'b1, burst.beat_address, 8'd0, burst.length};
       state_q <= ISSUING;
-      {is_report_q, beats_left_q} <= {take_report, burst.length};
-      {first_byte_q, last_byte_q} <= {burst.landing.first_byte, burst.landing.last_byte};
-      read_address_o <= burst.landing.on_chip;
       if (take_report) reporting_q <= 1'b1;
     end
 
-    issued_q <= '0;
-    if (issue) begin
+    // The grant comes late in the cycle, so it only enables registers and chooses none of their values.
+    if (state_q == IDLE) begin
+      issued_q <= '0;
+      {is_report_q, beats_left_q} <= {take_report, burst.length};
+      {first_byte_q, last_byte_q} <= {burst.landing.first_byte, burst.landing.last_byte};
+      read_address_o <= burst.landing.on_chip;
+    end else begin
       issued_q <= {
-        1'b1, is_report_q, beats_left_q == 0, strobes(first_byte_q, beats_left_q == 0 ? last_byte_q : 4'd15)
+        issue, is_report_q, beats_left_q == 0, strobes(first_byte_q, beats_left_q == 0 ? last_byte_q : 4'd15)
       };
-      first_byte_q <= '0;
-      read_address_o <= read_address_o + count_t'(BEAT_BYTES);
-      beats_left_q <= beats_left_q - 1'b1;
-      if (beats_left_q == 0) state_q <= IDLE;
+      if (issue) begin
+        first_byte_q <= '0;
+        read_address_o <= read_address_o + count_t'(BEAT_BYTES);
+        beats_left_q <= beats_left_q - 1'b1;
+        if (beats_left_q == 0) state_q <= IDLE;
+      end
     end
     selected_q <= issued_q;
     ready_q <= selected_q;
-    reserved_q <= reserved_q + 4'(issue) - 4'(sent);
+    if (issue != sent) reserved_q <= reserved_q + (sent ? -4'd1 : 4'd1);
 
     if (!rst_ni) state_q <= IDLE;
     if (!rst_ni) {m_axi_awvalid, reporting_q, reserved_q, issued_q, selected_q, ready_q} <= '0;
