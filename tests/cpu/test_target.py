@@ -241,7 +241,9 @@ def test_tuning_logs_records_and_later_compiles_use_the_best(tmp_path, capsys):
     assert code(0) != code(1)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "float32"])
+@pytest.mark.parametrize(
+    "dtype", ["int8", *(pytest.param(each, marks=pytest.mark.system) for each in ("uint8", "float32"))]
+)
 def test_every_schedule_that_tuning_tries_by_default_is_right(dtype, tmp_path):
     net, path = Network(dtype), tmp_path / "records.jsonl"
     wide = net.conv(net.conv(net.data(1, 19, 21, 24), 40, 3), 33)

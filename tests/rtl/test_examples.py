@@ -59,6 +59,7 @@ def test_mobilenet_v1(shared_data, names, layers):
     assert scores.argmax() == 387
 
 
+@pytest.mark.system
 def test_int8_mobilenet_v2(shared_data):
     graph = byoc.load(shared_data / "models" / "tf2_mobilenet_v2_1.0_224_ptq.tflite")
     program = byoc.compile(graph, map(example, ["dot", "conv", "requantizer"]))

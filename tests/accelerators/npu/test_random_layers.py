@@ -10,7 +10,12 @@ from byoc.accelerators.npu import Npu
 from tests.support.npu import CONFIGURATIONS, Cramped, random_chain, run_on_npu
 from tests.support.random_graphs import random_graph
 
-everywhere = pytest.mark.parametrize("npu", CONFIGURATIONS, ids=lambda npu: f"{npu.lanes}x{npu.sram_kib}KiB")
+everywhere = pytest.mark.parametrize(
+    "npu",
+    # The widest NPUs are the slowest to build and to simulate.
+    [pytest.param(npu, marks=[pytest.mark.system] * (npu.lanes == 64)) for npu in CONFIGURATIONS],
+    ids=lambda npu: f"{npu.lanes}x{npu.sram_kib}KiB",
+)
 SEEDS = st.integers(0, 2**32)
 CRAMPED = Cramped(lanes=4, sram_kib=32, read_latency=20, write_latency=60)
 

@@ -79,6 +79,7 @@ BUGS = {
         r"target\.py:\d+: ValueError",
     ),
 }
+QUICK = ("truncation", "no saturation", "dropped tail", "padding of zeros")
 
 
 def plant(folder, bug):
@@ -90,7 +91,9 @@ def plant(folder, bug):
     return copy / "target.py"
 
 
-@pytest.mark.parametrize("bug", BUGS)
+@pytest.mark.parametrize(
+    "bug", [bug if bug in QUICK else pytest.param(bug, marks=pytest.mark.system) for bug in BUGS]
+)
 def test_the_bug_is_caught_and_its_cause_named(capsys, tmp_path, bug):
     done = run_cli(capsys, "check", plant(tmp_path, bug))
     assert done.status == 1
