@@ -56,7 +56,7 @@ def measure(graph: byoc.Graph, target: type[Target], grid: dict[str, range]) -> 
     with tempfile.TemporaryDirectory() as folder:
         results.save(folder)
     times.append(time.perf_counter())
-    resumed = sweep(graph, target, grid, jobs=1)
+    resumed = sweep(graph, target, grid, jobs=1, resume=True)
     times.append(time.perf_counter())
     for point in results:
         program = byoc.compile(graph, [target(**point.parameters)], threads=1)
