@@ -13,9 +13,11 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from byoc.errors import InputError
+
+Reusable = TypeVar("Reusable")
 
 _CHECKSUMS = ".complete"
 """An entry's list of files. It is written last, so an entry that has it is finished."""
@@ -76,6 +78,23 @@ def entry(kind: str, key: str, fill: Callable[[Path], object], *, base: Path | N
     folder = (base or root()) / kind / key
     with _locked(folder):
         return find(kind, key, base=base) or _make(folder, fill)
+
+
+def reused(
+    kind: str,
+    key: str,
+    make: Callable[[], Reusable],
+    write: Callable[[Path, Reusable], object],
+    read: Callable[[Path], Reusable],
+) -> Reusable:
+    """What `make` gives, from an entry if there is one. A full, locked or damaged cache stops nothing."""
+    with suppress(OSError):
+        if folder := find(kind, key):
+            return read(folder)
+    made = make()
+    with suppress(OSError, InputError):
+        entry(kind, key, lambda folder: write(folder, made))
+    return made
 
 
 def remember(kind: str, key: str, data: object) -> None:

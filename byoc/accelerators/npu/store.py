@@ -2,7 +2,6 @@
 
 import functools
 import json
-from contextlib import suppress
 from pathlib import Path
 
 from byoc import cache
@@ -10,7 +9,6 @@ from byoc.accelerators.npu.codegen import Executable, compile_region
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import Base, Engine
 from byoc.backend import Region
-from byoc.errors import InputError
 from byoc.files import python_files
 
 _FEW_MATCHES = 8
@@ -18,17 +16,15 @@ _FEW_MATCHES = 8
 
 
 def executable_of(config: Config, region: Region) -> Executable:
-    """The cache only saves time, so a full, locked or damaged one stops nothing."""
     if len(region.matches) <= _FEW_MATCHES:
         return compile_region(config, region)
-    key = _key(config, region)
-    with suppress(OSError):
-        if folder := cache.find("npu", key):
-            return _read(folder, region)
-    executable = compile_region(config, region)
-    with suppress(OSError, InputError):
-        cache.entry("npu", key, lambda folder: _write(folder, region, executable))
-    return executable
+    return cache.reused(
+        "npu",
+        _key(config, region),
+        make=lambda: compile_region(config, region),
+        write=lambda folder, executable: _write(folder, region, executable),
+        read=lambda folder: _read(folder, region),
+    )
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import functools
 import json
 import marshal
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +12,6 @@ from llvmlite.binding import llvm_version_info
 from byoc import cache
 from byoc.cpu.image import Call, Image, aligned_bytes
 from byoc.cpu.machine import ObjectCode
-from byoc.errors import InputError
 from byoc.files import python_files
 
 StoredCode = TypeVar("StoredCode", bound=ObjectCode)
@@ -46,10 +44,4 @@ def cached(
 ) -> tuple[StoredCode, Image]:
     """The object code and image that `make` gives, which depend on nothing but `parts`."""
     key = cache.digest(generator_digest(), *parts)
-    with suppress(OSError):
-        if folder := cache.find("cpu", key):
-            return _read(folder)
-    code, image = make()
-    with suppress(OSError, InputError):
-        cache.entry("cpu", key, lambda folder: _write(folder, code, image))
-    return code, image
+    return cache.reused("cpu", key, make, lambda folder, made: _write(folder, *made), _read)
