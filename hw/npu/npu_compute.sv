@@ -213,6 +213,7 @@ module npu_compute
       .prepare_i      (at_products.first),
       .accumulate_i   (at_dots.multiply),
       .restart_i      (at_dots.first),
+      .shift_i        (at_dots.shift),
       .read_partial_i (read_partial),
       .read_index_i   (read_partial_q[PARTIAL_BITS-1:0]),
       .write_partial_i(write_partial),

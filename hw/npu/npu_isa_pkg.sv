@@ -153,6 +153,7 @@ package npu_isa_pkg;
     logic resume;
     logic scaled;
     logic biased;
+    logic wide;
     logic weighted;
     logic spread;
     logic hold;

@@ -26,6 +26,7 @@ module npu_macs
     input logic prepare_i,       // choose what the next sum starts from
     input logic accumulate_i,
     input logic restart_i,       // with accumulate_i: begin that sum
+    input logic shift_i,         // with accumulate_i: first shift the sum left by a byte
 
     input logic                        read_partial_i,   // a cycle before prepare_i
     input logic [$clog2(PARTIALS)-1:0] read_index_i,
@@ -67,6 +68,7 @@ module npu_macs
     if (accumulate_i) begin : accumulate
       logic [32*LANES-1:0] earlier, dots;
       earlier = restart_i ? starts_q : sums_o;
+      if (shift_i) for (int lane = 0; lane < LANES; lane++) earlier[32*lane+:32] = sums_o[32*lane+:32] << 8;
       dots = dots_q;
       // The first team gathers the others' sums.
       for (int split = 1; split <= SPLITS; split++) begin
@@ -132,6 +134,9 @@ module npu_macs
 `ifndef SYNTHESIS
   always @(posedge clk_i) begin
     if (multiply_i) assert (!(take_biases_i || take_headers_i)) else $fatal(1, "biases are taken for weights");
+    if (accumulate_i && shift_i) begin
+      assert (!restart_i && command_i.formula == FORMULA_SUM) else $fatal(1, "there is no sum to shift");
+    end
   end
 `endif
 endmodule

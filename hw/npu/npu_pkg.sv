@@ -47,6 +47,7 @@ package npu_pkg;
     logic second;  // its operands are the second of a pair
     logic first;  // of an output's steps
     logic last;
+    logic shift;  // it starts on the next byte of wide weights
     logic augend;  // its sum is the first term of a pair's formula
     logic addend;  // or the second
     length_t written;  // how many lanes write their result

@@ -109,6 +109,7 @@ module npu_sequencer
 
   assign malformed = empty != '0 || command_i.mode > MODE_SOFTMAX ||
       command_i.split != 0 && command_i.mode != MODE_DOT || 32'(command_i.split) > most_splits(LANES) ||
+      command_i.wide && !(command_i.weighted && command_i.formula == FORMULA_SUM) ||
       (pairs ? command_i.weighted || command_i.biased || command_i.scaled || command_i.suspend :
                command_i.formula > FORMULA_MIN);
   assign ends_table = tally_q == (softmaxes ? 7'd127 : 7'd31);
@@ -143,7 +144,7 @@ module npu_sequencer
   offset_t group_column_q, window_column_q, run_column_q, step_column_q;
   count_t group_q, output_row_q, output_column_q, second_row_q, second_column_q;
   count_t output_weights_q, weight_row_q;
-  logic first_q, dropped_q;
+  logic first_q, shifts_q, dropped_q;
 
   always_ff @(posedge clk_i) begin
     state_q <= state_d;
@@ -154,7 +155,8 @@ module npu_sequencer
         {group_q, tally_q, turn_q} <= '0;
         group_column_q <= command_i.first_column;
         weight_row_q <= count_t'(command_i.weights);
-        band_step_q <= command_i.kernel_row_step + (in_bands ? command_i.kernel_row_step <<< 1 : '0);
+        if (command_i.wide) band_step_q <= '0;
+        else band_step_q <= command_i.kernel_row_step + (in_bands ? command_i.kernel_row_step <<< 1 : '0);
       end
       TABLE: tally_q <= tally_q + 1'b1;
       GROUP: begin
@@ -164,13 +166,14 @@ module npu_sequencer
         {kernel_row_q, run_column_q, step_column_q, second_column_q, tally_q} <= '0;
         second_row_q <= command_i.second + (command_i.second_spread ? '0 : group_q);
         {output_row_q, output_column_q} <= {command_i.destination, group_q};
-        {first_q, dropped_q} <= {1'b1, command_i.hold};
+        {first_q, shifts_q, dropped_q} <= {2'b10, command_i.hold};
       end
       BIASES: if (command_i.biased) weight_row_q <= weight_row_q + 1'b1;
       SCALES: weight_row_q <= weight_row_q + 1'b1;
       default: begin
         first_q <= ends_output;
-        turn_q  <= ends_turns ? '0 : turn_q + 1'b1;
+        shifts_q <= command_i.wide && ends_kernel_row && !ends_output;
+        turn_q <= ends_turns ? '0 : turn_q + 1'b1;
         if (command_i.weighted || fills) begin
           weight_row_q <= ends_output && !ends_weights ? output_weights_q : weight_row_q + 1'b1;
         end
@@ -257,7 +260,7 @@ module npu_sequencer
       {step_o.multiply, step_o.fill, step_o.factor, step_o.second} <= {multiplies, fills, factor, second};
       step_o.first <= multiplies && (first_q || alone);
       step_o.last <= multiplies && (ends_output && !dropped_q || alone);
-      {step_o.augend, step_o.addend} <= {augend, addend};
+      {step_o.augend, step_o.addend, step_o.shift} <= {augend, addend, shifts_q};
       step_o.destination <= fills ? count_t'({weight_row_q, tally_q[LANE_BITS-1:0]}) :
           output_row_q + output_column_q;
       step_o.written <= clip(offset_t'(command_i.output_row_bytes) - offset_t'(output_column_q), group_lanes);

@@ -307,6 +307,7 @@ class Compute(Command):
     hold: bool = flag("each row's first column gives no output, and a step also uses what the last one read")
     spread: bool = flag("lanewise: all lanes take the input's one byte")
     weighted: bool = flag("each step takes a row of weights; otherwise they are all 1")
+    wide: bool = flag("the weights have several bytes, and each kernel row or band takes one of them")
     biased: bool = flag("each group starts with a row of 32-bit biases")
     scaled: bool = flag("and then with a row of headers, which stand for `scale`")
     resume: bool = flag("start from the partial sums instead of the biases")

@@ -6,7 +6,7 @@ import random
 import numpy as np
 from unit import Delay, Unit, chance, pack, signed, test, unpack
 
-from byoc.accelerators.npu.isa import Compute, Formula, Header, Mode
+from byoc.accelerators.npu.isa import Compute, Formula, Header, Mode, Scale
 from byoc.accelerators.npu.operations import scale
 from byoc.ops.quantized import ROUNDINGS
 
@@ -195,6 +195,31 @@ async def compute_multiplies_matrices_at_one_step_a_cycle(dut):
     sums = data @ weights[:7].astype(int).T + 50
     assert results == np.clip(ROUNDINGS["twice"](sums, 2**30, -9), -128, 127).astype(np.int8).tobytes()
     assert busy == "1" * 10 + "000" + "1" * 10
+
+
+@test
+async def compute_takes_wide_weights_a_byte_at_a_time(dut):
+    unit, rng = await Unit.reset(dut), np.random.default_rng(4)
+    data = rng.integers(-128, 128, (3, 16), np.int8)
+    for length in 1, 2, 3:
+        weights = rng.integers(0, 256**length, (LANES, 16))
+        rows = b"".join(
+            (weights >> 8 * place).astype(np.uint8).reshape(LANES, 2, 8).swapaxes(0, 1).tobytes()
+            for place in reversed(range(length))
+        )
+        command = Compute(
+            channels=LANES, columns=3, run_bytes=16, weighted=True, wide=True, **ONE_ROW, **SIGNED_BYTES
+        )
+        command.kernel_rows, command.kernel_row_step, command.weight_limit = length, 16, 255
+        command.column_step, command.output_step, command.output_row_bytes = 16, LANES, 3 * LANES
+        sums = (data @ weights.T).astype(np.int32)
+        # The left shift drops the sum's high bits, so that each of its bytes is seen in turn.
+        for left_shift in 0, 8, 16, 24:
+            command.scale = Scale(1, left_shift, right_shift=24)
+            results, busy = await run_compute(unit, command, data.tobytes(), rows)
+            rounded = (sums << left_shift).astype(np.int64) + 2**23 >> 24
+            assert results == rounded.clip(-128, 127).astype(np.int8).tobytes()
+            assert busy == "1" * 6 * length
 
 
 @test

@@ -180,6 +180,7 @@ FAULTS = [
     (Fault.TRANSFER, [Load(address=0x100, rows=1, row_bytes=16, place=Place.PACKED)]),
     (Fault.COMPUTE, [LONG_LOAD, compute(rows=0)]),
     (Fault.COMPUTE, [compute(weighted=True, weights=SMALLEST.config.weight_rows)]),
+    (Fault.COMPUTE, [compute(wide=True)]),
     (Fault.COMPUTE, [compute(source=SMALLEST.config.scratchpad_bytes)]),
     (Fault.COMPUTE, [compute(destination=SMALLEST.config.scratchpad_bytes)]),
     (Fault.COMPUTE, [compute(suspend=True, rows=SMALLEST.config.partials + 1)]),
