@@ -22,7 +22,6 @@ from byoc.cpu.emit.expr import (
     call,
     clamp,
     constant,
-    integer,
     llvm_type,
     minimum,
     varying,
@@ -82,6 +81,7 @@ class KernelBuilder(Addressing):
         self.steps: list[GeneratedStep] = []
         self.declarations: dict[str, str] = {}
         self._constants: dict[bytes, Storage] = {}
+        self._sources: dict[str, str] = {}  # So that steps with equal code hold one copy of it.
         self._in_parallel = False
         self.may_round_toward_zero = False
         """Whether the nodes that are being lowered allow `round_toward_zero`."""
@@ -109,12 +109,13 @@ class KernelBuilder(Addressing):
                 call(self.code, "llvm.set.rounding", ir.VoidType(), self._callers_rounding)
 
     def end_step(self, next_layer: str | None = None) -> None:
-        if self.work:
-            self._step.work = self.work
+        if work := self.work:
+            self._step.work = work
             self.close(_STATUS(0))
             if self._callers_rounding is not None:
                 self._restore_rounding()
-            self._step.source = self.code.take_text()
+            source = self.code.take_text()
+            self._step.source = self._sources.setdefault(source, source)
             for declared in self.function.module.functions[1:]:
                 self.declarations.setdefault(declared.name, str(declared))
             self.steps.append(self._step)
@@ -135,33 +136,33 @@ class KernelBuilder(Addressing):
     def pointer(self, buffer: Storage) -> ir.Value:
         if buffer not in self._pointers:
             code, step = self.prologue, self._step
-            frame, arguments, scratch = self.function.args[:3]
-
-            def word(base: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
-                return code.load(code.gep(base, [index], source_etype=_WORD), typ=kind)
-
+            frame, _, scratch = self.function.args[:3]
             if buffer.per_thread:
-                base, offset = scratch, _WORD(step.scratch_bytes)
+                base, offset = scratch, step.scratch_bytes
                 step.scratch_bytes += image.aligned(buffer.size)
             else:
-                slot, offset = (word(arguments, integer(2 * len(step.arguments) + n), _WORD) for n in (0, 1))
-                base = word(frame, slot, POINTER)
+                slot, offset = self._next_argument(0, _WORD), self._next_argument(1, _WORD)
+                base = code.load(code.moved(frame, slot, _WORD), typ=POINTER)
                 step.buffers[buffer] = None
                 step.arguments.append(buffer)
-            self._pointers[buffer] = code.gep(base, [offset], source_etype=_BYTE)
+            self._pointers[buffer] = code.moved(base, offset, _BYTE)
         return self._pointers[buffer]
 
     def _pass_in(self, number: int, dtype: np.dtype, lanes: int) -> ir.Value:
-        code, arguments = self.prologue, self._step.arguments
-        address = code.gep(self.function.args[1], [integer(2 * len(arguments))], source_etype=_WORD)
-        arguments.append(number)
-        return Expr(code, code.load(address, typ=llvm_type(dtype)), dtype).spread(lanes).value
+        loaded = self._next_argument(0, llvm_type(dtype))
+        self._step.arguments.append(number)
+        return Expr(self.prologue, loaded, dtype).spread(lanes).value
+
+    def _next_argument(self, word: int, kind: ir.Type) -> ir.Value:
+        """Load one of the two words of the argument that is about to be added."""
+        code, index = self.prologue, 2 * len(self._step.arguments) + word
+        return code.load(code.moved(self.function.args[1], index, _WORD), typ=kind)
 
     def scratch(self, shape: Sequence[int], dtype: DTypeLike, *, per_thread: bool = False) -> Tensor:
         """Uninitialized memory. Inside `parallel` or `compute` it is always the thread's own."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         buffer = Storage(size, per_thread=per_thread or self._in_parallel)
-        return Tensor(self, buffer, np.dtype(dtype), tuple(shape), dense_strides(shape))
+        return Tensor(self, buffer, np.dtype(dtype), tuple(shape), dense_strides(tuple(shape)))
 
     def constant(self, data: ArrayLike) -> Tensor:
         """An array that is kept with the code, if the code reads it."""
@@ -298,7 +299,5 @@ class KernelBuilder(Addressing):
                 shown = Expr(
                     self.code, call(self.code, name, _WORD, where(condition, shown, -(2**63)).value), INDEX
                 )
-            self.code.store(
-                shown.value, self.code.gep(self.function.args[0], [_WORD(image.DETAIL)], source_etype=_WORD)
-            )
+            self.code.store(shown.value, self.code.moved(self.function.args[0], image.DETAIL, _WORD))
             self.code.ret(_STATUS(messages.index(message) + 1))

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-_ADDRESS = ir.PointerType()
+_ADDRESS, _BIT = ir.PointerType(), ir.IntType(1)
+_COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
 class Spelled(ir.Constant):
@@ -40,17 +41,33 @@ def _typed(value: ir.Value) -> str:
 
 def _binary(opname: str) -> Callable[["Code", ir.Value, ir.Value], ir.Value]:
     def write(self: "Code", left: ir.Value, right: ir.Value) -> ir.Value:
-        return self._write(left.type, opname, f"{_typed(left)}, {right.get_reference()}", left, right)
+        return self._write(left.type, opname, f"{_typed(left)}, {right.get_reference()}", (left, right))
 
     return write
 
 
 def _conversion(opname: str) -> Callable[["Code", ir.Value, ir.Type], ir.Value]:
     def write(self: "Code", value: ir.Value, kind: ir.Type) -> ir.Value:
-        same = str(value.type) == str(kind)
-        return value if same else self._write(kind, opname, f"{_typed(value)} to {kind!s}", value)
+        source, target = str(value.type), str(kind)
+        if source == target:
+            return value
+        return self._write(kind, opname, f"{source} {value.get_reference()} to {target}", (value,))
 
     return write
+
+
+def _comparison(sign: str) -> Callable[["Code", str, ir.Value, ir.Value], ir.Value]:
+    conditions = {"==": "eq", "!=": "ne"} | {symbol: sign + name for symbol, name in _COMPARISONS.items()}
+
+    def write(self: "Code", symbol: str, left: ir.Value, right: ir.Value) -> ir.Value:
+        text = f"{conditions[symbol]} {_typed(left)}, {right.get_reference()}"
+        return self._write(_in_each_lane(_BIT, left), "icmp", text)
+
+    return write
+
+
+def _in_each_lane(kind: ir.Type, like: ir.Value) -> ir.Type:
+    return ir.VectorType(kind, like.type.count) if isinstance(like.type, ir.VectorType) else kind
 
 
 class Code(ir.IRBuilder):
@@ -68,7 +85,7 @@ class Code(ir.IRBuilder):
         self._known_in: ir.Block | None = None
         self._known: dict[Hashable, Any] = {}
 
-    def _write(self, kind: ir.Type, opname: str, text: str, *operands: ir.Value) -> ir.Value:
+    def _write(self, kind: ir.Type, opname: str, text: str, operands: Sequence[ir.Value] = ()) -> ir.Value:
         self._count += 1
         name = f"{self._prefix}{self._count}"
         self._block.instructions.insert(self._anchor, f"{name} = {opname} {text}")
@@ -79,6 +96,14 @@ class Code(ir.IRBuilder):
     and_, or_, xor, fadd, fsub, fmul = map(_binary, ("and", "or", "xor", "fadd", "fsub", "fmul"))
     trunc, sext, zext, bitcast = map(_conversion, ("trunc", "sext", "zext", "bitcast"))
     sitofp, fptosi = map(_conversion, ("sitofp", "fptosi"))
+    icmp_signed, icmp_unsigned = map(_comparison, "su")
+
+    def branch(self, target: ir.Block) -> None:
+        self._set_terminator(f"br label {target.get_reference()}")
+
+    def cbranch(self, condition: ir.Value, then: ir.Block, otherwise: ir.Block) -> None:
+        targets = f"label {then.get_reference()}, label {otherwise.get_reference()}"
+        self._set_terminator(f"br i1 {condition.get_reference()}, {targets}")
 
     def alloca(self, kind: ir.Type) -> ir.Value:
         return self._write(_ADDRESS, "alloca", str(kind))
@@ -92,15 +117,16 @@ class Code(ir.IRBuilder):
         notes = f", align {align}" if align else ""
         self._insert(f"store {_typed(value)}, ptr {address.get_reference()}{notes}")
 
-    def gep(self, address: ir.Value, indices: Sequence[ir.Value], *, source_etype: ir.Type) -> ir.Value:
-        """An address moved by one index, or a vector of addresses if the index is a vector."""
-        (index,) = indices
-        kind = (
-            ir.VectorType(_ADDRESS, index.type.count) if isinstance(index.type, ir.VectorType) else _ADDRESS
-        )
-        return self._write(
-            kind, "getelementptr", f"{source_etype!s}, ptr {address.get_reference()}, {_typed(index)}"
-        )
+    def moved(self, address: ir.Value, by: ir.Value | int, element: ir.Type) -> ir.Value:
+        """An address moved by some elements, or a vector of addresses if `by` is a vector."""
+        if isinstance(by, ir.Value):
+            kind = _in_each_lane(_ADDRESS, by)
+            index = _typed(self.as_address(by) if kind is _ADDRESS else by)
+        elif by:
+            kind, index = _ADDRESS, f"i64 {by}"
+        else:
+            return address
+        return self._write(kind, "getelementptr", f"{element!s}, ptr {address.get_reference()}, {index}")
 
     def insert_element(self, vector: ir.Value, element: ir.Value, lane: ir.Value) -> ir.Value:
         return self._write(
@@ -147,9 +173,9 @@ class Code(ir.IRBuilder):
 
     def once(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
         """`make(*arguments)`, unless this block has done so under this key. A key may hold arguments' ids."""
-        if self._known_in is not self.block:
-            self._known_in, self._known = self.block, {}
-        if key not in self._known:
-            made = make(*arguments), arguments
-            self._known[key] = made
-        return self._known[key][0]
+        if self._known_in is not self._block:
+            self._known_in, self._known = self._block, {}
+        if (known := self._known.get(key)) is None:
+            # The arguments are kept alive, so that no other object gets their ids.
+            known = self._known[key] = make(*arguments), arguments
+        return known[0]

@@ -76,7 +76,7 @@ def broadcast_operands(node: Node) -> Sequence[Value]:
     return node.inputs[: len(node.inputs) - WHOLE_OPERANDS[node.op]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Site:
     """The elements of a result that are being computed."""
 
@@ -109,6 +109,8 @@ class Site:
         def load(index: Sequence[Any] = self.index) -> Expr:
             if self.wraps and tensor.size == self.shape[-1] and tensor.values is not None:
                 return self.k.constant(self.by_channel(tensor.values))[self.channel]
+            if tensor.shape[-1:] == self.view[-1:] == self.shape[-1:] == (tensor.size,) != (1,):
+                return tensor.flat[index[-1]]  # One for each channel, which needs no view from NumPy.
             return tensor.broadcast_to(self.shape).reshape(*self.view)[index]
 
         if set(tensor.shape[:-1]) <= {1}:
@@ -139,7 +141,7 @@ class Site:
         return next(reversed(known.values()))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Epilogue(Tensor):
     """Stands for a `source` that is never in memory: what is stored goes through `chain` first."""
 

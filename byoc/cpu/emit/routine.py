@@ -17,14 +17,13 @@ class Variable:
 
     def __init__(self, routine: "Routine", dtype: np.dtype, lanes: int) -> None:
         self._routine, self.dtype, self.lanes = routine, dtype, lanes
-        self._slot = routine.prologue.alloca(llvm_type(dtype, lanes))
+        self._type = llvm_type(dtype, lanes)
+        self._slot = routine.prologue.alloca(self._type)
 
     @property
     def value(self) -> Expr:
         code = self._routine.code
-        return Expr(
-            code, code.load(self._slot, typ=llvm_type(self.dtype, self.lanes)), self.dtype, self.lanes
-        )
+        return Expr(code, code.load(self._slot, typ=self._type), self.dtype, self.lanes)
 
     @value.setter
     def value(self, value: Operand) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -57,13 +58,17 @@ def power_of_two_in(number: int) -> int:
     return 1 << max(number.bit_length() - 1, 0)
 
 
-def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+@functools.lru_cache(1024)
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Tensor:
-    """A view of a buffer. `tensor[i, j]` loads and `tensor[i, j] = x` stores; strides count elements."""
+    """A view of a buffer. `tensor[i, j]` loads and `tensor[i, j] = x` stores; strides count elements.
+
+    A view is never changed. The class is not frozen only because frozen objects are slow to make.
+    """
 
     builder: Addressing
     buffer: Storage
@@ -108,6 +113,12 @@ class Tensor:
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return not self.size or all(extent == 1 or stride == dense for extent, stride, dense in axes)
 
+    def _with(self, **changes: Any) -> Tensor:
+        """As `dataclasses.replace`, which is several times slower. A kernel makes dozens of views."""
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **changes)
+        return changed
+
     def view(self, change: Callable[[np.ndarray], np.ndarray]) -> Tensor:
         """The view that NumPy would make, as in `x.view(lambda a: a[::-1, 2:].T)`."""
         # The stand-in is never read, so its pages are never mapped.
@@ -120,43 +131,41 @@ class Tensor:
         if changed.size and not np.may_share_memory(changed, memory):
             raise TypeError("NumPy made a copy, not a view")
         moved = changed.ctypes.data - array.ctypes.data
-        return replace(self, shape=changed.shape, strides=changed.strides, offset=self.offset + moved)
+        return self._with(shape=changed.shape, strides=changed.strides, offset=self.offset + moved)
 
     def reshape(self, *shape: int) -> Tensor:
         if shape == self.shape:
             return self
         if self.is_dense and min(shape, default=0) >= 0:
-            return replace(self, shape=shape, strides=dense_strides(shape))
+            return self._with(shape=shape, strides=dense_strides(shape))
         return self.view(lambda array: array.reshape(shape))
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
         kept = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True)]
-        return replace(self, shape=tuple(shape), strides=(0,) * (len(shape) - self.ndim) + tuple(kept))
+        return self._with(shape=tuple(shape), strides=(0,) * (len(shape) - self.ndim) + tuple(kept))
 
     def at(self, *index: Index) -> Tensor:
         """The part at some leading indices."""
         rank = len(index)
-        return replace(
-            self, shape=self.shape[rank:], strides=self.strides[rank:], offset=self._position(index)
-        )
+        return self._with(shape=self.shape[rank:], strides=self.strides[rank:], offset=self._position(index))
 
     def part(self, axis: int, start: int, stop: int) -> Tensor:
         """A slice along one axis."""
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
-        return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
+        return self._with(shape=shape, offset=self.offset + start * self.strides[axis])
 
     def moved(self, by: Index) -> Tensor:
         """The view whose first axis starts further on."""
-        return replace(self, offset=self._position([by]))
+        return self._with(offset=self._position([by]))
 
     def anchored(self) -> Tensor:
         """The same view with its address worked out here, and not in the loop that follows."""
         start = self.builder.number(self.offset, INDEX)
-        return replace(self, offset=0, anchor=(self._pointer_to(start), self._in_buffer(start)))
+        return self._with(offset=0, anchor=(self._pointer_to(start), self._in_buffer(start)))
 
     def bits_as(self, dtype: DTypeLike) -> Tensor:
         """The same memory as another type of the same size."""
-        return replace(self, dtype=np.dtype(dtype))
+        return self._with(dtype=np.dtype(dtype))
 
     def __str__(self) -> str:
         return f"{self.dtype}[{'x'.join(map(str, self.shape))}]"
@@ -181,7 +190,7 @@ class Tensor:
 
     def run(self, index: Sequence[Index], lanes: int) -> Expr:
         """Load neighbours in memory, from an index on."""
-        return self._load(self._element(index).ramp(lanes))
+        return self._run(self._element(index).first, lanes)
 
     def pick(self, index: Sequence[Index], offsets: Sequence[int]) -> Expr:
         """Load elements that lie close together, by their offsets in memory from an index."""
@@ -203,17 +212,17 @@ class Tensor:
         lanes = position.lanes
         stored, alignment = k.number(value, self.dtype).cast(self._stored).spread(lanes), self._alignment
         if mask is None and (lanes == 1 or position.step == 1):
-            k.code.store(stored.value, self._address(position.first, lanes), align=alignment.constant)
+            k.code.store(stored.value, self._address(position.first, lanes), align=alignment)
             return
         if mask is None and position.step and k.is_scalar:
             for lane in range(lanes):
                 address = self._address(position.first + lane * position.step, 1)
-                k.code.store(stored.lane(lane).value, address, align=alignment.constant)
+                k.code.store(stored.lane(lane).value, address, align=alignment)
             return
         mask = k.number(True, BOOL).spread(lanes) if mask is None else mask
         name = f"llvm.masked.scatter.{mangled(self._stored, lanes)}.v{lanes}p0"
         addresses = self._address(position, 1, mask)
-        call(k.code, name, ir.VoidType(), stored.value, addresses, alignment, mask.value)
+        call(k.code, name, ir.VoidType(), stored.value, addresses, integer(alignment, _INT32), mask.value)
 
     def store_pieces(self, indices: Sequence[Sequence[Index]], value: Expr) -> None:
         """Cut a vector into equal pieces, and store one at each index."""
@@ -221,20 +230,26 @@ class Tensor:
             Tensor.store(self, index, piece)
 
     @property
-    def _alignment(self) -> ir.Constant:
+    def _alignment(self) -> int:
         """Where the processor does not mind, callers' arrays may start at any address."""
-        return integer(min(self.dtype.itemsize, 4) if self.builder.is_scalar else 1, _INT32)
+        return min(self.dtype.itemsize, 4) if self.builder.is_scalar else 1
 
     @property
     def _stored(self) -> np.dtype:
-        return np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
+        return np.dtype(np.uint8) if self.dtype.kind == "b" else self.dtype
 
     def _position(self, index: Sequence[Index]) -> Index:
-        position = self.offset
+        # Numbers are summed apart, since arithmetic on expressions is slow.
+        position, number = (self.offset, 0) if isinstance(self.offset, Expr) else (None, self.offset)
         for part, stride in zip(index, self.strides, strict=False):
-            if stride:
-                position = (part.cast(INDEX) if isinstance(part, Expr) else int(part)) * stride + position
-        return position
+            if not isinstance(part, Expr):
+                number += int(part) * stride
+            elif stride:
+                term = part.cast(INDEX) if stride == 1 else part.cast(INDEX) * stride
+                position = term if position is None else term + position
+        if position is None:
+            return number
+        return position + number if number else position
 
     def _in_buffer(self, position: Expr) -> Expr:
         return position + self.anchor[1] if self.anchor else position
@@ -256,37 +271,38 @@ class Tensor:
         return self._pointer_to(position)
 
     def _pointer_to(self, position: Expr) -> ir.Value:
-        code, element = self.builder.code, llvm_type(self._stored)
-
-        def moved(address: ir.Value, by: ir.Value) -> ir.Value:
-            return code.gep(
-                address, [code.as_address(by) if position.lanes == 1 else by], source_etype=element
-            )
-
+        code, element, base = self.builder.code, llvm_type(self._stored), position.base
         address = self.anchor[0] if self.anchor else self.builder.pointer(self.buffer)
         if position.lanes > 1:
-            return moved(address, position.value)
-        if position.base is not ZERO:
-            address = code.once((id(address), id(position.base), self.dtype), moved, address, position.base)
-        return moved(address, integer(position.displacement)) if position.displacement else address
+            return code.moved(address, position.value, element)
+        if base is not ZERO:
+            address = code.once((id(address), id(base), id(element)), code.moved, address, base, element)
+        return code.moved(address, position.displacement, element)
 
     def _load(self, position: Expr) -> Expr:
         k, lanes, step = self.builder, position.lanes, position.step
-        if k.is_scalar and step not in (0, 1):
+        if lanes == 1 or step == 1:
+            return self._run(position.first, lanes)
+        if k.is_scalar and step:
             vector = self._load_vector(position.first, 1).spread(lanes)
             for lane in range(1, lanes):
                 element = self._load_vector(position.first + lane * step, 1).value
                 vector = vector.like(k.code.insert_element(vector.value, element, ir.IntType(32)(lane)))
             return vector.cast(self.dtype)
-        if lanes > 1 and not 0 < abs(step) <= _WIDEST_SHUFFLE:
+        if not 0 < abs(step) <= _WIDEST_SHUFFLE:
             return self._gather(position, k.number(True, BOOL).spread(lanes), 0)
         return self._pick(position.first, [lane * step for lane in range(lanes)])
+
+    def _run(self, start: Expr, lanes: int) -> Expr:
+        if lanes != power_of_two_in(lanes):
+            return self._pick(start, range(lanes))
+        return self._load_vector(start, lanes).cast(self.dtype)
 
     def _pick(self, start: Expr, offsets: Sequence[int]) -> Expr:
         low, high = min(offsets), max(offsets) + 1
         # Only powers of two are safe with LLVM, so an odd span takes two loads that overlap.
         size = power_of_two_in(high - low)
-        first = self._load_vector(start + low, size)
+        first = self._load_vector(start + low if low else start, size)
         last = self._load_vector(start + (high - size), size) if high - low > size else None
         if size == 1:
             return first.spread(len(offsets)).cast(self.dtype)
@@ -294,22 +310,21 @@ class Tensor:
         return first.shuffle(order, last).cast(self.dtype)
 
     def _load_vector(self, start: Expr, lanes: int) -> Expr:
-        code = self.builder.code
+        code, stored = self.builder.code, self._stored
         loaded = code.load(
             self._address(start, lanes),
-            typ=llvm_type(self._stored, lanes),
-            align=self._alignment.constant,
+            typ=llvm_type(stored, lanes),
+            align=self._alignment,
             invariant=self.buffer.data is not None,
         )
-        return Expr(code, loaded, self._stored, lanes)
+        return Expr(code, loaded, stored, lanes)
 
     def _gather(self, position: Expr, mask: Expr, otherwise: Operand) -> Expr:
         k, lanes = self.builder, position.lanes
         rest = k.number(otherwise, self._stored).spread(lanes).value
         name = f"llvm.masked.gather.{mangled(self._stored, lanes)}.v{lanes}p0"
-        loaded = call(
-            k.code, name, rest.type, self._address(position, 1, mask), self._alignment, mask.value, rest
-        )
+        addresses, alignment = self._address(position, 1, mask), integer(self._alignment, _INT32)
+        loaded = call(k.code, name, rest.type, addresses, alignment, mask.value, rest)
         return Expr(k.code, loaded, self._stored, lanes).cast(self.dtype)
 
 
@@ -327,6 +342,6 @@ def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
         shape.append(extent)
         strides.append(these)
     return [
-        replace(tensor, shape=tuple(shape) or (1,), strides=tuple(row[number] for row in strides) or (0,))
+        tensor._with(shape=tuple(shape) or (1,), strides=tuple(row[number] for row in strides) or (0,))
         for number, tensor in enumerate(tensors)
     ]
