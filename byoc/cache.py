@@ -10,7 +10,7 @@ import os
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,6 +26,7 @@ _DOWNLOADS = ("models", "tools")
 _DEFAULT_LIMIT_MIB = 2048
 _BLOCK = 4096
 _IN_USE_SECONDS = 300
+_IMPORTED_AT = time.time()
 
 
 def root() -> Path:
@@ -49,6 +50,16 @@ def digest(*parts: str | bytes | memoryview) -> str:
 
 def digest_of_files(paths: Iterable[Path]) -> str:
     return digest(*(path.read_bytes() for path in sorted(paths)))
+
+
+def digest_of_code(paths: Sequence[Path]) -> str:
+    """A key for byoc's own source, as this process runs it.
+
+    If a file has changed since byoc was imported, as in an upgrade under an open notebook, the process may
+    still run the old code. It then gets a key that no other process has.
+    """
+    changed = any(path.stat().st_ctime > _IMPORTED_AT for path in paths)
+    return digest(digest_of_files(paths), repr(_IMPORTED_AT) if changed else "")
 
 
 def find(kind: str, key: str, *, base: Path | None = None) -> Path | None:

@@ -117,3 +117,14 @@ def test_a_replaced_file_stays_as_private_as_it_was(tmp_path):
     with replacing(tmp_path / "private") as file:
         file.write(b"new")
     assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+
+
+def test_code_that_changed_under_a_running_process_shares_no_key(tmp_path, monkeypatch):
+    (source := tmp_path / "generator.py").write_text("new = True")
+
+    def key_of_process(imported_after):
+        monkeypatch.setattr(cache, "_IMPORTED_AT", source.stat().st_ctime + imported_after)
+        return cache.digest_of_code([source])
+
+    assert key_of_process(1) == key_of_process(2)
+    assert len({key_of_process(1), key_of_process(-1), key_of_process(-2)}) == 3

@@ -2,9 +2,10 @@
 
 import functools
 import json
+import marshal
 from pathlib import Path
 
-from byoc import cache
+from byoc import cache, pattern
 from byoc.accelerators.npu.codegen import Executable, compile_region
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import Base, Engine
@@ -13,6 +14,8 @@ from byoc.files import python_files
 
 _FEW_MATCHES = 8
 """A region of no more than this is planned about as quickly as it would be read."""
+_MARSHAL_BY_VALUE = 2
+"""Later versions of the format also record which equal objects are the same object."""
 
 
 def executable_of(config: Config, region: Region) -> Executable:
@@ -29,14 +32,18 @@ def executable_of(config: Config, region: Region) -> Executable:
 
 @functools.cache
 def _generator_digest() -> str:
-    return cache.digest_of_files(python_files("accelerators/npu", "backend", "ir", "ops", "passes"))
+    folders = python_files("accelerators/npu", "backend", "ir", "ops", "passes")
+    return cache.digest_of_code([*folders, Path(pattern.__file__)])
 
 
 def _key(config: Config, region: Region) -> str:
-    scales = [value.type.quant for node in region.nodes for value in (*node.inputs, *node.outputs)]
-    zero_points = [each and each.zero_points for each in scales]
+    # The whole operators that the NPU takes read their operands' scales. `repr` would be slow on so many.
+    quants = [value.type.quant for node in region.nodes for value in (*node.inputs, *node.outputs)]
+    scales = marshal.dumps(
+        [each and (each.scales, each.zero_points, each.axis) for each in quants], _MARSHAL_BY_VALUE
+    )
     matches = [(match.pattern.name, len(match.nodes)) for match in region.matches]
-    return cache.digest(_generator_digest(), repr((config, matches, zero_points)), *region.content())
+    return cache.digest(_generator_digest(), repr((config, matches)), scales, *region.content())
 
 
 def _write(folder: Path, region: Region, executable: Executable) -> None:

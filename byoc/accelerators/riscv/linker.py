@@ -10,6 +10,7 @@ from pathlib import Path
 from byoc import cache
 from byoc.cpu.machine import Machine
 from byoc.errors import ToolError
+from byoc.files import python_files
 
 _START, _SCRIPT = (Path(__file__).with_name(name) for name in ("start.S", "memory.ld"))
 
@@ -25,9 +26,10 @@ def installed(package: str) -> Path:
 
 
 def linker_digest() -> str:
-    """Changes with all that `link` adds to the object code."""
+    """Changes with all that `link` adds to the object code, and with the code that asks for it."""
     installed("ziglang")
-    return cache.digest(importlib.metadata.version("ziglang"), _START.read_bytes(), _SCRIPT.read_bytes())
+    code = cache.digest_of_code([_START, _SCRIPT, *python_files("accelerators/riscv")])
+    return cache.digest(importlib.metadata.version("ziglang"), code)
 
 
 def _zig(folder: str, *arguments: str | Path) -> None:

@@ -3,6 +3,8 @@
 llvmlite holds one lock around every call into LLVM, since its users may share LLVM's objects between
 threads. Here each module has a context and a target machine of its own, which is all that LLVM asks. So the
 one call that takes long, from a module to an object file, is made without that lock.
+
+llvmlite has no public way to do that, so pyproject.toml allows only versions that are known to work.
 """
 
 import ctypes

@@ -20,7 +20,8 @@ StoredCode = TypeVar("StoredCode", bound=ObjectCode)
 @functools.cache
 def generator_digest() -> str:
     """Changes with everything that decides what code a graph becomes."""
-    return cache.digest(str(llvm_version_info), cache.digest_of_files(python_files("backend", "cpu", "ops")))
+    code = cache.digest_of_code(python_files("backend", "cpu", "ir", "ops"))
+    return cache.digest(str(llvm_version_info), code)
 
 
 def _write(folder: Path, code: ObjectCode, image: Image) -> None:
