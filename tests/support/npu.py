@@ -38,6 +38,9 @@ class Cramped(Npu):
         return compile_region(Sliver(self.lanes, 0), region)
 
 
+CRAMPED = Cramped(lanes=4, sram_kib=32, read_latency=20, write_latency=60)
+
+
 def run_on_npu(graph, npu=DEFAULT, **options):
     """Assert that the NPU runs every layer, exactly, and return the program."""
     program = run_like_interpreter(graph, [npu], **options)

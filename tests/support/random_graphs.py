@@ -222,8 +222,11 @@ class RandomGraph:
 
     def bilinear(self, data):
         data = self.image(data)
-        factor, corners = self.pick(2, 2, 4) if data.type.size < 700 else 2, self.pick(False, False, True)
+        factor, corners = self.pick(2, 3, 4) if data.type.size < 700 else 2, self.pick(False, False, True)
         size = tuple(factor * (extent - corners) + corners for extent in data.shape[1:3])
+        # The NPU takes int8 at any size.
+        if self.signed and self.rng.random() < 0.6:
+            size = tuple(int(self.rng.integers(1, extent + 2)) for extent in size)
         centres = not corners and self.pick(False, True)
         return ops.resize_bilinear(data, size=size, align_corners=corners, half_pixel_centers=centres)
 

@@ -23,7 +23,8 @@ from byoc.accelerators.npu.operations import (
     Softmax,
     Taps,
 )
-from byoc.accelerators.npu.scaling import bilinear_taps, finish_of, pair_of
+from byoc.accelerators.npu.resizing import resize
+from byoc.accelerators.npu.scaling import finish_of, pair_of
 from byoc.backend import Match, Region, Window
 from byoc.ir import Array, Shape, Value
 from byoc.ops.rules import limits
@@ -37,7 +38,7 @@ class Lowered(NamedTuple):
 
 
 def lower(region: Region, config: Config) -> Lowered:
-    lowering = _Lowering(region, config.lanes)
+    lowering = _Lowering(region, config)
     mover = lowering.mover
     for value in region.inputs:
         mover.layouts[value] = ByteLayout.dense(value.shape, base=Base.INPUTS)
@@ -56,8 +57,8 @@ def lower(region: Region, config: Config) -> Lowered:
 
 
 class _Lowering:
-    def __init__(self, region: Region, lanes: int) -> None:
-        self.mover, self._region = Mover(lanes), region
+    def __init__(self, region: Region, config: Config) -> None:
+        self.mover, self._region, self._config = Mover(config.lanes), region, config
         self._finishes: dict[Value, set[Finish]] = {}
         """The finishes that make a value's bytes, if those bytes reach other layers only through it."""
 
@@ -151,21 +152,14 @@ class _Lowering:
         if len(shape) != 4 or axis not in (1, 2):
             shape, along = (1, math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])), 1
         firsts = [indices if each == along else np.arange(shape[1 + each]) for each in (0, 1)]
-        taps = tuple(Taps(each, np.ones((len(each), 1), int)) for each in firsts)
+        taps = tuple(map(Taps.copying, firsts))
         source = self.mover.images(self._layout(data), shape)
         return self._add(match, Resampling, [source], (shape[0], *map(len, firsts), shape[3]), taps=taps)
 
     def bilinear(self, match: Match) -> ByteLayout:
-        data = match["data"]
-        return self._add(
-            match,
-            Resampling,
-            [self.mover.images(self._layout(data))],
-            match.output.shape,
-            taps=bilinear_taps(match.root),
-            centres=(Centre.of(data.dtype, 0),),
-            finish=Finish(bounds=limits(data.dtype)),
-        )
+        result = resize(self.mover, self._config, match.root, self.mover.images(self._layout(match["data"])))
+        self._finishes[match.output] = {self.mover.operations[-1].finish}
+        return result
 
     # Windows
 

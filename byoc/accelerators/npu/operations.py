@@ -1,5 +1,6 @@
 """The kinds of work that the lanes do, and what part of its inputs each needs for a part of its output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -168,18 +169,24 @@ class Transposition(Operation):
 
 
 class Taps(NamedTuple):
-    """Along one axis, the first input that each output reads, and its weights for that one and the next."""
+    """Along one axis, the first input that each output reads, and its weights from that one on."""
 
     firsts: Array
     weights: Array
-    """[outputs, 1 or 2]. Each output is divided by the sum of its weights."""
+    """[outputs, inputs of each]. They are never negative, and zeros come last."""
+
+    @classmethod
+    def copying(cls, inputs: Array) -> "Taps":
+        return cls(inputs, np.ones((len(inputs), 1), np.int64))
 
 
 @dataclass(eq=False, kw_only=True)
 class Resampling(Operation):
-    """Each output pixel is an input pixel, or a blend of four: a resize, or a gather."""
+    """Each output pixel is an input pixel, or a weighted sum of a few: a resize, or a gather."""
 
     taps: tuple[Taps, Taps]
+    row_scales: Sequence[Scale] = ()
+    """If there are any, the output's rows take them in turn, instead of the finish's scale."""
 
     def _reads(self, axis: int, outputs: range) -> range:
         if not outputs:

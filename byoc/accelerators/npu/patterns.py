@@ -6,7 +6,8 @@ from collections.abc import Callable
 from byoc import ops
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.isa import SOFTMAX_LANES, TABLE_BYTES, Formula
-from byoc.accelerators.npu.scaling import bilinear_taps, pair_of
+from byoc.accelerators.npu.resizing import is_exact
+from byoc.accelerators.npu.scaling import pair_of
 from byoc.backend import Match, Pattern, Reject, constant, either, op, optional, value
 from byoc.ir import int8, uint8
 from byoc.passes.tables import sole_source
@@ -64,8 +65,8 @@ def _gather(match: Match) -> Reject | None:
 
 
 def _bilinear(match: Match) -> Reject | None:
-    if bilinear_taps(match.root) is None:
-        return Reject("the NPU blends pixels with weights of 8 bits, as in a resize by 2, 4 or 8")
+    if not is_exact(match.root):
+        return Reject("LiteRT resizes uint8 in floats, and at these sizes integers may round differently")
     return None
 
 

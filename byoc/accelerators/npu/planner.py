@@ -36,24 +36,34 @@ class _Candidate(NamedTuple):
 
 
 def plan(config: Config, operations: Sequence[Operation]) -> list[FusedGroup]:
+    endings = _endings(config, operations)
+    stages: list[FusedGroup] = []
+    end = len(operations)
+    while end:
+        stages.append(endings[end - 1].stage)
+        end -= len(stages[-1].mappings)
+    return stages[::-1]
+
+
+def least_cycles(config: Config, operations: Sequence[Operation]) -> float:
+    """An estimate of what their plan takes."""
+    return _endings(config, operations)[-1].cost
+
+
+def _endings(config: Config, operations: Sequence[Operation]) -> list[_Candidate]:
+    """For each operation, the last stage of the cheapest way to run all up to it."""
     uses = _uses(operations)
     mappings = [best_mapping(config, operation) for operation in operations]
-    # The cheapest way to run the first n operations, for each n.
     costs: list[float] = [0]
-    endings: list[FusedGroup] = []
+    endings = []
     for end in range(1, len(operations) + 1):
         cost, alone = _alone(mappings[end - 1])
         candidates = [_Candidate(costs[-1] + cost, alone)]
         candidates += _fused(mappings[:end], uses, costs, candidates[0].cost)
         best = next(each for each in sorted(candidates, key=lambda each: each.cost) if each.stage.slots)
         costs.append(best.cost)
-        endings.append(best.stage)
-    stages: list[FusedGroup] = []
-    end = len(operations)
-    while end:
-        stages.append(endings[end - 1])
-        end -= len(stages[-1].mappings)
-    return stages[::-1]
+        endings.append(best)
+    return endings
 
 
 def _uses(operations: Sequence[Operation]) -> list[_Uses]:
@@ -167,7 +177,7 @@ def _tiled(folded: Mapping) -> Iterator[StageTiling]:
             if _may_fit(StageTiling(mapping, (rows, columns, channels))):
                 # Smaller tiles hide more of their traffic.
                 yield from (StageTiling(mapping, (each, columns, channels)) for each in heights[index:][:6])
-                if whole_rows and rows >= min(height, 4):
+                if whole_rows and rows >= (height if mapping.may_prefer_tall_tiles else min(height, 4)):
                     yield from (
                         StageTiling(mapping, (1, each, depth)) for each in _halving(width)[1:4] if height == 1
                     )

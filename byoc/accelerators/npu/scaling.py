@@ -7,15 +7,11 @@ import numpy as np
 
 from byoc import ops
 from byoc.accelerators.npu.isa import Formula, Scale
-from byoc.accelerators.npu.operations import Centre, Finish, Taps, scale
+from byoc.accelerators.npu.operations import Centre, Finish, scale
 from byoc.backend import Match
-from byoc.ir import Node, Value, int8
+from byoc.ir import Node, Value
 from byoc.ops.interpreter import expand
-from byoc.ops.resize import WEIGHT_BITS, neighbours
 from byoc.ops.rules import limits
-
-_FLOAT32_SPARE_BITS = 15
-"""A byte times a weight with this many bits after the point, plus a half, is exact in float32."""
 
 
 def _scale(requantize: Node, left_shift: int = 0) -> Scale:
@@ -96,20 +92,3 @@ def pair_of(match: Match) -> PairArithmetic:
     scales = tuple(_scale(each, gain.bit_length() - 1) for each, gain in zip(inputs, gains, strict=True))
     formula = Formula.SUBTRACT if node.op is ops.layers.subtract else Formula.SQUARED_DIFFERENCE
     return PairArithmetic(formula, operands, own, _finish(last), scales)
-
-
-def bilinear_taps(node: Node) -> tuple[Taps, Taps] | None:
-    """A resize's weights as small whole numbers, if those give exactly its results."""
-    data, taps = node.inputs[0], []
-    for before, after in zip(data.shape[1:3], node.attrs["size"], strict=True):
-        (firsts, seconds), weights = neighbours(before, after, data.dtype, **node.attrs)
-        fixed = weights * (1 if data.dtype == int8 else 2**WEIGHT_BITS)
-        if (fixed % 1).any():
-            return None
-        # At an edge both taps read one pixel.
-        whole = np.where(firsts == seconds, [[2**WEIGHT_BITS], [0]], fixed.astype(np.int64))
-        taps.append(Taps(firsts, (whole // np.gcd(*whole)).T))
-    down, across = taps
-    fits = down.weights.max() * across.weights.max() <= 255
-    exact = down.weights.sum(axis=1).max() * across.weights.sum(axis=1).max() <= 2**_FLOAT32_SPARE_BITS
-    return (down, across) if fits and exact else None

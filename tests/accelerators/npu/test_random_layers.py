@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from byoc import rtl
 from byoc.accelerators.npu import Npu
-from tests.support.npu import CONFIGURATIONS, Cramped, random_chain, run_on_npu
+from tests.support.npu import CONFIGURATIONS, CRAMPED, random_chain, run_on_npu
 from tests.support.random_graphs import random_graph
 
 everywhere = pytest.mark.parametrize(
@@ -17,7 +17,6 @@ everywhere = pytest.mark.parametrize(
     ids=lambda npu: f"{npu.lanes}x{npu.sram_kib}KiB",
 )
 SEEDS = st.integers(0, 2**32)
-CRAMPED = Cramped(lanes=4, sram_kib=32, read_latency=20, write_latency=60)
 
 
 @everywhere

@@ -30,7 +30,7 @@ def test_bad_parameters_are_refused(parameters, message):
     [
         ("int16", lambda net, x: net.conv(x, 2), "reads and writes int8 and uint8, not int16"),
         ("int8", lambda net, x: layers.add(x, net.data(3), output=net.quant(1e-8)), "scale is too fine"),
-        ("int8", lambda net, x: ops.resize_bilinear(x, size=(7, 9)), "blends pixels with weights of 8 bits"),
+        ("uint8", lambda net, x: ops.resize_bilinear(x, size=(8, 6)), "LiteRT resizes uint8 in floats"),
         ("int8", lambda net, x: net.softmax(net.data(1, 9000)), "over 9,000 values needs more sram_kib"),
     ],
 )

@@ -4,7 +4,8 @@ from byoc.accelerators.npu import operations
 from byoc.accelerators.npu.config import Config
 from byoc.accelerators.npu.mappings.base import Job, Mapping
 from byoc.accelerators.npu.mappings.matrices import ProductMapping, TranspositionMapping
-from byoc.accelerators.npu.mappings.pixels import ElementwiseMapping, ResamplingMapping, SoftmaxMapping
+from byoc.accelerators.npu.mappings.pixels import ElementwiseMapping, SoftmaxMapping
+from byoc.accelerators.npu.mappings.resampling import ResamplingMapping
 from byoc.accelerators.npu.mappings.windows import SlidingMapping
 
 _KINDS: dict[type[operations.Operation], type[Mapping]] = {

@@ -60,6 +60,11 @@ class Mapping:
         """Whether it reduces each image to a pixel, in one command whose partial sums all fit."""
         return False
 
+    @property
+    def may_prefer_tall_tiles(self) -> bool:
+        """Whether columns may need commands of their own, which each stripe of rows would repeat."""
+        return False
+
     @cached_property
     def table(self) -> bytes:
         """The rows that fill the lanes' tables, if it uses them."""

@@ -1,24 +1,19 @@
-"""Operations with no window to slide: elementwise ones, resampling and softmax."""
+"""Operations with no window to slide: elementwise ones and softmax."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from byoc.accelerators.npu.boxes import Box, PlacedBox, Size, ceil_div, cut
-from byoc.accelerators.npu.isa import MACS_PER_LANE, SOFTMAX_LANES, Formula, Mode
+from byoc.accelerators.npu.boxes import Box, PlacedBox, Size, ceil_div
+from byoc.accelerators.npu.isa import SOFTMAX_LANES, Formula, Mode
 from byoc.accelerators.npu.layouts import View
 from byoc.accelerators.npu.mappings.base import COMMAND_CYCLES, Job, Mapping
-from byoc.accelerators.npu.operations import Elementwise, Resampling, Softmax, reciprocal
+from byoc.accelerators.npu.operations import Elementwise, Softmax
 from byoc.accelerators.npu.packing import table_rows
 
 _PAIR_CYCLES = {Formula.ADD: 3, Formula.SUBTRACT: 3, Formula.PRELU: 3, Formula.SQUARED_DIFFERENCE: 6}
 _RECIPROCAL_CYCLES = 62
-_LONGEST_PERIOD = 32
 
 
 class _Walk(NamedTuple):
@@ -103,103 +98,6 @@ class ElementwiseMapping(Mapping):
             }
         fields.update(zip(("first_scale", "second_scale"), operation.input_scales, strict=False))
         yield Job(self.command(outputs, sources[0], result, **fields), self.cycles(outputs.size))
-
-
-class _Progression(NamedTuple):
-    """Evenly spaced outputs along one axis, which read evenly spaced inputs with the same weights."""
-
-    outputs: range
-    first: int
-    step: int
-    weights: tuple[int, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class ResamplingMapping(Mapping):
-    """One command for each progression of rows with each progression of columns."""
-
-    operation: Resampling
-
-    @property
-    def blends(self) -> bool:
-        return self.operation.taps[0].weights.shape[1] > 1
-
-    @property
-    def dilation(self) -> int | None:
-        return 1 if self.blends else None
-
-    @cached_property
-    def _known_progressions(self) -> dict[tuple[int, range], list[_Progression]]:
-        return {}
-
-    def _progressions(self, axis: int, outputs: range) -> list[_Progression]:
-        if (axis, outputs) in self._known_progressions:
-            return self._known_progressions[axis, outputs]
-        firsts, weights = (each[outputs.start : outputs.stop].tolist() for each in self.operation.taps[axis])
-        left = dict(zip(outputs, zip(firsts, map(tuple, weights), strict=True), strict=True))
-
-        def longest(start: int, period: int) -> _Progression:
-            first, own = left[start]
-            step, count = left.get(start + period, left[start])[0] - first, 1
-            while left.get(start + count * period) == (first + count * step, own):
-                count += 1
-            return _Progression(range(start, start + count * period, period), first, step, own)
-
-        found = self._known_progressions[axis, outputs] = []
-        while left:
-            options = (longest(next(iter(left)), period) for period in range(1, _LONGEST_PERIOD + 1))
-            found.append(max(options, key=lambda option: len(option.outputs)))
-            for output in found[-1].outputs:
-                del left[output]
-        return found
-
-    def weight_bytes(self, channels: int) -> int:
-        return self.blends * 4 * self._piece_groups(channels) * 2 * self.config.row_bytes
-
-    def _piece_groups(self, channels: int) -> int:
-        groups = self.groups(channels)
-        return min(groups, max(1, self.config.weight_rows // 8)) if self.blends else groups
-
-    def cycles(self, outputs: Size) -> int:
-        rows, columns, channels = outputs
-        commands = math.prod(len(self._progressions(axis, range(outputs[axis]))) for axis in (0, 1))
-        return (
-            self.groups(channels) * (rows * columns * (1 + self.blends) + commands)
-            + commands * COMMAND_CYCLES
-        )
-
-    def jobs(
-        self, outputs: Box, kernel: Box, sources: Sequence[PlacedBox], result: PlacedBox
-    ) -> Iterator[Job]:
-        (source,), lanes = sources, self.config.lanes
-        pieces = cut(outputs.channels, self._piece_groups(len(outputs.channels)) * lanes)
-        for down, across, piece in product(
-            self._progressions(0, outputs.rows), self._progressions(1, outputs.columns), pieces
-        ):
-            command = self.command(
-                Box(down.outputs, across.outputs, piece),
-                source,
-                result,
-                mode=Mode.LANEWISE,
-                first_row=source.row_offset(down.first),
-                first_column=source.column_offset(across.first, piece.start),
-                row_step=down.step * source.pitch,
-                column_step=across.step * source.pixel_bytes,
-                output_pitch=down.outputs.step * result.pitch,
-                output_step=across.outputs.step * result.pixel_bytes,
-                output_row_bytes=result.row_bytes,
-            )
-            rows = b""
-            if self.blends:
-                command.banded = command.weighted = True
-                command.kernel_rows = command.kernel_columns = 2
-                command.kernel_row_step, command.kernel_column_step = source.pitch, source.pixel_bytes
-                command.scale = reciprocal(sum(down.weights) * sum(across.weights))
-                steps = np.zeros((self.groups(len(piece)), 2, lanes, MACS_PER_LANE), np.uint8)
-                steps[..., :2] = np.outer(across.weights, down.weights)[:, None]
-                rows = steps.tobytes()
-            cycles = self.groups(len(piece)) * command.rows * command.columns * command.kernel_columns
-            yield Job(command, cycles + COMMAND_CYCLES, rows)
 
 
 @dataclass(frozen=True, eq=False)
