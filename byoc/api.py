@@ -40,7 +40,7 @@ def model_path(model: PathName) -> Path:
         return path
     zoo = plugins.installed("models")
     if model in zoo:
-        return Path(zoo[model].load()())
+        return Path(plugins.load(zoo[model])())
     if not path.exists() and not path.suffix and len(path.parts) == 1:
         raise ModelError(f"there is no file or zoo model {quoted(model)}; the zoo has {', '.join(zoo)}")
     return path

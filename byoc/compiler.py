@@ -35,7 +35,10 @@ def plan(
     @wraps(split_operators)
     def split_unclaimed(graph: Graph) -> Graph:
         graph = fold_constants(graph)
-        while whole := {node for node in partitioner.partition(graph).reasons if node.op.whole}:
+        while any(node.op.whole for node in graph.nodes):
+            whole = {node for node in partitioner.unclaimed(graph) if node.op.whole}
+            if not whole:
+                break
             graph = split_nodes(graph, whole)
         return graph
 

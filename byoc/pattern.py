@@ -7,9 +7,10 @@ A shape says which nodes go together. A check says whether they are legal, and i
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from types import EllipsisType
+from typing import NamedTuple
 
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, Operator, Value, quoted
@@ -22,8 +23,7 @@ class Reject:
     reason: str
 
 
-@dataclass(frozen=True)
-class _Bindings:
+class _Bindings(NamedTuple):
     captures: Mapping[str, Value]
     nodes: tuple[Node, ...]
 
@@ -32,7 +32,7 @@ class _Bindings:
         if name is None:
             yield self
         elif self.captures.get(name, value) is value:
-            yield replace(self, captures={**self.captures, name: value})
+            yield _Bindings({**self.captures, name: value}, self.nodes)
 
 
 class Subpattern:
@@ -71,7 +71,7 @@ class Apply(Subpattern):
         if spare < 0 or (spare and not self.more_operands):
             return
         orders = [node.inputs, node.inputs[::-1]] if node.op.commutative and self.operands else [node.inputs]
-        for bound in replace(so_far, nodes=(*so_far.nodes, node)).capture(self.name, value):
+        for bound in _Bindings(so_far.captures, (*so_far.nodes, node)).capture(self.name, value):
             for inputs in orders:
                 yield from self._operand_bindings(graph, inputs, 0, bound)
 
@@ -244,7 +244,10 @@ def find_matches(
     claimed: set[Node] = set()
     matches = []
     for pattern in patterns:
+        operators = set(pattern.operators)
         for root in reversed(graph.nodes):
+            if root.op not in operators or root in claimed or root in taken:
+                continue
             for match in pattern.candidates(graph, root):
                 if any(node in claimed or node in taken for node in match.nodes):
                     continue

@@ -69,11 +69,15 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _spare_the_collector() -> None:
     """A command makes many objects that last. Walking them again and again took a fifth of a short run."""
-    gc.set_threshold(50_000)
-    # The last to be registered runs first. One collection closes what the command left open, and then
-    # Python's shutdown, which would collect several times, finds nothing to look at.
-    atexit.register(gc.freeze)
-    atexit.register(gc.collect)
+    gc.set_threshold(500_000)
+    atexit.register(_skip_last_collections)
+
+
+def _skip_last_collections() -> None:
+    """Python collects several times as it ends. byoc needs none of that, but a plugin's open files do."""
+    plugins = sys.modules.get("byoc.plugins")
+    if not (plugins and plugins.foreign_code):
+        gc.freeze()
 
 
 @contextmanager

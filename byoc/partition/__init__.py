@@ -38,17 +38,23 @@ class Partitioner:
             op.whole for offer in self._offers for pattern in offer.patterns for op in pattern.operators
         )
 
-    def partition(self, graph: Graph) -> Partition:
-        targets, offers = self._targets, self._offers
+    def _offer(self, graph: Graph) -> tuple[list[tuple[int, Match]], list[Node]]:
+        """The matches, each with the number of its target, and the nodes that no target takes."""
         claims: list[tuple[int, Match]] = []
-        kept = {node for node in graph.nodes if node.layer in self._kept}
-        taken = set(kept)
-        for owner, offer in enumerate(offers):
+        taken = {node for node in graph.nodes if node.layer in self._kept}
+        for owner, offer in enumerate(self._offers):
             for match in offer.matches(graph, taken):
                 claims.append((owner, match))
                 taken.update(match.nodes)
+        return claims, [node for node in graph.nodes if node.layer in self._kept or node not in taken]
 
-        left_over = [node for node in graph.nodes if node in kept or node not in taken]
+    def unclaimed(self, graph: Graph) -> list[Node]:
+        """The nodes that `partition` would leave to the CPU."""
+        return self._offer(graph)[1]
+
+    def partition(self, graph: Graph) -> Partition:
+        targets, (claims, left_over) = self._targets, self._offer(graph)
+        kept = {node for node in left_over if node.layer in self._kept}
         claims += [(len(targets) + is_builtin(node.op), Match(_LEFT_OVER, (node,), {})) for node in left_over]
         claims.sort(key=lambda claim: graph.position[claim[1].root])
         owners = [*targets, None, None]

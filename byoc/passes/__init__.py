@@ -34,7 +34,7 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
 
 
 def run_passes(graph: Graph, passes: Iterable[Pass] = DEFAULT_PASSES) -> Iterator[tuple[str, Graph]]:
-    """Each pass's name with the verified graph after it."""
+    """Each pass's name with the verified graph after it. The given graph is taken to be valid."""
     for each in passes:
         name = getattr(each, "__name__", repr(each))
         try:
@@ -46,7 +46,7 @@ def run_passes(graph: Graph, passes: Iterable[Pass] = DEFAULT_PASSES) -> Iterato
                 or result.results != graph.results
                 or result.inputs != graph.inputs
             ):
-                verify(result)
+                verify(result, well_typed=graph.position)
         except GraphError as error:
             raise GraphError(f"pass {name}: {error}") from error
         graph = result

@@ -35,8 +35,9 @@ class Rewriter(Builder):
         self._substitutes[value] = by
 
     def _keep(self, node: Node) -> None:
-        inputs = tuple(self._substitutes.get(value, value) for value in node.inputs)
-        self.nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
+        if not self._substitutes.keys().isdisjoint(node.inputs):
+            node = replace(node, inputs=tuple(self._substitutes.get(value, value) for value in node.inputs))
+        self.nodes.append(node)
 
     def _replace(self, node: Node, results: Sequence[Tensor], first_new_node: int) -> None:
         """Results keep the names and scales of the values that they replace."""
@@ -57,16 +58,13 @@ def transform(graph: Graph, visit: Callable[[Rewriter, Node], Replacement]) -> G
     """Rebuild a graph in order. `visit` builds what replaces a node, or returns None to keep it."""
     rewriter = Rewriter()
     for node in graph.nodes:
-        first_new_node = len(rewriter.nodes)
+        first_new_node, rewriter._layer = len(rewriter.nodes), node.layer
         try:
-            with rewriter.layer(node.layer):
-                results = visit(rewriter, node)
-                if results is None:
-                    rewriter._keep(node)
-                else:
-                    rewriter._replace(
-                        node, [results] if isinstance(results, Tensor) else results, first_new_node
-                    )
+            results = visit(rewriter, node)
+            if results is None:
+                rewriter._keep(node)
+            else:
+                rewriter._replace(node, [results] if isinstance(results, Tensor) else results, first_new_node)
         except GraphError as error:
             raise GraphError(f"layer {quoted(node.layer)}, rewriting {node.op.name}: {error}") from error
     nodes, ends = tuple(rewriter.nodes), tuple(rewriter[value].value for value in graph.results)

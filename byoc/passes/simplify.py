@@ -32,9 +32,9 @@ def fold_constants(graph: Graph) -> Graph:
     """Compute at compile time what depends on constants alone, unless that swells the program."""
 
     def visit(rewriter: Rewriter, node: Node) -> Replacement:
-        operands = [tensor.value for tensor in rewriter.operands(node)]
-        if not node.op.pure or not all(value.is_constant for value in operands):
+        if not node.op.pure or not all(rewriter[value].value.is_constant for value in node.inputs):
             return None
+        operands = [tensor.value for tensor in rewriter.operands(node)]
         # Eight times, so that weights of any size can be widened to the type that they are used in.
         allowance = 8 * sum(value.type.nbytes for value in operands) + _MOST_BYTES_ADDED_BY_FOLDING
         if sum(value.type.nbytes for value in node.outputs) > allowance:

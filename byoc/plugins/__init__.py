@@ -6,6 +6,7 @@ import traceback
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from byoc import cache
 from byoc.backend import Target
@@ -14,15 +15,24 @@ from byoc.files import read_file
 from byoc.ir import quoted
 from byoc.plugins.modules import OwnModules
 
+foreign_code: set[str] = set()
+"""The files and modules that this process has loaded as plugins, apart from byoc's own."""
+
 
 def installed(kind: str) -> dict[str, EntryPoint]:
     """The "targets" or "models" that installed packages offer, byoc's own among them."""
     return {point.name: point for point in sorted(entry_points(group=f"byoc.{kind}"))}
 
 
+def load(point: EntryPoint) -> Any:
+    if not point.module.startswith("byoc."):
+        foreign_code.add(point.module)
+    return point.load()
+
+
 def installed_target(point: EntryPoint) -> type[Target]:
     try:
-        found = point.load()
+        found = load(point)
     except (ImportError, AttributeError) as error:
         raise TargetError(
             f"target {point.name} is installed as {point.value}, which fails to load: {error}"
@@ -70,6 +80,7 @@ def _is_target(candidate: object) -> bool:
 def _run_file(path: Path, modules: OwnModules) -> ModuleType:
     file = path.resolve()
     read_file(path, "the target", TargetError)
+    foreign_code.add(str(file))
     try:
         return modules.run()
     except SyntaxError as error:

@@ -1,6 +1,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -240,3 +242,11 @@ def test_json_outputs_of_any_size_are_plain_nested_lists(capsys, shape):
     array = np.random.default_rng(0).random(shape, np.float32)
     results.print_json([array, np.float32([1, np.nan])], {"verified": True})
     assert json.loads(capsys.readouterr().out) == {"outputs": [array.tolist(), [1, None]], "verified": True}
+
+
+def test_what_a_target_wrote_to_a_file_that_it_left_open_is_kept(tmp_path):
+    logging = TOY.replace("class Toy", 'log = open("log.txt", "w")\n\nclass Toy')
+    (tmp_path / "toy.py").write_text(logging.replace('print("from Python")', "print(match.layer, file=log)"))
+    command = [sys.executable, "-m", "byoc", "run", "net.tflite", "--target", "toy.py"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert "stem" in (tmp_path / "log.txt").read_text().split()
