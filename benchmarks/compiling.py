@@ -14,8 +14,7 @@ import time
 import timeit
 
 import byoc
-from benchmarks.timing import litert, model_path
-from byoc.inputs import seeded_inputs
+from benchmarks.timing import model_path, ref_run, write_bytecode
 from tests.support import Network
 
 MODELS = [
@@ -43,9 +42,7 @@ def measure(name: str, cpu: str, cache: str) -> tuple[float, float, float]:
     start, cpu_start = time.perf_counter(), time.process_time()
     byoc.compile(graph, byoc.target("cpu", cpu=cpu))
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
-    mobilenet = model_path("mobilenet_v1_1.0_224_quant")
-    reference = litert(mobilenet, seeded_inputs(byoc.load(mobilenet)), reference=True)
-    return seconds, cpu_seconds, min(timeit.repeat(reference, timer=time.process_time, number=1, repeat=3))
+    return seconds, cpu_seconds, min(timeit.repeat(ref_run(), timer=time.process_time, number=1, repeat=3))
 
 
 def report(name: str, cpu: str) -> float:
@@ -65,6 +62,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--cpu", default="native")
     arguments = parser.parse_args()
+    write_bytecode()
     print("| model | seconds | refs | CPU seconds | seconds from the cache |\n|---|---|---|---|---|")
     refs = [report(name, arguments.cpu) for name in arguments.names or MODELS]
     print(f"| geometric mean | | {statistics.geometric_mean(refs):.1f} | | |")

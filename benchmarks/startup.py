@@ -4,7 +4,7 @@ import subprocess
 import sys
 from functools import partial
 
-from benchmarks.timing import DATA, model_path, race
+from benchmarks.timing import DATA, model_path, race, ref_run, write_bytecode
 
 LITERT = """
 import sys
@@ -22,6 +22,7 @@ print(model.get_tensor(model.get_output_details()[0]["index"]).argmax())
 
 
 def main() -> None:
+    write_bytecode()
     files = [model_path("mobilenet_v1_1.0_224_quant"), DATA / "images" / "elephant-299.jpg"]
     commands = {
         "a script on LiteRT": ["-c", LITERT, *files],
@@ -34,7 +35,8 @@ def main() -> None:
         print(f"{name}: {took:.2f} s, {took / seconds['a script on LiteRT']:.1f}x")
     for name in ("yolov8n_192_int8", "deit_tiny_int8"):
         command = [sys.executable, "-m", "byoc", "run", model_path(name), "--target", "npu"]
-        print(f"byoc run on npu, {name}: {race({name: partial(process, command)}, rounds=3)[name]:.2f} s")
+        took, ref = race({name: partial(process, command), "ref": ref_run()}, rounds=3).values()
+        print(f"byoc run on npu, {name}: {took:.2f} s, {took / ref:.1f} refs")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What all benchmarks share: where the models are, the LiteRT peers, and a fair race."""
 
+import compileall
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -33,6 +34,17 @@ def litert(
         return [interpreter.get_tensor(index) for index in results]
 
     return infer
+
+
+def ref_run() -> Callable[[], object]:
+    """The call whose time is a "ref": LiteRT's reference kernels on MobileNet v1."""
+    image = np.random.default_rng(0).integers(0, 256, (1, 224, 224, 3), np.uint8)
+    return litert(model_path("mobilenet_v1_1.0_224_quant"), [image], reference=True)
+
+
+def write_bytecode() -> None:
+    """As pip does for an installed package. Python itself does not if PYTHONDONTWRITEBYTECODE is set."""
+    compileall.compile_dir(Path(__file__).resolve().parents[1] / "byoc", quiet=1)
 
 
 def race(
