@@ -9,6 +9,7 @@ import pytest
 import byoc
 from byoc.cpu import Cpu
 from byoc.cpu.machine import Machine
+from byoc.cpu.running import compiling
 from byoc.cpu.running.compiling import BackgroundCompiler
 from byoc.ir import Quantization, collecting_rarely
 from byoc.passes import apply_passes
@@ -40,6 +41,22 @@ def test_regions_of_several_modules_compile_on_several_threads_at_once(tmp_path,
     for graph, program in zip(graphs, programs, strict=True):
         inputs = random_inputs(graph)
         assert_same(program.run(*inputs)[0], byoc.interpret(graph, *inputs)[0])
+
+
+def test_regions_with_the_same_code_for_the_same_machine_go_through_llvm_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("BYOC_CACHE_DIR", str(tmp_path))
+    jobs, job = [], compiling._Job
+    monkeypatch.setattr(compiling, "_Job", lambda module: jobs.append(module) or job(module))
+    compiling._recent_module.cache_clear()
+
+    def jobs_for(seed, cpu):
+        net = Network("float32", seed)
+        graph = net.build(net.conv(net.data(1, 3, 3, 4), 4))
+        jobs.clear()
+        check(graph, cpu=cpu)
+        return len(jobs)
+
+    assert [jobs_for(0, "native"), jobs_for(1, "native"), jobs_for(1, "portable")] == [1, 0, 1]
 
 
 def test_a_failed_compile_leaves_no_thread_and_is_safe_to_collect():
