@@ -34,7 +34,9 @@ class Call(NamedTuple):
     function: str
     arguments: list[int]
     tasks: int
+    """How many independent parts its threads can share."""
     work: int
+    """About how many instructions it executes."""
     layer: str
     messages: list[str]
     """What each status from 1 up means."""
@@ -44,5 +46,5 @@ class Image(NamedTuple):
     calls: list[Call]
     constants: Array
     shared_bytes: int
-    """Of the frame and the arena."""
+    """The size of the frame and the arena together."""
     scratch_bytes: int

@@ -18,7 +18,7 @@ class InstructionSet:
     vector_bytes: int
     registers: int
     features: tuple[str, ...] = ()
-    """As LLVM names them. Code uses no others, so that cached code is safe on any host that has these."""
+    """The features, by LLVM's names. Code uses no others, so it is safe on any host that has these."""
 
     @property
     def is_scalar(self) -> bool:
@@ -30,7 +30,7 @@ class InstructionSet:
 
 
 _MICROCONTROLLERS = {"riscv32": "rv32im", "thumb": "thumb"}
-"""Each one's default instruction set."""
+"""The default instruction set of each of these architectures."""
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "popcnt")
@@ -152,7 +152,7 @@ class Machine:
 
     @property
     def attributes(self) -> str:
-        """For every function. Left to itself, LLVM halves 512-bit vectors on Intel's processors."""
+        """The attributes of every function. Without the widths, LLVM halves 512-bit vectors for Intel."""
         if self.isa.is_scalar:
             return f'nounwind optsize "tune-cpu"="{self.tune}"'
         bits = 8 * self.isa.vector_bytes

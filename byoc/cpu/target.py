@@ -26,7 +26,7 @@ _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def usable_cores() -> int:
-    """Those that the process may run on, or fewer if its container may use only so much time."""
+    """The cores that the process may run on, or fewer if its container may use only so much time."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota, period = map(int, _CPU_QUOTA.read_text().split())

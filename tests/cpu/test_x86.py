@@ -3,6 +3,7 @@
 Each runs in the Bochs emulator, and also on this processor if it has the set.
 """
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -83,15 +84,15 @@ def everything():
         ("avx2", "corei7_haswell_4770", "vpmaddwd"),
         ("avx512", "corei7_skylake_x", "zmm"),
         ("avx512-vnni", "tigerlake", "vpdpbusd"),
-        ("tigerlake", "tigerlake", "vpdpbusd"),
-        ("avx-vnni", "tigerlake", "{vex}"),
+        ("tigerlake", "tigerlake", "vperm[it]2b"),
+        ("avx-vnni", "tigerlake", r"\{vex\}"),
     ],
 )
 def test_code_agrees_with_the_interpreter(tmp_path, everything, cpu, model, instruction):
     (graph, inputs, expected), machine = everything, Machine.named(cpu, "x86_64-linux-gnu")
     generated = Cpu().generate(graph, machine, {})
     assembly = machine.assembly(generated.source)
-    assert instruction in assembly
+    assert re.search(instruction, assembly)
 
     def require_expected(results, where):
         for value, got, right in zip(graph.outputs, results, expected, strict=True):

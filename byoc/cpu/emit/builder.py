@@ -102,7 +102,7 @@ class KernelBuilder(Addressing):
             call(self.prologue, "llvm.set.rounding", ir.VoidType(), _STATUS(0))
 
     def _restore_rounding(self) -> None:
-        """Before every return, also those of `fail_if`."""
+        """Put the caller's rounding mode back before every return, also those of `fail_if`."""
         for block in self.function.blocks:
             if isinstance(block.terminator, ir.Ret):
                 self.code.position_before(block.terminator)

@@ -103,7 +103,7 @@ class Tensor:
 
     @property
     def element_address(self) -> Expr:
-        """Of its first element, counted in elements."""
+        """The address of its first element, counted in elements."""
         k = self.builder
         address = k.code.ptrtoint(self._pointer_to(k.number(self.offset, INDEX)), ZERO.type)
         return Expr(k.code, address, INDEX, natural=True) // self.dtype.itemsize

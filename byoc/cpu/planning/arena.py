@@ -23,7 +23,7 @@ def plan_arena(steps: Sequence[Collection[Storage]]) -> tuple[dict[Storage, int]
                 place, (start, end) = next(
                     (n, gap) for n, gap in enumerate(gaps) if gap[1] - gap[0] >= length
                 )
-                gaps[place : place + 1] = [(start + length, end)] * (start + length < end)
+                gaps[place : place + 1] = [(start + length, end)] if start + length < end else []
                 offsets[buffer], size = start, max(size, start + length)
         for buffer in buffers:
             if last_use[buffer] == index:

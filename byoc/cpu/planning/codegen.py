@@ -113,7 +113,7 @@ class _Functions:
     def __init__(self, k: KernelBuilder, take_module: Callable[[str], None] | None) -> None:
         self._k, self._take_module = k, take_module
         self.names: dict[str, str] = {}
-        """By the step's source."""
+        """Each function's name, by its source."""
         self._definitions: list[str] = []
         self._steps_seen = self._handed_over = 0
 
@@ -141,7 +141,7 @@ def generate(
     across_layers: bool = True,
     take_module: Callable[[str], None] | None = None,
 ) -> Generated:
-    """Unless nodes may fuse `across_layers`, each step belongs to one layer alone.
+    """Write a region's code. Unless nodes may fuse `across_layers`, each step belongs to one layer.
 
     `take_module` is given the source in parts, each a whole module, as soon as they are written.
     """
@@ -186,12 +186,12 @@ def generate(
 
 
 def with_attributes(functions: str, machine: Machine) -> str:
-    """llvmlite's IR has no way to say attributes that have values."""
+    """Add the machine's attributes to the text, since llvmlite cannot write those that have values."""
     return functions.replace("\n{\n", f" {machine.attributes}\n{{\n")
 
 
 def _place_constants(k: KernelBuilder, places: dict[Storage, tuple[int, int]]) -> np.ndarray:
-    """Lay them out in the order of their use."""
+    """Lay the constants out in the order of their use, and add their offsets to `places`."""
     used = {buffer: buffer.data for step in k.steps for buffer in step.buffers if buffer.data is not None}
     constants = image.aligned_bytes(sum(image.aligned(buffer.size) for buffer in used))
     constants[:] = offset = 0

@@ -43,7 +43,7 @@ def read_records(path: Path) -> list[TuningRecord]:
     for number, line in enumerate(lines, 1):
         try:
             records += [_parse(line)] if line.strip() else []
-        except (ValueError, TypeError, KeyError, OverflowError) as error:
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             cause = str(error) if isinstance(error, InputError) else "it is not a record of `byoc tune`"
             raise InputError(f"cannot read line {number} of the tuning records {path}: {cause}") from error
     return records
@@ -58,6 +58,6 @@ def append_records(path: Path, new: Iterable[TuningRecord]) -> None:
 
 
 def best_schedules(records: Iterable[TuningRecord], machine: Machine) -> dict[str, Schedule]:
-    """The fastest that each workload had on this kind of processor."""
+    """The fastest schedule that each workload had on this kind of processor."""
     slowest_first = sorted(records, key=lambda record: -record.seconds)
     return {each.workload: each.schedule for each in slowest_first if each.machine == machine_name(machine)}

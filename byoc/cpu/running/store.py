@@ -1,4 +1,4 @@
-"""Keeps compiled regions in the cache. It only saves time, so a full, locked or damaged one stops nothing."""
+"""Keeps compiled regions in the cache, with their packed weights."""
 
 import functools
 import json
