@@ -325,8 +325,9 @@ def batch_matmul(
         if matrices.dtype != int16 and math.prod(matrices.shape[:-2]) == 1:
             matrix = reshaped(matrices, *matrices.shape[-2:])
             weights = matrix if transpose_right else swapped(matrix)
-            sums = dense(rows, weights, data_zero_point=data_zero_point, weight_zero_point=weight_zero_point)
-            return reshaped(sums, *[1] * (matrices.type.rank - rows.type.rank), *sums.shape)
+            # A reshape of the sums would stand between them and their scaling, which targets take together.
+            rows = reshaped(rows, *[1] * (matrices.type.rank - rows.type.rank), *rows.shape)
+            return dense(rows, weights, data_zero_point=data_zero_point, weight_zero_point=weight_zero_point)
         if matrices.dtype == float32:
             return matmul(rows, matrices, transpose_right=transpose_right)
         zero_points = data_zero_point, weight_zero_point
