@@ -21,17 +21,29 @@ def nhwc(shape: Shape) -> Shape:
     return math.prod(batch), height, width, channels
 
 
+def _all_reshaped(layouts: Sequence[ByteLayout], shape: Shape) -> list[ByteLayout] | None:
+    """Layouts in another shape, if strides can describe every one of them."""
+    reshaped = [each for layout in layouts if (each := layout.reshaped(shape))]
+    return reshaped if len(reshaped) == len(layouts) else None
+
+
 def _in_four_axes(layouts: Sequence[ByteLayout]) -> Iterator[list[ByteLayout]]:
     """Layouts of one shape as batches of images: one batch each, or several if strides do not allow it."""
     shape = layouts[0].shape
     *outer, columns, channels = (1, 1, *shape)
     for attempt in shape, (*(extent for extent in outer if extent > 1), columns, channels):
-        merged = [each for layout in layouts if (each := layout.reshaped(nhwc(attempt)))]
-        if len(merged) == len(layouts):
+        if merged := _all_reshaped(layouts, nhwc(attempt)):
             yield merged
             return
-    for index in range(shape[0]):
-        yield from _in_four_axes([_at(each, 0, index) for each in layouts])
+    # Join two of the outer axes if all strides allow it, and otherwise take the shortest an entry at a time.
+    for axis in range(len(shape) - 3):
+        fewer = *shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]
+        if merged := _all_reshaped(layouts, fewer):
+            yield from _in_four_axes(merged)
+            return
+    shortest = shape.index(min(shape[:-2]))
+    for index in range(shape[shortest]):
+        yield from _in_four_axes([_at(each, shortest, index) for each in layouts])
 
 
 def _at(layout: ByteLayout, axis: int, index: int) -> ByteLayout:
@@ -137,9 +149,7 @@ class Mover:
         # The shape in which the operand was made lets the two operations share a stage.
         made_as = self._written_as.get(main.storage)
         if made_as and math.prod(made_as) == target.size:
-            reshaped = [each for layout in (target, *ordered) if (each := layout.reshaped(made_as))]
-            if len(reshaped) > len(ordered):
-                target, *ordered = reshaped
+            target, *ordered = _all_reshaped([target, *ordered], made_as) or [target, *ordered]
         self._elementwise(ordered, target, **fields)
         return result
 

@@ -54,6 +54,21 @@ def test_reshapes_give_arrays_of_their_own():
     )
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_product_whose_right_operand_has_more_axes_of_size_1(is_constant):
+    net = Network()
+    left, shape = net.data(3, 9), (1, 1, 9, 5)
+    weights = net.constant(net.rng.integers(-128, 128, shape, np.int8), net.quant())
+    right = weights if is_constant else net.data(*shape)
+    run_on_npu(net.build(layers.batch_matmul(left, right, output=net.quant(1.0))), SMALLEST)
+
+
+def test_a_copy_with_many_axes_is_cut_along_its_shortest():
+    net = Network()
+    graph = net.build(layers.tile(net.data(5, 5, 5, 2, 3), repeats=(1, 3, 1, 2, 1)))
+    assert run_on_npu(graph).profile.cycles < 5000
+
+
 def test_constant_addends_clamps_and_per_channel_scales():
     net = Network()
     offset = net.constant(net.rng.integers(-128, 128, (3, 9), np.int8), net.quant())
