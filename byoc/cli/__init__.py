@@ -69,7 +69,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _spare_the_collector() -> None:
     """A command makes many objects that last. Walking them again and again took a fifth of a short run."""
-    gc.set_threshold(500_000)
+    gc.set_threshold(50_000)
     atexit.register(_skip_last_collections)
 
 
