@@ -109,8 +109,9 @@ class Site:
         def load(index: Sequence[Any] = self.index) -> Expr:
             if self.wraps and tensor.size == self.shape[-1] and tensor.values is not None:
                 return self.k.constant(self.by_channel(tensor.values))[self.channel]
-            if tensor.shape[-1:] == self.view[-1:] == self.shape[-1:] == (tensor.size,) != (1,):
-                return tensor.flat[index[-1]]  # One for each channel, which needs no view from NumPy.
+            is_per_channel = tensor.size > 1 and tensor.size == tensor.shape[-1]
+            if is_per_channel and self.view[-1] == tensor.size:
+                return tensor.flat[index[-1]]  # Quicker than the view below, which takes NumPy.
             return tensor.broadcast_to(self.shape).reshape(*self.view)[index]
 
         if set(tensor.shape[:-1]) <= {1}:
