@@ -7,6 +7,7 @@ from byoc.cpu.conv.depthwise import Depthwise
 from byoc.cpu.conv.direct import Direct
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.scalar import Scalar
+from byoc.cpu.conv.transforms import FOUR, TWO
 from byoc.cpu.conv.winograd import Winograd
 from byoc.cpu.emit.schedule import Schedule, describe, ranked
 
@@ -32,7 +33,8 @@ def convolve(conv: Convolution) -> None:
     if conv.k.is_scalar:
         Scalar(conv).emit()
         return
-    methods: list[_Method] = [method(conv, dot) for method in (Direct, Winograd) for dot in conv.dots]
+    methods: list[_Method] = [Direct(conv, dot) for dot in conv.dots]
+    methods += [Winograd(conv, dot, form) for dot in conv.dots for form in (TWO, FOUR)]
     _emit_best(conv, f"conv/{conv.groups}", methods)
 
 

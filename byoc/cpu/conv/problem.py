@@ -1,5 +1,6 @@
 """A convolution's operands, and what every method does to them first."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from byoc.cpu.emit.registry import take_bias
 from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.ir import Array, int8, int16, int64
 from byoc.ops import Window
+from byoc.ops.rules import limits
 
 
 @dataclass
@@ -54,6 +56,13 @@ class Convolution:
         """Constant weights, less their zero point."""
         assert self._centred is not None
         return self._centred
+
+    @functools.cached_property
+    def greatest_sum(self) -> int:
+        """The largest magnitude that any integer data can give a result, without the bias."""
+        low, high = (each - self.data_zero_point for each in limits(self.data.dtype))
+        total, size = (each.sum((1, 2, 3), dtype=int64) for each in (self.centred, abs(self.centred)))
+        return int((abs(total * (high + low)) + size * (high - low)).max()) // 2
 
     def initial_sums(self, dot: Dot, offset: int) -> Array:
         """The bias, and the part of the data's zero point that taking `offset` off the data leaves."""
