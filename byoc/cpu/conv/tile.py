@@ -25,7 +25,7 @@ def band_bytes(weight_bytes: float, pixel_bytes: int) -> int:
 
 def tile_shapes(k: KernelBuilder, dot: Dot, pixels: int, channels: int) -> Iterator[tuple[int, int]]:
     """The pixels and vectors of each tile that fits the registers and is no larger than the work."""
-    for vectors in (1, 2, 3, 4, 8) if pixels <= 2 else (1, 2, 3, 4, 5):
+    for vectors in (1, 2, 3, 4, 8) if pixels <= 2 else range(1, 8):
         if (vectors - 1) * dot.lanes(k.machine) < channels:
             for count in range(1 if pixels < 8 else 3, min(pixels, _MOST_PIXELS) + 1):
                 if dot.registers(count, vectors) <= k.machine.isa.registers:
