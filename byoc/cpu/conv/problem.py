@@ -10,7 +10,7 @@ import numpy as np
 from byoc.cpu.conv.dot import Dot, dots
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr, Index
-from byoc.cpu.emit.registry import take_bias
+from byoc.cpu.emit.registry import Epilogue, take_bias
 from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.ir import Array, int8, int16, int64
 from byoc.ops import Window
@@ -50,6 +50,9 @@ class Convolution:
         self.constant_weights = values is not None
         choices = dots(self.k.machine, self.data.dtype, self.constant_weights)
         self.dots = [replace(dot, fused=not in_order) for dot in choices]
+        if isinstance(self.out, Epilogue) and self.constant_weights and self.data.dtype.itemsize == 1:
+            (low, high), bias = self.bounds, 0 if self._bias is None else self._bias
+            self.k.bounds[self.out.source] = low + bias, high + bias
 
     @property
     def centred(self) -> Array:
@@ -58,17 +61,24 @@ class Convolution:
         return self._centred
 
     @functools.cached_property
-    def greatest_sum(self) -> int:
-        """The largest magnitude that any integer data can give a result, without the bias."""
+    def bounds(self) -> tuple[Array, Array]:
+        """The least and the greatest that integer data can make each channel's sum, without the bias."""
         low, high = (each - self.data_zero_point for each in limits(self.data.dtype))
-        total, size = (each.sum((1, 2, 3), dtype=int64) for each in (self.centred, abs(self.centred)))
-        return int((abs(total * (high + low)) + size * (high - low)).max()) // 2
+        # Padding adds nothing to a sum, wherever the zero point is.
+        low, high = min(low, 0), max(high, 0)
+        size = abs(self.centred).sum((1, 2, 3), dtype=int64)
+        above, below = (size + self._totals) // 2, (self._totals - size) // 2
+        return above * low + below * high, above * high + below * low
+
+    @functools.cached_property
+    def _totals(self) -> Array:
+        return self.centred.sum((1, 2, 3), dtype=int64)
 
     def initial_sums(self, dot: Dot, offset: int) -> Array:
         """The bias, and the part of the data's zero point that taking `offset` off the data leaves."""
         initial = np.zeros(self.weights.shape[0], dot.sums) if self._bias is None else self._bias
         if left_in := self.data_zero_point - offset:
-            return (initial - left_in * self.centred.sum((1, 2, 3), dtype=int64)).astype(dot.sums)
+            return (initial - left_in * self._totals).astype(dot.sums)
         return initial
 
     def offset(self, dot: Dot) -> int:

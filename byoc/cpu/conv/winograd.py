@@ -57,7 +57,7 @@ class Winograd:
             # Larger patches would cost a digit of precision.
             return self.form is TWO and bool(np.isfinite(conv.centred).all())
         growth = max(abs(each).sum() for each in self.form.filter(*np.eye(3))) ** 2
-        return growth * abs(conv.centred).max() < 2**15 and self.twos * conv.greatest_sum < 2**31
+        return growth * abs(conv.centred).max() < 2**15 and self.twos * np.abs(conv.bounds).max() < 2**31
 
     def estimates(self) -> Iterator[tuple[float, Schedule]]:
         conv, dot, form = self.conv, self.dot, self.form

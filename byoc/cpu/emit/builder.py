@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +30,7 @@ from byoc.cpu.emit.expr import (
 from byoc.cpu.emit.schedule import Schedule, Tunable
 from byoc.cpu.emit.tensor import Addressing, Storage, Tensor, dense_strides, merge_axes, power_of_two_in
 from byoc.cpu.machine import Machine
+from byoc.ir import Array, Value
 
 _STATUS, _WORD, _BYTE = ir.IntType(32), ir.IntType(64), ir.IntType(8)
 STEP = ir.FunctionType(_STATUS, [POINTER, POINTER, POINTER, _WORD, _WORD])
@@ -85,15 +86,24 @@ class KernelBuilder(Addressing):
         self._in_parallel = False
         self.may_round_toward_zero = False
         """Whether the nodes that are being lowered allow `round_toward_zero`."""
+        self.bounds: dict[Value, tuple[Array, Array]] = {}
+        """The least and the greatest that each channel of a value can be, where its kernel can tell."""
         self._begin("")
 
     def _begin(self, layer: str) -> None:
         self._step = GeneratedStep(layer)
         self._pointers: dict[Storage, ir.Value] = {}
+        self._worked_out: dict[Hashable, Any] = {}
         self._callers_rounding: ir.Value | None = None
         self.open(ir.Function(ir.Module(), STEP, "step"), self.declarations)
         if not self.is_scalar:  # There a constant is part of an instruction, and saves a register.
             self.code.pass_in = functools.cache(self._pass_in)
+
+    def once(self, key: Hashable, work_out: Callable[[], Any]) -> Any:
+        """A result that takes long to find and holds no code, so that all of a step's stores can share it."""
+        if key not in self._worked_out:
+            self._worked_out[key] = work_out()
+        return self._worked_out[key]
 
     def round_toward_zero(self) -> None:
         """Make all float arithmetic in this step round toward zero."""

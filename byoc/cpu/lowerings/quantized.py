@@ -6,10 +6,12 @@ import numpy as np
 
 from byoc import ops
 from byoc.cpu.emit import fixed_point, mathlib
-from byoc.cpu.emit.expr import Expr, clamp, intrinsic, maximum, minimum, varying, where
+from byoc.cpu.emit.builder import KernelBuilder
+from byoc.cpu.emit.expr import Expr, clamp, maximum, minimum, varying, where
 from byoc.cpu.emit.registry import Site, elementwise
 from byoc.cpu.emit.shuffles import pack_saturated
 from byoc.cpu.lowerings.arithmetic import bounded
+from byoc.cpu.lowerings.float_scaling import Terms, find_terms, scale_in_floats
 from byoc.ir import Array, Node, float32, int16, int32, int64
 from byoc.ops.rules import limits
 
@@ -114,46 +116,11 @@ def _scale_in_high_words(at: Site, node: Node, data: Expr) -> Expr:
     return scaled if folded == zero_point else scaled + zero_point
 
 
-def _fits_floats(node: Node) -> bool:
-    """Whether `_scale_in_floats` is exact for every int32."""
-    attrs, multipliers, shifts = node.attrs, node.inputs[1].array.astype(int64), _live_shifts(node)
-    if node.output.dtype.itemsize > 1 or shifts.max() >= 0 or shifts.min() < -16:
-        return False
-    # Data from 2**23 up must saturate the result, since it is not scaled exactly.
-    if (np.ldexp(multipliers, shifts - 31)[multipliers > 0] < 2**-15).any():
-        return False
-    if attrs["rounding"] == "once" or attrs["minimum"] >= attrs["zero_point"]:
-        return True
-    # The first of two roundings is not symmetric at a tie, so no step of the result may begin at one.
-    # Below 2**23, only a multiplier that ends in eight zeros has ties.
-    may_tie = (multipliers % 256 == 0) & (multipliers > 0)
-    starts = (np.arange(1, 512, 2)[:, None] << (30 - shifts[may_tie])) - 2**30
-    return bool((starts % multipliers[may_tie]).all())
-
-
-def _scale_in_floats(at: Site, node: Node, data: Expr) -> Expr:
-    """Scale with two fused multiply-adds that round toward zero, in half the instructions that integers take.
-
-    The result's magnitude is the whole part of |data| * factor + half. The factor is cut into a multiple of
-    2**-23 and a rest. The rest's product plus `half` is below 2, so rounding it loses only bits below
-    2**-23. The other product has no such bits, so they could never have carried into the whole part.
-    """
-    attrs = node.attrs
-
-    def load() -> list[Expr]:
-        shifts = _live_shifts(node)
-        factors = np.ldexp(node.inputs[1].array.astype(np.float64), shifts - 31)
-        rests = factors % 2.0**-23
-        # Rounding twice acts as rounding once with a little more than a half.
-        halves = 0.5 + np.ldexp(0.5 * (attrs["rounding"] == "twice"), shifts)
-        return [at.constant(each.astype(float32)) for each in (factors - rests, rests, halves)]
-
-    coarse, rest, half = at.per_channel((node, data.lanes, "floats"), load)
-    at.k.round_toward_zero()
-    real = data.cast(float32)
-    if attrs["minimum"] < attrs["zero_point"]:
-        half = ((real.bits_as(int32) & -(2**31)) | half.bits_as(int32)).bits_as(float32)
-    return intrinsic("fma", real, coarse, intrinsic("fma", real, rest, half)).cast(int32)
+def _float_terms(k: KernelBuilder, node: Node) -> Terms | None:
+    data, zero_point = node.inputs[0], node.attrs["input_zero_point"]
+    low, high = (bound - zero_point for bound in k.bounds.get(data) or limits(data.dtype))
+    wraps = np.min(low) < -(2**31) or np.max(high) >= 2**31
+    return find_terms(node, *(limits(int32) if wraps else (low, high)))
 
 
 def _live_shifts(node: Node) -> Array:
@@ -185,8 +152,8 @@ def requantize(at: Site, node: Node, data: Expr, multiplier: Expr, shift: Expr) 
         if rescales_bytes and 0 <= shifts.array <= 21:
             scaled = _scale_byte(centred, int(multipliers.array), 31 - int(shifts.array))
             return saturate(at, scaled + varying(zero_point, scaled), *narrowing)
-        if at.k.may_round_toward_zero and at.per_channel((node, "fits"), lambda: _fits_floats(node)):
-            return saturate(at, _scale_in_floats(at, node, centred), *narrowing, zero_point)
+        if at.k.may_round_toward_zero and (terms := at.k.once(node, lambda: _float_terms(at.k, node))):
+            return saturate(at, scale_in_floats(at, node, terms, centred), *narrowing, zero_point)
         in_pairs = data.lanes % 2 == 0 and (multipliers.type.size == 1 or getattr(at.channel, "step", 0) == 1)
         fits = attrs["rounding"] == "twice" or _live_shifts(node).max() < 0
         if fits and (in_pairs or at.k.is_scalar):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from byoc.cpu import image, lowerings  # noqa: F401  (`lowerings` fills the registry)
+from byoc.cpu.conv.dot import dots
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.registry import (
@@ -24,6 +25,7 @@ from byoc.cpu.machine import Machine
 from byoc.cpu.planning.arena import plan_arena
 from byoc.cpu.planning.fusion import fuse
 from byoc.cpu.planning.linear_add import linearize_adds
+from byoc.cpu.planning.unsigned import make_unsigned
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, Operator, Value, collecting_rarely, quoted
 
@@ -148,7 +150,8 @@ def generate(
     tensors, functions = _Tensors(k), _Functions(k, take_module)
     given = [tensors[value].buffer for value in region.inputs]
     places = {buffer: (image.WORKSPACE + 1 + index, 0) for index, buffer in enumerate(given)}
-    for chain in fuse(linearize_adds(region), across_layers):
+    takes_unsigned = any(dot.data == np.uint8 for dot in dots(k.machine, np.dtype(np.int8)))
+    for chain in fuse(linearize_adds(make_unsigned(region) if takes_unsigned else region), across_layers):
         k.end_step(chain[0].layer)
         _lower(k, chain, tensors)
         functions.collect(_MODULE_LINES)
