@@ -5,6 +5,7 @@ from typing import Protocol
 
 from byoc.cpu.conv.depthwise import Depthwise
 from byoc.cpu.conv.direct import Direct
+from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.scalar import Scalar
 from byoc.cpu.conv.transforms import FOUR, TWO
@@ -29,11 +30,21 @@ def _emit_best(conv: Convolution, kind: str, methods: list[_Method]) -> None:
     next(method for _, each, method in estimates if each.dot == schedule.dot).emit(schedule)
 
 
+def _folded_dots(conv: Convolution) -> Iterator[Dot]:
+    """Those that leave a tenth less of their lanes idle."""
+    for dot in conv.dots if conv.constant_weights else ():
+        lanes = dot.lanes(conv.k.machine)
+        for fold in (2, 4) if dot.fused and dot.sums.itemsize == 4 else ():
+            idle, fewer = (-conv.group_outputs % each for each in (lanes, max(lanes // fold, 1)))
+            if lanes >= 2 * fold and idle - fewer > conv.group_outputs / 10:
+                yield dot.folded(fold)
+
+
 def convolve(conv: Convolution) -> None:
     if conv.k.is_scalar:
         Scalar(conv).emit()
         return
-    methods: list[_Method] = [Direct(conv, dot) for dot in conv.dots]
+    methods: list[_Method] = [Direct(conv, dot) for dot in (*conv.dots, *_folded_dots(conv))]
     methods += [Winograd(conv, dot, form) for dot in conv.dots for form in (TWO, FOUR)]
     _emit_best(conv, f"conv/{conv.groups}", methods)
 

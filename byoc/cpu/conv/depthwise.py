@@ -114,7 +114,7 @@ class Depthwise:
         ring = k.scratch((slots + 1, words, channels * dot.depth), dot.data, per_thread=True)
         band = self._band(schedule)
         extents = (batches, ceil_divide(rows, band), ceil_divide(total, channels))
-        with k.tasks(math.prod(extents)) as tasks:
+        with k.tasks(math.prod(extents), backward=True) as tasks:
             k.copy(ring, self.padding)
             with tasks as task:
                 batch, number, block = unravel(task, extents)

@@ -254,4 +254,4 @@ class Direct:
         out = conv.out.reshape(conv.out.shape[0], -1, conv.out.shape[3])
         pixels = [(batch, first_pixel + first + n) for n in range(schedule.pixels)]
         width = min(blocks.initial.shape[1], conv.group_outputs)
-        store_pixels(out, pixels, blocks.first[block], tile.values, width)
+        store_pixels(out, pixels, blocks.first[block], tile.values, width, dot.fold)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from byoc.cpu.emit import mathlib
-from byoc.cpu.emit.expr import Expr, invoke, unify, varying
+from byoc.cpu.emit.expr import Expr, deal, invoke, unify, varying
 from byoc.cpu.machine import Machine
 from byoc.ir import float32, int8, int16, int32, int64, uint8
 
@@ -35,6 +35,12 @@ class Dot:
     """Keep the weights as bytes and widen them at each use, for layers that wait on memory."""
     fused: bool = True
     """Whether a float product may be added before it is rounded."""
+    fold: int = 1
+    """How many neighbouring lanes share a channel. Each of them takes a part of the word."""
+
+    def folded(self, fold: int) -> "Dot":
+        """The same instruction on fewer channels and longer words, for channels that leave lanes idle."""
+        return replace(self, name=f"{self.name}/{fold}", depth=self.depth * fold, fold=fold)
 
     @property
     def stored(self) -> np.dtype:
@@ -45,7 +51,8 @@ class Dot:
         return self.pairs and self.data == uint8
 
     def lanes(self, machine: Machine) -> int:
-        return machine.isa.vector_bytes // self.sums.itemsize
+        """The channels in a vector of sums."""
+        return machine.isa.vector_bytes // self.sums.itemsize // self.fold
 
     def registers(self, pixels: int, vectors: int) -> int:
         """How many a tile needs. One pixel uses each weight once, and so holds none."""
@@ -64,7 +71,9 @@ class Dot:
 
     def spread(self, word: Expr, lanes: int) -> Expr:
         """One word of data for every lane."""
-        return word.spread(lanes) if self.depth == 1 else word.bits_as(int32).spread(lanes).bits_as(self.data)
+        if word.lanes == 1 or word.lanes * self.data.itemsize > 8:
+            return word.repeat(lanes).spread(lanes * self.depth)
+        return word.bits_as(f"u{word.lanes * self.data.itemsize}").spread(lanes).bits_as(self.data)
 
     def step(self, sums: Expr, operands: Sequence[tuple[Expr, Expr]]) -> Expr:
         """Take `chain` steps, each on a pair of data and weights."""
@@ -81,7 +90,7 @@ class Dot:
         if self.sums == float32:
             return mathlib.multiply_add(data, weights, sums) if self.fused else sums + data * weights
         products = data.cast(self.sums) * weights.cast(self.sums)
-        return sum((products.shuffle(range(n, products.lanes, self.depth)) for n in range(self.depth)), sums)
+        return sum(deal(products, self.depth // self.fold), sums)
 
 
 _WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}

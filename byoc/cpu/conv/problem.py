@@ -107,7 +107,7 @@ class Convolution:
         if filling := -runs.shape[2] % dot.depth:
             blocked = np.pad(blocked, ((0, 0), (0, 0), (0, 0), (0, filling)))
         # Moving whole words is several times faster than moving their numbers.
-        words = blocked.reshape(len(first), channels, -1).view(f"u{dot.depth * blocked.itemsize}")
+        words = blocked.reshape(len(first), channels, -1).view(f"V{dot.depth * blocked.itemsize}")
         return np.ascontiguousarray(words.swapaxes(1, 2))[..., None].view(blocked.dtype)
 
     def stage_row(

@@ -1,11 +1,13 @@
 """Sums in registers: a few pixels by a few vectors of channels."""
 
+import operator
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.emit.builder import KernelBuilder
-from byoc.cpu.emit.expr import Expr, Index, join
-from byoc.cpu.emit.schedule import ceil_divide
+from byoc.cpu.emit.expr import Expr, Index, deal, join
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
 LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
@@ -36,6 +38,10 @@ class RegisterTile:
     def __init__(self, k: KernelBuilder, dot: Dot, pixels: int, initial: Sequence[Expr]) -> None:
         """Each pixel starts from the same vectors."""
         self.dot, self.lanes = dot, initial[0].lanes
+        if dot.fold > 1:
+            zeros = k.number(0, dot.sums).spread(self.lanes)
+            order = [lane if part == 0 else self.lanes for lane, part in np.ndindex(self.lanes, dot.fold)]
+            initial = [vector.shuffle(order, zeros) for vector in initial]
         self.sums = [[k.variable(vector) for vector in initial] for _ in range(pixels)]
 
     def add(self, data: Sequence[Tensor], places: Sequence[Index], weights: Tensor) -> None:
@@ -60,24 +66,31 @@ def load_vectors(row: Tensor, lanes: int) -> list[Expr]:
 
 
 def store_pixels(
-    out: Tensor, pixels: Sequence[Sequence[Expr]], first: Expr, sums: Sequence[Sequence[Expr]], width: int
+    out: Tensor,
+    pixels: Sequence[Sequence[Expr]],
+    first: Expr,
+    sums: Sequence[Sequence[Expr]],
+    width: int,
+    fold: int = 1,
 ) -> None:
-    """Store `width` channels of each pixel, from the channel `first` on.
+    """Store `width` channels of each pixel, from the channel `first` on. A channel is `fold` lanes of sums.
 
-    The epilogue takes four vectors of sums at a time, since they narrow to one whole vector of bytes.
+    The epilogue takes four vectors of results at a time, since they narrow to one whole vector of bytes.
     If a pixel has fewer, those of several pixels are joined.
     """
-    lanes, done = sums[0][0].lanes, 0
+    lanes, done = sums[0][0].lanes // fold, 0
     while done < width:
-        count = power_of_two_in(min(ceil_divide(width - done, lanes), 4))
+        count = power_of_two_in(min((width - done) // lanes, 4 * fold))
         left = min(count * lanes, width - done)
         rows = [join(vectors[done // lanes :][:count]) for vectors in sums]
         # Only powers of two are safe with LLVM, so an odd width takes two stores that overlap.
         size = power_of_two_in(left)
         for start in sorted({0, left - size}):
-            channels = (first + done + start).ramp(size)
-            for group in _groups(len(pixels), 4 * lanes // size if size >= 4 else 1):
-                joined = join([rows[number].shuffle(range(start, start + size)) for number in group])
+            channels, part = (first + done + start).ramp(size), range(start * fold, (start + size) * fold)
+            for group in _groups(len(pixels), 4 * lanes * fold // size if size >= 4 else 1):
+                joined = join([rows[number].shuffle(part) for number in group])
+                while joined.lanes > len(group) * size:
+                    joined = operator.add(*deal(joined, 2))
                 out.store_pieces([(*pixels[number], channels) for number in group], joined)
         done += left
 

@@ -204,12 +204,21 @@ class KernelBuilder(Addressing):
             yield unravel(task, extents)
 
     @contextmanager
-    def tasks(self, count: int) -> Iterator[Any]:
+    def tasks(self, count: int, *, backward: bool = False) -> Iterator[Any]:
         """A step of its own, in which each thread enters the yielded loop over its run of the tasks."""
         self.end_step()
         self._step.tasks, self._in_parallel = count, True
         first, stop = (Expr(self.code, bound, INDEX, natural=True) for bound in self.function.args[3:])
-        yield self.loop(first, stop, usual=count, never_empty=True)
+
+        @contextmanager
+        def run() -> Iterator[Expr]:
+            with self.loop(first, stop, usual=count, never_empty=True) as task:
+                if backward:
+                    task = first + stop - 1 - task
+                    task.natural = True
+                yield task
+
+        yield run()
         self._in_parallel = False
         self.end_step()
 

@@ -402,3 +402,8 @@ def interleave(parts: Sequence[Expr]) -> Expr:
 
 def split(vector: Expr, lanes: int) -> list[Expr]:
     return [vector.shuffle(range(start, start + lanes)) for start in range(0, vector.lanes, lanes)]
+
+
+def deal(vector: Expr, count: int) -> list[Expr]:
+    """The reverse of `interleave`: the lanes, dealt out in turn to `count` vectors."""
+    return [vector.shuffle(range(first, vector.lanes, count)) for first in range(count)]
