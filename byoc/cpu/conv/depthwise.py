@@ -145,20 +145,32 @@ class Depthwise:
                 return zeros + varying(self.conv.data_zero_point, zeros)
             return row.pick((x, first), [lane % total for lane in range(size // depth)])
 
-        def write(number: Index) -> None:
-            columns = [column(number * pitch + (n - before)) for n in range(depth)]
-            words[number, k.number(0, INDEX).ramp(size)] = self.dot.convert(interleave(columns), self.offset)
+        def piece(number: Index, start: int, stop: int) -> Expr:
+            """Some columns of a word, in one lane for each channel."""
+            columns = [column(number * pitch + (n - before)) for n in range(start, stop)]
+            lanes = self.dot.convert(interleave(columns), self.offset)
+            return lanes.bits_as(f"u{len(columns) * lanes.dtype.itemsize}")
 
         # The words that hold any data, and among them those that hold no padding.
         some = range(
             max(ceil_divide(before - depth + 1, pitch), 0), min(ceil_divide(before + width, pitch), count)
         )
         inner = range(ceil_divide(before, pitch), min((before + width - depth) // pitch + 1, count))
+        # Where words overlap by half, each takes its first half from the word before.
+        half = k.variable(piece(some.start, 0, pitch)) if some and depth == 2 * pitch else None
+
+        def write(number: Index) -> None:
+            word = piece(number, 0 if half is None else pitch, depth)
+            if half is not None:
+                half.value, word = word, interleave([half.value, word])
+            words[number, k.number(0, INDEX).ramp(size)] = word.bits_as(self.dot.data)
+
+        for edge in range(some.start, inner.start) if inner else some:
+            write(edge)
         if inner:
             with k.loop(inner.start, inner.stop) as number:
                 write(number)
-        for edge in some:
-            if edge not in inner:
+            for edge in range(inner.stop, some.stop):
                 write(edge)
 
     def _sum_tile(
