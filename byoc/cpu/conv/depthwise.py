@@ -114,9 +114,11 @@ class Depthwise:
         ring = k.scratch((slots + 1, words, channels * dot.depth), dot.data, per_thread=True)
         band = self._band(schedule)
         extents = (batches, ceil_divide(rows, band), ceil_divide(total, channels))
-        with k.tasks(math.prod(extents), backward=True) as tasks:
+        with k.tasks(math.prod(extents)) as (least, limit):
             k.copy(ring, self.padding)
-            with tasks as task:
+            with k.loop(limit - least, usual=math.prod(extents), never_empty=True) as done:
+                # Backward, since what the layer before wrote last is the likeliest to be in the cache.
+                task = maximum(limit - 1 - done, 0)
                 batch, number, block = unravel(task, extents)
                 first, top = k.block_start(block, width, total), k.block_start(number, band, rows)
                 pending = k.variable(0)  # The first row of data that is not staged yet.

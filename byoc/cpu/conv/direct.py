@@ -196,9 +196,9 @@ class Direct:
         # If there are too few bands and blocks to share evenly, each is cut into runs of tiles.
         tiles, whole = ceil_divide(math.prod(band), schedule.pixels), math.prod(bands) * count
         runs = power_of_two_in(min(tiles, ceil_divide(_ENOUGH_TASKS, whole)))
-        with k.tasks(whole * runs) as tasks:
+        with k.tasks(whole * runs) as (first, stop):
             staged = k.variable(-1)
-            with tasks as task:
+            with k.loop(first, stop, usual=whole * runs, never_empty=True) as task:
                 number, block, run = unravel(task, (math.prod(bands), count, runs))
                 batch, down, across = unravel(number, bands)
                 top, left = k.block_start(down, band[0], rows), k.block_start(across, band[1], columns)

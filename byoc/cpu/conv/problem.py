@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -110,19 +109,8 @@ class Convolution:
         words = blocked.reshape(len(first), channels, -1).view(f"V{dot.depth * blocked.itemsize}")
         return np.ascontiguousarray(words.swapaxes(1, 2))[..., None].view(blocked.dtype)
 
-    def stage_row(
-        self,
-        dot: Dot,
-        row: Tensor,
-        batch: Expr,
-        top: Expr,
-        left: Index,
-        watch: Callable[[Expr], Expr] = lambda data: data,
-    ) -> None:
-        """Fill [columns, channels] with padded data in the step's type. `left` is 0 if there is padding.
-
-        Each vector of data passes through `watch`, some more than once.
-        """
+    def stage_row(self, dot: Dot, row: Tensor, batch: Expr, top: Expr, left: Index) -> None:
+        """Fill [columns, channels] with padded data in the step's type. `left` is 0 if there is padding."""
         k, data, offset = self.k, self.data, self.offset(dot)
         (above, _), (before, _) = self.window.padding
         padding, columns, y = self.data_zero_point - offset, row.shape[0], top - above
@@ -132,7 +120,7 @@ class Convolution:
                 source = replace(data.at(batch, y).moved(left), shape=(stop - start, data.shape[3]))
                 into, source = merge_axes([row.part(0, start, stop), source])
                 k.copy(row.part(0, 0, start), padding)
-                k.compute(into, lambda *index: dot.convert(watch(source[index]), offset), k.lanes(int8))
+                k.compute(into, lambda *index: dot.convert(source[index], offset), k.lanes(int8))
                 k.copy(row.part(0, stop, columns), padding)
             with outside, k.rarely(math.prod(data.shape[1:3]) + 1):
                 k.copy(row, padding)

@@ -3,13 +3,15 @@
 A square patch of data and a filter each become components (`byoc.cpu.conv.transforms`). Components of one
 number are multiplied and summed over channels, as in a 1x1 convolution, and those sums add up to the results.
 For integers it is exact, even where the sums wrap on the way.
-In floats a huge value does not cancel where it should, and an infinite one gives NaN. So the rows of
-results that read such a value are computed again, product by product.
+In floats a huge value does not cancel where it should, and an infinite one gives NaN. So the patches
+that hold such a value are computed again, product by product.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -25,9 +27,9 @@ from byoc.cpu.conv.tile import (
 )
 from byoc.cpu.conv.transforms import TWO, Form, both_ways
 from byoc.cpu.emit.builder import unravel
-from byoc.cpu.emit.expr import Expr, maximum, split
+from byoc.cpu.emit.expr import Expr, clamp, maximum, minimum, varying
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
-from byoc.cpu.emit.tensor import Tensor, dense_strides
+from byoc.cpu.emit.tensor import Tensor, dense_strides, power_of_two_in
 from byoc.cpu.image import ALIGNMENT
 from byoc.ir import float32, int16, int32, int64
 from byoc.ops import Window
@@ -103,78 +105,119 @@ class Winograd:
         )
 
     def emit(self, schedule: Schedule) -> None:
-        k, conv, dot, (batches, rows, columns) = self.k, self.conv, self.dot, self.grid
-        size = self.form.size
-        padded = k.scratch((batches, size * rows + 2, size * columns + 2, self.inputs), dot.data)
-        peaks = k.scratch(padded.shape[:2], int32) if dot.sums == float32 else None
-        with k.parallel(padded.shape[:2]) as (batch, row):
-            if peaks is None:
-                conv.stage_row(dot, padded.at(batch, row), batch, row, 0)
-            else:
-                peaks[batch, row] = self._stage_floats(padded.at(batch, row), batch, row)
+        k, pixels, channels = self.k, schedule.pixels, schedule.vectors * self.lanes
+        filters, tiles = self._filters(channels), ceil_divide(self.patches, pixels)
+        blocks, band = filters.shape[0], even_part(tiles, schedule.band // self.patch_bytes // pixels)
+        most = min(band * pixels, self.patches)
+        data, sums = (
+            self._planes(most, self.inputs, self.dot.data),
+            self._planes(most, channels, self.dot.sums),
+        )
+        peaks = k.scratch([most], int32, per_thread=True) if self.dot.sums == float32 else None
+        # Threads share the tiles or the blocks, whichever there are more of.
+        with k.tasks(max(tiles, blocks)) as own:
+            (first_tile, tile_limit), own_blocks = (
+                (own, (0, blocks)) if tiles >= blocks else ((0, tiles), own)
+            )
+            bands = ceil_divide(tiles, band)
+            with k.loop(
+                (tile_limit - first_tile + (band - 1)) // band, usual=bands, never_empty=True
+            ) as number:
+                tile = first_tile + number * band
+                limit = minimum(tile + band, tile_limit)
+                start = k.block_start(tile, pixels, self.patches)
+                count = minimum(limit * pixels, self.patches) - start
 
-        channels, pixels = schedule.vectors * self.lanes, schedule.pixels
-        tiles = even_part(ceil_divide(self.patches, pixels), schedule.band // self.patch_bytes // pixels)
-        band, filters = min(tiles * pixels, self.patches), self._filters(channels)
-        data, sums = self._planes(band, self.inputs, dot.data), self._planes(band, channels, dot.sums)
-        extents = ceil_divide(self.patches, band), filters.shape[0]
-        with k.tasks(math.prod(extents)) as tasks:
-            staged = k.variable(-1)
-            with tasks as task:
-                number, block = unravel(task, extents)
-                start = k.block_start(number, band, self.patches)
-                with k.when(staged.value != number), k.rarely(extents[1]), k.loop(band) as patch:
-                    self._transform_data(padded, unravel(start + patch, self.grid), data, patch)
-                staged.value = number
-                with k.loops((self.components, tiles)) as (component, across):
-                    first = k.block_start(across, pixels, band)
-                    rest, results = (each.at(component).moved(first).anchored() for each in (data, sums))
-                    self._multiply(schedule, rest, results, filters.at(block, component))
-                with k.loop(band) as patch:
-                    self._store_results(sums, patch, unravel(start + patch, self.grid), block)
-        if peaks is not None:
-            self._redo_huge_rows(padded, peaks)
+                @contextmanager
+                def patches() -> Iterator[tuple[Expr, list[Expr]]]:
+                    with k.loop(count, usual=most, never_empty=True) as patch:
+                        yield patch, unravel(start + patch, self.grid)
 
-    def _stage_floats(self, staged: Tensor, batch: Expr, row: Expr) -> Expr:
-        """Gives the bits of the greatest magnitude. As integers they sort as floats do, with NaN on top."""
-        peak = self.k.variable(self.k.number(0, int32).spread(self.lanes))
+                with patches() as (patch, place):
+                    self._transform_data(place, data, peaks, patch)
+                with k.loop(*own_blocks, usual=blocks, never_empty=True) as block:
+                    with (
+                        k.loop(self.components) as component,
+                        k.loop(limit - tile, usual=band, never_empty=True) as across,
+                    ):
+                        first = minimum(across * pixels, count - pixels)
+                        rest, results = (each.at(component).moved(first).anchored() for each in (data, sums))
+                        self._multiply(schedule, rest, results, filters.at(block, component))
+                    with patches() as (patch, place):
+                        self._store_results(sums, patch, place, block)
+                if peaks is not None:
+                    with (
+                        patches() as (patch, place),
+                        k.when(peaks[patch] >= _HUGE.view(int32)),
+                        k.rarely(self.conv.out.size),
+                    ):
+                        self._compute_directly(place)
 
-        def watch(data: Expr) -> Expr:
-            bits = abs(data).bits_as(int32)
-            parts = split(bits, self.lanes) if bits.lanes >= self.lanes else [bits.fold(maximum)]
-            peak.value = maximum(functools.reduce(maximum, parts), peak.value)
-            return data
+    def _coordinates(self, axis: int, patch: Expr) -> list[tuple[Expr, Expr | None]]:
+        """Each row or column of data that a patch reads. One that may be padding comes with a mask of bits."""
+        size, before, extent = (
+            self.form.size,
+            self.conv.window.padding[axis][0],
+            self.conv.data.shape[axis + 1],
+        )
+        coordinates = []
+        for offset in range(-before, self.form.span - before):
+            at, mask = patch * size + offset, None
+            if offset < 0 or (self.grid[axis + 1] - 1) * size + offset >= extent:
+                mask = -(at.bits_as(np.uint64) < extent).cast(f"i{self.dot.data.itemsize}")
+                at = clamp(at, 0, extent - 1)
+            coordinates.append((at, mask))
+        return coordinates
 
-        self.conv.stage_row(self.dot, staged, batch, row, 0, watch)
-        return peak.value.fold(maximum)
-
-    def _redo_huge_rows(self, padded: Tensor, peaks: Tensor) -> None:
-        k, conv, (batches, rows, columns, outputs) = self.k, self.conv, self.conv.out.shape
-        weights = k.constant(np.moveaxis(conv.centred, 0, 3))
-        biases = k.constant(conv.initial_sums(self.dot, 0))
-        with k.parallel((batches, rows)) as (batch, row):
-            peak = k.reduce([3], lambda y: peaks[batch, row + y], maximum)
-            with (
-                k.when(peak >= _HUGE.view(int32)),
-                k.rarely(conv.out.size * self.inputs),
-                k.loop(columns) as column,
-                k.vectors(outputs, 4 * self.lanes) as channels,
-            ):
-                total = k.reduce(
-                    (3, 3, self.inputs),
-                    lambda y, x, i: padded[batch, row + y, column + x, i] * weights[y, x, i, channels],
+    def _transform_data(self, place: Sequence[Expr], data: Tensor, peaks: Tensor | None, patch: Expr) -> None:
+        """A peak is the bits of the greatest magnitude. As integers they sort as floats do, with NaN on top."""
+        k, conv, dtype, (batch, row, column) = self.k, self.conv, self.dot.data, place
+        bits, lanes = (
+            np.dtype(f"i{dtype.itemsize}"),
+            power_of_two_in(min(k.machine.isa.vector_bytes // dtype.itemsize, self.inputs)),
+        )
+        rows, columns = self._coordinates(0, row), self._coordinates(1, column)
+        peak = k.variable(k.number(0, int32).spread(lanes))
+        with k.vectors(self.inputs, lanes) as channels:
+            square = []
+            for (y, row_mask), (x, column_mask) in itertools.product(rows, columns):
+                value = conv.data[batch, y, x, channels].cast(dtype).bits_as(bits)
+                for mask in (row_mask, column_mask):
+                    if mask is not None:
+                        value = value & mask | ~mask.spread(lanes) & varying(conv.data_zero_point, value)
+                square.append(value.bits_as(dtype))
+            if peaks is not None:
+                peak.value = functools.reduce(
+                    maximum, (abs(each).bits_as(int32) for each in square), peak.value
                 )
-                conv.out[batch, row, column, channels] = total + biases[channels]
+            # The zero point cancels in all components but one.
+            shares = both_ways(self.form.data, [conv.data_zero_point] * self.components)
+            for component, (value, share) in enumerate(
+                zip(both_ways(self.form.data, square), shares, strict=True)
+            ):
+                data[component, patch, channels] = self.dot.convert(value, share)
+        if peaks is not None:
+            peaks[patch] = peak.value.fold(maximum)
 
-    def _transform_data(self, padded: Tensor, place: Sequence[Expr], data: Tensor, patch: Expr) -> None:
-        batch, row, column = place
-        with self.k.vectors(self.inputs, self.k.machine.isa.vector_bytes // data.dtype.itemsize) as channels:
-            size, span = self.form.size, self.form.span
-            square = [
-                padded[batch, row * size + y, column * size + x, channels] for y, x in np.ndindex(span, span)
-            ]
-            for component, value in enumerate(both_ways(self.form.data, square)):
-                data[component, patch, channels] = value
+    def _compute_directly(self, place: Sequence[Expr]) -> None:
+        k, conv, size, (batch, row, column) = self.k, self.conv, self.form.size, place
+        weights, biases = (
+            k.constant(np.moveaxis(conv.centred, 0, 3)),
+            k.constant(conv.initial_sums(self.dot, 0)),
+        )
+        (above, _), (before, _) = conv.window.padding
+        with (
+            k.loop(row * size, minimum(row * size + size, conv.out.shape[1])) as y,
+            k.loop(column * size, minimum(column * size + size, conv.out.shape[2])) as x,
+            k.vectors(conv.out.shape[3], self.lanes) as channels,
+        ):
+
+            def product(down: Expr, across: Expr, i: Expr) -> Expr:
+                at = [(y + down - above).bits_as(np.uint64), (x + across - before).bits_as(np.uint64)]
+                inside = (at[0] < conv.data.shape[1]) & (at[1] < conv.data.shape[2])
+                return conv.data.load((batch, *at, i), inside) * weights[down, across, i, channels]
+
+            conv.out[batch, y, x, channels] = k.reduce((3, 3, self.inputs), product) + biases[channels]
 
     def _multiply(self, schedule: Schedule, data: Tensor, sums: Tensor, filters: Tensor) -> None:
         k, dot = self.k, self.dot

@@ -200,25 +200,16 @@ class KernelBuilder(Addressing):
             with self.tasks(1), self.loops(extents) as indices:
                 yield indices
             return
-        with self.tasks(math.prod(extents)) as tasks, tasks as task:
+        count = math.prod(extents)
+        with self.tasks(count) as own, self.loop(*own, usual=count, never_empty=True) as task:
             yield unravel(task, extents)
 
     @contextmanager
-    def tasks(self, count: int, *, backward: bool = False) -> Iterator[Any]:
-        """A step of its own, in which each thread enters the yielded loop over its run of the tasks."""
+    def tasks(self, count: int) -> Iterator[list[Expr]]:
+        """A step of its own, whose tasks the threads share. Gives the bounds of a thread's range of them."""
         self.end_step()
         self._step.tasks, self._in_parallel = count, True
-        first, stop = (Expr(self.code, bound, INDEX, natural=True) for bound in self.function.args[3:])
-
-        @contextmanager
-        def run() -> Iterator[Expr]:
-            with self.loop(first, stop, usual=count, never_empty=True) as task:
-                if backward:
-                    task = first + stop - 1 - task
-                    task.natural = True
-                yield task
-
-        yield run()
+        yield [Expr(self.code, bound, INDEX, natural=True) for bound in self.function.args[3:]]
         self._in_parallel = False
         self.end_step()
 

@@ -20,6 +20,7 @@ BOOL = np.dtype(np.bool_)
 INDEX = np.dtype(np.int64)
 POINTER = ir.PointerType()
 ZERO = ir.IntType(64)(0)
+_FIRST_LANE = ir.IntType(32)(0)
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 
 
@@ -32,6 +33,7 @@ def llvm_type(dtype: np.dtype, lanes: int = 1) -> ir.Type:
     return ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
 
 
+@functools.cache
 def mangled(dtype: np.dtype, lanes: int) -> str:
     """A type as the names of intrinsics spell it."""
     element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else str(llvm_type(dtype))
@@ -93,7 +95,7 @@ class Expr:
 
     def _index(self, base: ir.Value, displacement: int, step: int, lanes: int, natural: object) -> Expr:
         index = Expr(self.code, base, INDEX, lanes if step else 1, bool(natural))
-        index.displacement, index.step = (displacement + 2**63) % 2**64 - 2**63, step
+        index.displacement, index.step = (displacement + 2**63) % 2**64 - 2**63 if displacement else 0, step
         return index
 
     @property
@@ -127,15 +129,19 @@ class Expr:
             return False
         if isinstance(other, Expr):
             return other.dtype == INDEX and bool(other.step or other.lanes == 1)
-        return isinstance(other, int | np.integer)
+        return isinstance(other, (int, np.integer))
 
     def __add__(self, other: Operand) -> Expr:
         if not self._is_index_with(other):
             return self._add(other)
         if not isinstance(other, Expr):
-            other = constant(self.code, other, INDEX)
-        bases = [base for base in (self.base, other.base) if base is not ZERO] or [ZERO]
-        total = self.code.once(("+", *map(id, bases)), self.code.add, *bases) if bases[1:] else bases[0]
+            displacement = self.displacement + int(other)
+            return self._index(self.base, displacement, self.step, self.lanes, self.natural and other >= 0)
+        left, right = self.base, other.base
+        if left is ZERO or right is ZERO:
+            total = right if left is ZERO else left
+        else:
+            total = self.code.once(("+", id(left), id(right)), self.code.add, left, right)
         displacement, step = self.displacement + other.displacement, self.step + other.step
         return self._index(
             total, displacement, step, max(self.lanes, other.lanes), self.natural and other.natural
@@ -208,6 +214,8 @@ class Expr:
 
     def cast(self, dtype: DTypeLike) -> Expr:
         """As C converts: integers wrap, floats lose their fraction. Clamp a float that may not fit."""
+        if dtype is self.dtype:
+            return self
         source, target, code = self.dtype, np.dtype(dtype), self.code
         if source == target:
             return self
@@ -241,7 +249,7 @@ class Expr:
         if isinstance(value, ir.Constant):
             return Expr(self.code, Spelled(vector, f"splat ({value})"), self.dtype, lanes)
         empty = Spelled(vector, "poison")
-        single = self.code.insert_element(empty, value, ir.IntType(32)(0))
+        single = self.code.insert_element(empty, value, _FIRST_LANE)
         everywhere = self.code.shuffle(vector, single, empty, integers((0,) * lanes))
         return Expr(self.code, everywhere, self.dtype, lanes)
 
@@ -253,7 +261,7 @@ class Expr:
     def shuffle(self, order: Iterable[int], other: Expr | None = None) -> Expr:
         """The given lanes of this vector followed by `other`."""
         picks = tuple(order)
-        if picks == tuple(range(self.lanes)):
+        if len(picks) == self.lanes and picks == tuple(range(self.lanes)):
             return self
         if len(picks) == 1:
             lane = picks[0]
@@ -306,8 +314,12 @@ def unify(*operands: Operand) -> list[Expr]:
     """Bring operands to one type and one number of lanes."""
     exprs = [operand for operand in operands if isinstance(operand, Expr)]
     code, dtype, lanes = exprs[0].code, exprs[0].dtype, exprs[0].lanes
+    is_ready = len(exprs) == len(operands)
     for expr in exprs[1:]:
-        dtype, lanes = np.promote_types(dtype, expr.dtype), max(lanes, expr.lanes)
+        if expr.dtype is not dtype or expr.lanes != lanes:
+            dtype, lanes, is_ready = np.promote_types(dtype, expr.dtype), max(lanes, expr.lanes), False
+    if is_ready:
+        return exprs
     if dtype.kind != "f" and any(isinstance(operand, float | np.floating) for operand in operands):
         raise TypeError(f"a float meets {dtype}: cast first")
     return [

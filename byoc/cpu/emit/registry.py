@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ Made = TypeVar("Made")
 LOWERINGS: dict[Operator, Callable[..., None]] = {}
 ELEMENTWISE: dict[Operator, Callable[..., Operand]] = {}
 WHOLE_OPERANDS: dict[Operator, int] = {}
+UNREAD_OPERANDS: dict[Operator, int] = {}
 TAKES_EPILOGUE: set[Operator] = set()
 ALIASES: set[Operator] = set()
 """Operators whose result is their first operand's bytes, for which there is no code."""
@@ -58,15 +60,17 @@ def lowering(*operators: Operator, epilogue: bool = False) -> Callable[[Register
     return register
 
 
-def elementwise(*operators: Operator, tables: int = 0) -> Callable[[Registered], Registered]:
+def elementwise(*operators: Operator, tables: int = 0, unread: int = 0) -> Callable[[Registered], Registered]:
     """Register `function(at, node, *operands)`, which gives one element from its operands' broadcast ones.
 
-    The last `tables` operands come as whole tensors instead.
+    The last `tables` operands come as whole tensors instead. The last `unread` of the others come as
+    functions that read them, so that a constant that the lowering does not use is not kept with the code.
     """
 
     def register(function: Registered) -> Registered:
         ELEMENTWISE.update(dict.fromkeys(operators, function))
         WHOLE_OPERANDS.update(dict.fromkeys(operators, tables))
+        UNREAD_OPERANDS.update(dict.fromkeys(operators, unread))
         return function
 
     return register
@@ -130,11 +134,15 @@ class Site:
         self, chain: Sequence[Node], tensors: Mapping[Value, Tensor], known: dict[Value, Expr]
     ) -> Expr:
         """The last result of some elementwise nodes."""
+
+        def element(value: Value) -> Expr:
+            return known[value] if value in known else self.read(tensors[value])
+
         for node in chain:
-            elements = [
-                known[each] if each in known else self.read(tensors[each])
-                for each in broadcast_operands(node)
-            ]
+            operands = broadcast_operands(node)
+            count = len(operands) - UNREAD_OPERANDS[node.op]
+            readers = [partial(element, each) for each in operands[count:]]
+            elements = [*map(element, operands[:count]), *readers]
             result = ELEMENTWISE[node.op](
                 self, node, *elements, *map(tensors.__getitem__, node.inputs[len(elements) :])
             )

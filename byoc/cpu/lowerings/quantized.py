@@ -140,8 +140,8 @@ def _scale_byte(centred: Expr, multiplier: int, bits: int) -> Expr:
     return total >> (bits - cut) if bits > cut else total
 
 
-@elementwise(ops.requantize)
-def requantize(at: Site, node: Node, data: Expr, multiplier: Expr, shift: Expr) -> Expr:
+@elementwise(ops.requantize, unread=2)
+def requantize(at: Site, node: Node, data: Expr, *factor: Callable[[], Expr]) -> Expr:
     attrs, (_, multipliers, shifts) = node.attrs, node.inputs
     narrowing, zero_point = (attrs["dtype"], attrs["minimum"], attrs["maximum"]), attrs["zero_point"]
     centred = data if data.dtype == int64 else data.cast(int32)
@@ -158,7 +158,7 @@ def requantize(at: Site, node: Node, data: Expr, multiplier: Expr, shift: Expr) 
         fits = attrs["rounding"] == "twice" or _live_shifts(node).max() < 0
         if fits and (in_pairs or at.k.is_scalar):
             return saturate(at, _scale_in_high_words(at, node, centred), *narrowing)
-    scaled = _ROUNDINGS[attrs["rounding"]](centred.cast(int64), multiplier.cast(int64), shift.cast(int64))
+    scaled = _ROUNDINGS[attrs["rounding"]](centred.cast(int64), *(read().cast(int64) for read in factor))
     return clamp(scaled + zero_point, attrs["minimum"], attrs["maximum"]).cast(attrs["dtype"])
 
 
