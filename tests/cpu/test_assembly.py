@@ -23,7 +23,7 @@ def innermost_loops(cpu, triple, graph):
     [
         ("znver5", "x86_64-linux-gnu", "int8", r"vpdpbusd.*zmm", 16),
         ("cascadelake", "x86_64-linux-gnu", "int8", r"vpdpbusd.*zmm", 16),
-        ("alderlake", "x86_64-linux-gnu", "int8", r"\{vex\}\s+vpdpbusd.*ymm", 10),
+        ("alderlake", "x86_64-linux-gnu", "int8", r"\{vex\}\s+vpdp(busd|wssd).*ymm", 10),
         ("skylake-avx512", "x86_64-linux-gnu", "uint8", r"vpmaddwd.*zmm", 16),
         ("haswell", "x86_64-linux-gnu", "uint8", r"vpmaddwd.*ymm", 8),
         ("haswell", "x86_64-linux-gnu", "float32", r"vfmadd.*ymm", 8),

@@ -64,6 +64,8 @@ class Direct:
 
     def estimates(self) -> Iterator[tuple[float, Schedule]]:
         conv, dot, (batches, rows, columns, _) = self.conv, self.dot, self.conv.out.shape
+        if dot.sums.kind == "f" and self.run_length % dot.depth:
+            return  # A word would reach past its run, and a weight of zero does not stop a NaN.
         staged_bytes = 0 if self.in_place else conv.data.size * dot.data.itemsize
         entries_of = functools.cache(self._entries)
         for pixels, vectors in tile_shapes(self.k, dot, rows * columns, conv.group_outputs):

@@ -39,9 +39,9 @@ class Convolution:
         if self.window.size == (1, 1) and not np.any(self.window.padding):
             rows, columns = self.window.stride
             self.data, self.window = self.data.view(lambda a: a[:, ::rows, ::columns]), Window((1, 1))
-            if self.data.is_dense and self.weights_by_batch is None:
-                self.data = self.data.reshape(1, 1, -1, self.data.shape[3])
-                self.out = self.out.reshape(1, 1, -1, self.out.shape[3])
+            one_row = self.data.reshaped(1, 1, -1, self.data.shape[3])
+            if one_row is not None and self.weights_by_batch is None:
+                self.data, self.out = one_row, self.out.reshape(1, 1, -1, self.out.shape[3])
         values = self.weights.values if self.weights_by_batch is None else None
         if values is not None and values.dtype.kind != "f":
             values = values.astype(int16) - self.weight_zero_point

@@ -83,7 +83,10 @@ class Winograd:
             schedule = Schedule(
                 f"{form.name} {dot.name}", pixels, vectors, band_bytes(weight_bytes, self.patch_bytes)
             )
-            yield blocks * (products + results) + transforms + weight_bytes / BYTES_PER_CYCLE, schedule
+            cycles = blocks * (products + results) + transforms + weight_bytes / BYTES_PER_CYCLE
+            # Threads could not share a small odd number of tasks evenly.
+            tasks = max(blocks, ceil_divide(self.patches, pixels))
+            yield cycles * (1 + 0.3 * (tasks % 2) / tasks), schedule
 
     def _filters(self, channels: int) -> Tensor:
         """[blocks, components, words, 1, channels * depth]"""

@@ -22,8 +22,7 @@ ELEMENTWISE: dict[Operator, Callable[..., Operand]] = {}
 WHOLE_OPERANDS: dict[Operator, int] = {}
 UNREAD_OPERANDS: dict[Operator, int] = {}
 TAKES_EPILOGUE: set[Operator] = set()
-ALIASES: set[Operator] = set()
-"""Operators whose result is their first operand's bytes, for which there is no code."""
+VIEWS: dict[Operator, Callable[[Node, Tensor], Tensor]] = {}
 INTEGER_ONLY: set[Operator] = {
     *(
         ops.conv2d,
@@ -55,6 +54,16 @@ def lowering(*operators: Operator, epilogue: bool = False) -> Callable[[Register
     def register(function: Registered) -> Registered:
         LOWERINGS.update(dict.fromkeys(operators, function))
         TAKES_EPILOGUE.update(operators if epilogue else ())
+        return function
+
+    return register
+
+
+def view(operator: Operator) -> Callable[[Registered], Registered]:
+    """Register `function(node, operand)`, which gives a view that holds the result's elements in order."""
+
+    def register(function: Registered) -> Registered:
+        VIEWS[operator] = function
         return function
 
     return register

@@ -119,6 +119,11 @@ class Tensor:
         vars(changed).update(vars(self), **changes)
         return changed
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its buffer, in order."""
+        return self.is_dense and self.size * self.dtype.itemsize == self.buffer.size
+
     def view(self, change: Callable[[np.ndarray], np.ndarray]) -> Tensor:
         """The view that NumPy would make, as in `x.view(lambda a: a[::-1, 2:].T)`."""
         # The stand-in is never read, so its pages are never mapped.
@@ -138,7 +143,14 @@ class Tensor:
             return self
         if self.is_dense and min(shape, default=0) >= 0:
             return self._with(shape=shape, strides=dense_strides(shape))
-        return self.view(lambda array: array.reshape(shape))
+        return self.view(lambda array: array.reshape(shape, copy=False))
+
+    def reshaped(self, *shape: int) -> Tensor | None:
+        """As `reshape`, but None where strides cannot describe the result."""
+        try:
+            return self.reshape(*shape)
+        except ValueError:
+            return None
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
         kept = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True)]

@@ -2,11 +2,9 @@
 
 from byoc import ops
 from byoc.cpu.emit.builder import KernelBuilder
-from byoc.cpu.emit.registry import ALIASES, lowering
+from byoc.cpu.emit.registry import lowering
 from byoc.cpu.emit.tensor import Tensor
 from byoc.ir import Node
-
-ALIASES.add(ops.reshape)
 
 
 @lowering(ops.pad)

@@ -1,12 +1,13 @@
 """Copies in another order: broadcasts, slices, transposes, joins and gathers."""
 
+import itertools
 import math
 from dataclasses import replace
 
 from byoc import ops
 from byoc.cpu.emit.builder import KernelBuilder, power_of_two_in
 from byoc.cpu.emit.expr import INDEX, Expr, join
-from byoc.cpu.emit.registry import lowering
+from byoc.cpu.emit.registry import lowering, view
 from byoc.cpu.emit.schedule import ceil_divide
 from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.ir import Node
@@ -21,19 +22,34 @@ def broadcast(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     k.copy(out, data)
 
 
-@lowering(ops.strided_slice)
-def strided_slice(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
+@view(ops.reshape)
+def reshape(node: Node, data: Tensor) -> Tensor:
+    return data
+
+
+@view(ops.transpose)
+def transpose(node: Node, data: Tensor) -> Tensor:
+    return data.view(lambda array: array.transpose(node.attrs["axes"]))
+
+
+@view(ops.strided_slice)
+def strided_slice(node: Node, data: Tensor) -> Tensor:
     starts, steps = node.attrs["starts"], node.attrs["steps"]
     strides = tuple(stride * step for stride, step in zip(data.strides, steps, strict=True))
-    k.copy(out, replace(data.at(*starts), shape=out.shape, strides=strides))
+    return replace(data.at(*starts), shape=node.output.shape, strides=strides)
+
+
+def parts_of(concatenation: Node, whole: Tensor) -> list[Tensor]:
+    axis = concatenation.attrs["axis"]
+    ends = itertools.accumulate((each.shape[axis] for each in concatenation.inputs), initial=0)
+    return [whole.part(axis, start, stop) for start, stop in itertools.pairwise(ends)]
 
 
 @lowering(ops.concatenate)
 def concatenate(k: KernelBuilder, node: Node, out: Tensor, *parts: Tensor) -> None:
-    axis, start = node.attrs["axis"], 0
-    for part in parts:
-        k.copy(out.part(axis, start, start + part.shape[axis]), part)
-        start += part.shape[axis]
+    for place, part in zip(parts_of(node, out), parts, strict=True):
+        if vars(place) != vars(part):  # Or else the part was made in its place.
+            k.copy(place, part)
 
 
 @lowering(ops.dilate)
@@ -121,11 +137,6 @@ def copy_transposed(k: KernelBuilder, destination: Tensor, source: Tensor) -> No
         columns = [merged[*index, top.ramp(tile), left + at] for at in range(tile)]
         for at, vector in enumerate(_transposed(columns)):
             into[*index, top + at, left.ramp(tile)] = vector
-
-
-@lowering(ops.transpose)
-def transpose(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
-    copy_transposed(k, out, data.view(lambda array: array.transpose(node.attrs["axes"])))
 
 
 @lowering(ops.gather)

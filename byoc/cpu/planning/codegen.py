@@ -10,9 +10,9 @@ from byoc.cpu.conv.dot import dots
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.registry import (
-    ALIASES,
     ELEMENTWISE,
     LOWERINGS,
+    VIEWS,
     Epilogue,
     Site,
     broadcast_operands,
@@ -26,6 +26,7 @@ from byoc.cpu.planning.arena import plan_arena
 from byoc.cpu.planning.fusion import fuse
 from byoc.cpu.planning.linear_add import linearize_adds
 from byoc.cpu.planning.unsigned import make_unsigned
+from byoc.cpu.planning.views import Tensors
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, Operator, Value, collecting_rarely, quoted
 
@@ -35,17 +36,7 @@ _MODULE_LINES = 800  # Fewer, and LLVM's start on each module would show. More, 
 
 
 def supports(op: Operator) -> bool:
-    return op in LOWERINGS or op in ELEMENTWISE or op in ALIASES
-
-
-class _Tensors(dict[Value, Tensor]):
-    def __init__(self, k: KernelBuilder) -> None:
-        self._k = k
-
-    def __missing__(self, value: Value) -> Tensor:
-        k = self._k
-        self[value] = k.constant(value.array) if value.is_constant else k.scratch(value.shape, value.dtype)
-        return self[value]
+    return op in LOWERINGS or op in ELEMENTWISE or op in VIEWS
 
 
 def _map(
@@ -60,6 +51,7 @@ def _map(
     # Where only constants tell a few channels apart, as in scaling a photo, vectors span pixels.
     wraps = (
         merged.ndim > 1
+        and all(each.is_dense for each in (out, *read))
         and merged.shape[-1] == out.shape[-1] < k.lanes(np.uint8)
         and all(
             each.size in (1, out.size) or (each.values is not None and each.size == each.shape[-1])
@@ -76,16 +68,16 @@ def _map(
     k.compute(view, element, k.lanes(np.uint8) if is_long else None)
 
 
-def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: _Tensors) -> None:
+def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: Tensors) -> None:
     head, last = chain[0], chain[-1]
     if not supports(head.op):
         raise TargetError(f"layer {quoted(head.layer)}: target cpu has no code for {head.op.name}")
+    if head.op in VIEWS:
+        tensors.rearrange(head)
+        return
     inner = {node.output for node in chain[:-1]}
     # Made here, since a buffer that is first asked for inside a parallel loop is a thread's own.
     operands = {value: tensors[value] for node in chain for value in node.inputs if value not in inner}
-    if head.op in ALIASES:
-        tensors[head.output] = operands[head.inputs[0]].reshape(*head.output.shape)
-        return
     outputs = [tensors[value] for value in last.outputs]
     if not any(out.size for out in outputs):
         return
@@ -147,11 +139,13 @@ def generate(
 
     `take_module` is given the source in parts, each a whole module, as soon as they are written.
     """
-    tensors, functions = _Tensors(k), _Functions(k, take_module)
+    takes_unsigned = any(dot.data == np.uint8 for dot in dots(k.machine, np.dtype(np.int8)))
+    graph = linearize_adds(make_unsigned(region) if takes_unsigned else region)
+    chains = list(fuse(graph, across_layers))
+    tensors, functions = Tensors(k, graph, chains), _Functions(k, take_module)
     given = [tensors[value].buffer for value in region.inputs]
     places = {buffer: (image.WORKSPACE + 1 + index, 0) for index, buffer in enumerate(given)}
-    takes_unsigned = any(dot.data == np.uint8 for dot in dots(k.machine, np.dtype(np.int8)))
-    for chain in fuse(linearize_adds(make_unsigned(region) if takes_unsigned else region), across_layers):
+    for chain in chains:
         k.end_step(chain[0].layer)
         _lower(k, chain, tensors)
         functions.collect(_MODULE_LINES)
