@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from byoc.cpu.emit.expr import Expr, Operand, clamp, intrinsic, where
+from byoc.cpu.emit.expr import Expr, Operand, clamp, intrinsic, maximum, where
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
+# Of all polynomials of its degree that give exp(0) exactly, it has the least relative error within ln 2 / 2.
+_EXP_SERIES = (1.0, 0.9999997, 0.4999915, 0.16667637, 0.041897975, 0.008290307)
 
 
 def multiply_add(left: Operand, right: Operand, addend: Operand) -> Expr:
@@ -38,19 +40,27 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def exp(x: Expr) -> Expr:
-    x = clamp(x, -104.0, 89.0)
+def _split_exp(x: Expr, bias: int) -> tuple[Expr, Expr]:
+    """exp(x) as a number near 1, and the exponent of a power of two. That is in low bits, with a bias."""
     # Adding 1.5 * 2**23 rounds to a whole number and leaves it in the low bits.
-    shifter = np.float32(1.5 * 2**23)
+    shifter = np.float32(1.5 * 2**23 + bias)
     shifted = multiply_add(x, 1 / math.log(2), shifter)
-    whole, power = shifted - shifter, shifted.bits_as(np.int32) - shifter.view(np.int32)
+    whole = shifted - shifter
     rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
-    result = polynomial(rest, [1 / math.factorial(n) for n in range(7)])
+    return polynomial(rest, _EXP_SERIES), shifted.bits_as(np.int32)
+
+
+def exp(x: Expr) -> Expr:
     # Two factors reach the subnormal numbers and infinity, which one exponent field cannot.
-    half = power >> 1
-    for part in (half, power - half):
-        result = result * ((part + 127) << 23).bits_as(np.float32)
-    return result
+    result, exponent = _split_exp(clamp(x, -104.0, 89.0), 2 * 127)
+    half = exponent >> 1
+    return result * (half << 23).bits_as(np.float32) * (exponent - half << 23).bits_as(np.float32)
+
+
+def exp_of_negative(x: Expr) -> Expr:
+    """Shorter than `exp`, for x up to 0. It gives 0 in place of most subnormal numbers."""
+    result, exponent = _split_exp(maximum(x, -88.0), 127)
+    return result * (exponent << 23).bits_as(np.float32)
 
 
 def log(x: Expr) -> Expr:

@@ -27,10 +27,11 @@ def _blocks_of_rows(k: KernelBuilder, out: Tensor, data: Tensor) -> Iterator[tup
     """A few rows of the result and the data.
 
     Each stage of a softmax waits for the one before. If a stage takes several rows, their waits overlap.
+    The dearest stage runs on from row to row, so that short rows fill its vectors too.
     """
     out, data = (each.reshape(-1, data.shape[-1]) for each in (out, data))
     rows, classes = data.shape
-    count = 1 if k.is_scalar else power_of_two_in(min(rows, _BLOCK_ELEMENTS // classes, k.lanes(int32) // 2))
+    count = 1 if k.is_scalar else power_of_two_in(min(rows, _BLOCK_ELEMENTS // classes, k.lanes(int32)))
     with k.parallel([ceil_divide(rows, count)]) as (block,):
         first = k.block_start(block, count, rows)
         yield out.moved(first).part(0, 0, count), data.moved(first).part(0, 0, count)
@@ -45,12 +46,15 @@ def softmax(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
     with _blocks_of_rows(k, out, data) as (out, data):
         (rows, classes), lanes = data.shape, k.lanes(float32)
         wide = float32 if classes <= _SHORT_ROW else float64
-        greatest, shares, powers = (k.scratch(shape, float32) for shape in ([rows], [rows], data.shape))
+        greatest, shares = (k.scratch([rows], float32) for _ in range(2))
+        distances, powers = (k.scratch(data.shape, float32) for _ in range(2))
         with k.loop(rows) as row:
             greatest[row] = k.reduce_vectors(
                 classes, lambda i: data[row, i], larger, limits(float32)[0], lanes
             )
-        k.compute(powers, lambda r, i: mathlib.exp((data[r, i] - greatest[r]) * node.attrs["beta"]))
+        k.compute(distances, lambda r, i: (data[r, i] - greatest[r]) * node.attrs["beta"])
+        exp = mathlib.exp_of_negative if node.attrs["beta"] >= 0 else mathlib.exp
+        k.compute(powers.flat, lambda i: exp(distances.flat[i]), k.lanes(uint8))
         with k.loop(rows) as row:
             total = k.reduce_vectors(classes, lambda i: powers[row, i].cast(wide), lanes=lanes)
             shares[row] = 1.0 / total.cast(float32)
@@ -62,13 +66,13 @@ def quantized_softmax(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, t
     with _blocks_of_rows(k, out, data) as (out, data):
         (rows, classes), lanes, least = data.shape, k.lanes(int32), limits(data.dtype)[0]
         wide = np.dtype(np.uint32 if classes <= _SHORT_ROW else np.uint64)
-        greatest, powers = k.scratch([rows], data.dtype), k.scratch(data.shape, np.uint32)
+        greatest, distances = k.scratch([rows], data.dtype), k.scratch(data.shape, uint8)
+        powers = k.scratch(data.shape, np.uint32)
         totals, reciprocals, shifts = (k.scratch([rows], np.uint32) for _ in range(3))
         entries = table.values if shuffles_table(k, table.dtype) else None
 
-        def power(row: Expr, i: Expr) -> Expr:
-            distance = (greatest[row] - data[row, i]).bits_as(uint8)
-            return table[distance] if entries is None else look_up(k, entries, distance)
+        def power(i: Expr) -> Expr:
+            return table[distances.flat[i]] if entries is None else look_up(k, entries, distances.flat[i])
 
         def term(row: Expr, i: Expr) -> Expr:
             return ((powers[row, i] + (1 << _SUM_BITS - 1)) >> _SUM_BITS).cast(wide)
@@ -84,7 +88,8 @@ def quantized_softmax(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, t
 
         with k.loop(rows) as row:
             greatest[row] = k.reduce_vectors(classes, lambda i: data[row, i], maximum, least)
-        k.compute(powers, power, 1 if entries is None else k.lanes(uint8))
+        k.compute(distances, lambda row, i: greatest[row] - data[row, i])
+        k.compute(powers.flat, power, 1 if entries is None else k.lanes(uint8))
         with k.loop(rows) as row:
             totals[row] = minimum(k.reduce_vectors(classes, lambda i: term(row, i), lanes=lanes), INT32_MAX)
         with k.vectors(rows, rows) as row:
