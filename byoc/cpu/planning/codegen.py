@@ -8,64 +8,32 @@ import numpy as np
 from byoc.cpu import image, lowerings  # noqa: F401  (`lowerings` fills the registry)
 from byoc.cpu.conv.dot import dots
 from byoc.cpu.emit.builder import KernelBuilder
-from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.registry import (
     ELEMENTWISE,
     LOWERINGS,
     VIEWS,
     Epilogue,
-    Site,
-    broadcast_operands,
     uses_no_floats,
 )
 from byoc.cpu.emit.schedule import Tunable
-from byoc.cpu.emit.tensor import Storage, Tensor, merge_axes
+from byoc.cpu.emit.tensor import Storage
 from byoc.cpu.image import Call, Image
 from byoc.cpu.machine import Machine
 from byoc.cpu.planning.arena import plan_arena
 from byoc.cpu.planning.fusion import fuse
 from byoc.cpu.planning.linear_add import linearize_adds
+from byoc.cpu.planning.maps import map_chain
 from byoc.cpu.planning.unsigned import make_unsigned
 from byoc.cpu.planning.views import Tensors
 from byoc.errors import TargetError
-from byoc.ir import Graph, Node, Operator, Value, collecting_rarely, quoted
+from byoc.ir import Graph, Node, Operator, collecting_rarely, quoted
 
 _WORTH_ANOTHER_ROUNDING = 1024  # For fewer results, changing the rounding mode costs more than it saves.
-_SHORT_CHAIN = 8
 _MODULE_LINES = 800  # Fewer, and LLVM's start on each module would show. More, and cores would wait for work.
 
 
 def supports(op: Operator) -> bool:
     return op in LOWERINGS or op in ELEMENTWISE or op in VIEWS
-
-
-def _map(
-    k: KernelBuilder,
-    chain: Sequence[Node],
-    out: Tensor,
-    read: Sequence[Tensor],
-    operands: Mapping[Value, Tensor],
-) -> None:
-    """One loop for some elementwise nodes, which broadcast the tensors in `read`."""
-    merged = merge_axes([out, *(tensor.broadcast_to(out.shape) for tensor in read)])[0]
-    # Where only constants tell a few channels apart, as in scaling a photo, vectors span pixels.
-    wraps = (
-        merged.ndim > 1
-        and all(each.is_dense for each in (out, *read))
-        and merged.shape[-1] == out.shape[-1] < k.lanes(np.uint8)
-        and all(
-            each.size in (1, out.size) or (each.values is not None and each.size == each.shape[-1])
-            for each in read
-        )
-    )
-    view = out.flat if wraps else merged
-
-    def element(*index: Expr) -> Expr:
-        return Site(k, out.shape, view.shape, index, wraps).evaluate(chain, operands, {})
-
-    # A long chain would wait on its own results, unless it has more vectors to work on in turn.
-    is_long = len(chain) > _SHORT_CHAIN and not k.is_scalar
-    k.compute(view, element, k.lanes(np.uint8) if is_long else None)
 
 
 def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: Tensors) -> None:
@@ -85,8 +53,7 @@ def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: Tensors) -> None:
     is_worthwhile = "fma" in k.machine.isa.features and out.size >= _WORTH_ANOTHER_ROUNDING
     k.may_round_toward_zero = is_worthwhile and all(map(uses_no_floats, chain))
     if head.op in ELEMENTWISE:
-        read = [operands[value] for node in chain for value in broadcast_operands(node) if value not in inner]
-        _map(k, chain, out, read, operands)
+        map_chain(k, chain, out, operands)
         return
     if len(chain) > 1:
         outputs = [Epilogue(**vars(out), source=head.output, chain=chain[1:], tensors=operands)]
