@@ -143,25 +143,42 @@ def test_matrix_products(dtype, batches, sizes, transposed, constant):
     check(builder.build(ops.add(product, builder.input("more", product.shape, dtype))), passes=())
 
 
+def check_every_method(folder, graph, cpu="native", inputs=None):
+    """Run a graph of one convolution with the best schedule of each step and method, and name those."""
+    machine = AnyCpu(cpu=cpu).machine
+    ((name, workload),) = Cpu().generate(apply_passes(graph), machine, {}).workloads.items()
+    best_of_each = {each.dot: each for each in reversed(workload.candidates)}
+    for number, schedule in enumerate(best_of_each.values()):
+        append_records(path := folder / str(number), [TuningRecord(machine_name(machine), name, schedule, 1)])
+        run_like_interpreter(graph, AnyCpu(cpu=cpu, records=path, checked_memory=True, threads=3), inputs)
+    return " ".join(best_of_each)
+
+
 @pytest.mark.parametrize("cpu", ["native", "portable"])
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "float32"])
 @pytest.mark.parametrize(("shape", "padding"), [((2, 7, 9, 33), "same"), ((1, 12, 10, 48), ((0, 3), (2, 0)))])
 def test_every_step_and_method_gives_the_same_sums(tmp_path, cpu, dtype, shape, padding):
     net = Network(dtype)
-    graph = net.build(net.conv(net.data(*shape), 21, 3, padding=padding))
-    machine = AnyCpu(cpu=cpu).machine
-    ((name, workload),) = Cpu().generate(apply_passes(graph), machine, {}).workloads.items()
-    best_of_each = {each.dot: each for each in reversed(workload.candidates)}
-    assert any(dot.startswith("winograd") for dot in best_of_each)
-    for number, schedule in enumerate(best_of_each.values()):
-        append_records(
-            path := tmp_path / str(number), [TuningRecord(machine_name(machine), name, schedule, 1)]
-        )
-        run_like_interpreter(graph, AnyCpu(cpu=cpu, records=path, checked_memory=True))
+    methods = check_every_method(tmp_path, net.build(net.conv(net.data(*shape), 21, 3, padding=padding)), cpu)
+    assert "winograd" in methods
+    assert ("4x4" in methods) == (dtype != "float32")
 
 
-def test_winograd_is_not_used_where_four_times_a_sum_would_overflow():
+@pytest.mark.parametrize(("dtype", "outputs"), [("int8", 24), ("uint8", 3), ("float32", 8), ("float32", 1)])
+@pytest.mark.parametrize("cpu", ["avx512-vnni", "avx2"])
+def test_lanes_are_folded_for_few_channels(tmp_path, cpu, dtype, outputs):
+    net = Network(dtype)
+    graph = net.build(net.conv(net.data(1, 5, 7, 20), outputs // (1 + (cpu == "avx2")) or 1, 2))
+    assert "/2" in check_every_method(tmp_path, graph, cpu)
+
+
+@pytest.mark.parametrize(
+    ("channels", "weight", "methods"),
+    [(114, 128, 2), (115, 128, 1), (2, 227, 2), (2, 228, 1), (1024, 255, 0)],
+)
+def test_winograd_is_used_only_as_far_as_its_numbers_fit(tmp_path, channels, weight, methods):
     builder = ops.Builder()
-    data = builder.input("data", (1, 6, 6, 1024), "uint8")
-    graph = builder.build(ops.conv2d(data, np.full((16, 3, 3, 1024), 255, np.uint8)))
-    check(graph, [np.full(data.shape, 255, np.uint8)])
+    data = builder.input("data", (1, 6, 6, channels), "uint8")
+    graph = builder.build(ops.conv2d(data, np.full((16, 3, 3, channels), weight, np.uint8)))
+    names = check_every_method(tmp_path, graph, "portable", [np.full(data.shape, 255, np.uint8)])
+    assert names.count("winograd") == methods

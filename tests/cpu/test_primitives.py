@@ -216,3 +216,10 @@ def test_long_rows_are_stored_at_any_alignment():
     builder = ops.Builder()
     data = builder.input("data", (257, 1027))
     check(builder.build(data + builder.input("row", (1027,)), -data))
+
+
+@pytest.mark.parametrize("shape", [(1, 9, 11, 24), (1, 7, 7, 72), (1, 30, 31, 144), (2, 40, 3)])
+def test_a_scale_for_each_channel_that_arrives_at_run_time(shape):
+    net = Network("int8")
+    data, gate = net.data(*shape), net.data(shape[-1])
+    check(net.build(layers.multiply(data, gate, output=net.quant(0.2))))

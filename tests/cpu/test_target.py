@@ -262,6 +262,8 @@ def test_records_of_format_1_open():
     records = read_records(Path(__file__).parent / "records-format-1.jsonl")
     best = best_schedules(records, Machine.named("znver3", "x86_64-linux-gnu"))
     assert list(best.values()) == [Schedule("words", 4, 2, 20480)]
+    unsigned = [each._replace(workload=each.workload.replace("int8", "uint8")) for each in records]
+    assert best_schedules(unsigned, Machine.named("znver3", "x86_64-linux-gnu")) == best
     assert not best_schedules(records, Machine.named("znver5", "x86_64-linux-gnu"))
 
 

@@ -3,6 +3,7 @@
 Each works along one axis, on arrays and on generated code alike.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,11 @@ class Form(NamedTuple):
     @property
     def span(self) -> int:
         return self.size + 2
+
+    @property
+    def lost_bits(self) -> int:
+        """The twos in the excess of both axes. Integer results must leave so many bits unused."""
+        return math.gcd(self.excess**2, 2**32).bit_length() - 1
 
 
 def _data_for_four(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> list[Any]:
@@ -57,7 +63,7 @@ FOUR = Form("winograd 4x4", 4, _data_for_four, _filter_for_four, _results_for_fo
 
 def both_ways(transform: Transform, square: Sequence[Any]) -> list[Any]:
     """Along the rows of a square and then its columns. Both squares are listed row by row."""
-    side = round(len(square) ** 0.5)
+    side = math.isqrt(len(square))
     rows = [transform(*square[first : first + side]) for first in range(0, len(square), side)]
     columns = [transform(*column) for column in zip(*rows, strict=True)]
     return [each for row in zip(*columns, strict=True) for each in row]

@@ -30,7 +30,12 @@ def describe(kind: str, data: str, result: str, window: Window) -> str:
     """Names a workload in tuning records."""
     geometry = window.size, window.stride, window.dilation, *window.padding
     size, stride, dilation, *padding = ("{}x{}".format(*pair) for pair in geometry)
-    return f"{kind} {size}/{stride}/{dilation} pad {'+'.join(padding)} {data} to {result}"
+    return without_signs(f"{kind} {size}/{stride}/{dilation} pad {'+'.join(padding)} {data} to {result}")
+
+
+def without_signs(workload: str) -> str:
+    """Bytes of either sign make one workload, since the code keeps them in whichever suits the processor."""
+    return workload.replace("uint8[", "int8[")
 
 
 def ceil_divide(total: int, part: int) -> int:

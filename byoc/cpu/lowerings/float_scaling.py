@@ -64,8 +64,7 @@ def _in_two_parts(factors: Array, halves: Array, shifts: Array) -> Terms:
 
 def find_terms(node: Node, low: Array | int, high: Array | int) -> Terms | None:
     """For a requantization by constant factors, of data between two bounds. None if floats cannot do it."""
-    attrs, (_, multipliers, shifts) = node.attrs, node.inputs
-    multipliers, shifts = (each.ravel() for each in np.broadcast_arrays(multipliers.array, shifts.array))
+    attrs, (multipliers, shifts) = node.attrs, (each.array.ravel() for each in node.inputs[1:])
     count = max(attrs["maximum"] - attrs["zero_point"], attrs["zero_point"] - attrs["minimum"], 1)
     # A multiplier of 0 stands for a factor that takes no int32 to the first step.
     multipliers, shifts = np.maximum(multipliers, 1), np.where(multipliers > 0, shifts, -31)

@@ -24,7 +24,7 @@ from byoc.cpu.planning.fusion import fuse
 from byoc.cpu.planning.linear_add import linearize_adds
 from byoc.cpu.planning.maps import map_chain
 from byoc.cpu.planning.unsigned import make_unsigned
-from byoc.cpu.planning.views import Tensors
+from byoc.cpu.planning.views import ValueTensors
 from byoc.errors import TargetError
 from byoc.ir import Graph, Node, Operator, collecting_rarely, quoted
 
@@ -36,7 +36,7 @@ def supports(op: Operator) -> bool:
     return op in LOWERINGS or op in ELEMENTWISE or op in VIEWS
 
 
-def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: Tensors) -> None:
+def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: ValueTensors) -> None:
     head, last = chain[0], chain[-1]
     if not supports(head.op):
         raise TargetError(f"layer {quoted(head.layer)}: target cpu has no code for {head.op.name}")
@@ -109,7 +109,7 @@ def generate(
     takes_unsigned = any(dot.data == np.uint8 for dot in dots(k.machine, np.dtype(np.int8)))
     graph = linearize_adds(make_unsigned(region) if takes_unsigned else region)
     chains = list(fuse(graph, across_layers))
-    tensors, functions = Tensors(k, graph, chains), _Functions(k, take_module)
+    tensors, functions = ValueTensors(k, graph, chains), _Functions(k, take_module)
     given = [tensors[value].buffer for value in region.inputs]
     places = {buffer: (image.WORKSPACE + 1 + index, 0) for index, buffer in enumerate(given)}
     for chain in chains:

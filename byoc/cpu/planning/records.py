@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from byoc.cpu.emit.schedule import Schedule
+from byoc.cpu.emit.schedule import Schedule, without_signs
 from byoc.cpu.machine import Machine
 from byoc.errors import InputError
 from byoc.files import replacing
@@ -60,4 +60,5 @@ def append_records(path: Path, new: Iterable[TuningRecord]) -> None:
 def best_schedules(records: Iterable[TuningRecord], machine: Machine) -> dict[str, Schedule]:
     """The fastest schedule that each workload had on this kind of processor."""
     slowest_first = sorted(records, key=lambda record: -record.seconds)
-    return {each.workload: each.schedule for each in slowest_first if each.machine == machine_name(machine)}
+    ours = (each for each in slowest_first if each.machine == machine_name(machine))
+    return {without_signs(each.workload): each.schedule for each in ours}

@@ -29,7 +29,7 @@ def _suits(head: Node, tensor: Tensor) -> bool:
     return head.op in _ON_ROWS and tensor.reshaped(-1, tensor.shape[-1]) is not None
 
 
-class Tensors(dict[Value, Tensor]):
+class ValueTensors(dict[Value, Tensor]):
     def __init__(self, k: KernelBuilder, graph: Graph, chains: Sequence[Sequence[Node]]) -> None:
         self._k, self._graph = k, graph
         self._heads = {node: chain[0] for chain in chains for node in chain}
