@@ -59,7 +59,7 @@ class AxiMemory final : public MemoryBus {
   void drive() override {
     ar.offer.admit(bench, has_room_for_read() && !ar.stalls.now(bench));
     const bool may_announce = !bench.provoking || lets_address_in();
-    aw.offer.admit(bench, may_announce && filling.size() + writes.size() < outstanding && !aw.stalls.now(bench));
+    aw.offer.admit(bench, may_announce && open_writes < outstanding && !aw.stalls.now(bench));
     const bool may_write = (!filling.empty() || (takes_data_first && early.size() < 4)) && !w_stalls.now(bench);
     const bool would_write = may_write && w.valid.get();
     double credit = MemoryBus::credit(would_write || (!returning && has_read_due()));
@@ -78,11 +78,11 @@ class AxiMemory final : public MemoryBus {
       bytes_read += beat;
       in_flight -= beat;
       bench.moved = bench.now;
-      if (++reads.front().done == reads.front().beats) retire(reads);
+      if (++reads.front().done == reads.front().beats) retire(reads), --open_reads;
     }
     if (responding && bready.get()) {
       responding = false;
-      retire(writes);
+      retire(writes), --open_writes;
     }
     if (w.taken()) take_beat();
     if (ar.offer.taken()) accept_read();
@@ -203,7 +203,7 @@ class AxiMemory final : public MemoryBus {
 
   // A burst that is longer than the limit on bytes goes alone.
   bool has_room_for_read() const {
-    if (reads.size() >= outstanding) return false;
+    if (open_reads >= outstanding) return false;
     return !most_in_flight || reads.empty() || in_flight + (ar.length.get() + 1) * beat <= most_in_flight;
   }
 
@@ -221,12 +221,12 @@ class AxiMemory final : public MemoryBus {
       }
     }
     in_flight += burst.beats * beat;
-    reads.push_back(std::move(burst));
+    reads.push_back(std::move(burst)), ++open_reads;
   }
 
   bool has_read_due() const { return !reads.empty() && reads.front().due <= bench.now; }
 
-  void drive_read(bool has_credit) {
+  [[gnu::always_inline]] void drive_read(bool has_credit) {
     if (bench.provoking && rid) reorder(reads);
     returning = has_credit && has_read_due() && !r_stalls.now(bench);
     rvalid.set(returning);
@@ -241,7 +241,7 @@ class AxiMemory final : public MemoryBus {
   }
 
   void accept_write() {
-    filling.push_back(accept(aw, beat + strobe_bytes));
+    filling.push_back(accept(aw, beat + strobe_bytes)), ++open_writes;
     for (; !early.empty() && !filling.empty(); early.pop_front()) fill(early.front());
   }
 
@@ -288,7 +288,7 @@ class AxiMemory final : public MemoryBus {
     }
   }
 
-  void drive_response() {
+  [[gnu::always_inline]] void drive_response() {
     if (bench.provoking && bid) reorder(writes);
     responding = !writes.empty() && writes.front().due <= bench.now && !b_stalls.now(bench);
     bvalid.set(responding);
@@ -313,6 +313,7 @@ class AxiMemory final : public MemoryBus {
   const bool bus_errors;
   Stalls r_stalls, w_stalls, b_stalls;
   std::deque<Burst> reads, filling, writes;
+  uint64_t open_reads = 0, open_writes = 0;  // how many those hold, which a deque is slow to tell
   std::vector<std::vector<uint8_t>> spare;
   bool returning = false, responding = false, write_turn = false;
 

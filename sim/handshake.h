@@ -70,10 +70,12 @@ class Offer {
   Offer(Port valid, Port ready, const std::vector<Port>& ports) : valid(valid), ready(ready), payload(ports) {}
 
   // Call once a cycle, to drive ready. `able` is whether the bus could take a transfer.
-  void admit(Bench& bench, bool able) { ready.set(bench.provoking ? provoke(bench) && able : able); }
+  [[gnu::always_inline]] void admit(Bench& bench, bool able) {
+    ready.set(bench.provoking ? provoke(bench) && able : able);
+  }
 
   // Call once a cycle, when the design has settled. Tells whether the coming edge transfers.
-  bool taken() {
+  [[gnu::always_inline]] bool taken() {
     if (standing) check();
     made = valid.get();
     if (!made) return false;

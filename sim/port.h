@@ -48,7 +48,9 @@ class Port {
   explicit operator bool() const { return storage; }
 
   // The low 64 bits.
-  uint64_t get() const { return scalar_bytes == 1 ? *storage : !storage ? fallback : get_wider(); }
+  [[gnu::always_inline]] uint64_t get() const {
+    return scalar_bytes == 1 ? *storage : !storage ? fallback : get_wider();
+  }
 
   // Whether any bit is set.
   bool any() const {
@@ -57,7 +59,7 @@ class Port {
     return remember(copy), copy.find_first_not_of('\0') != copy.npos;
   }
 
-  void set(uint64_t value) {
+  [[gnu::always_inline]] void set(uint64_t value) {
     if (scalar_bytes == 1) {
       *storage = value & mask;
     } else if (storage) {

@@ -18,6 +18,7 @@ from byoc.rtl.building.toolchain import toolchain
 from byoc.rtl.building.verilog import Constant, Verilog, as_list
 from byoc.rtl.buses.binding import Bus
 from byoc.rtl.buses.clocks import Clocks
+from byoc.rtl.buses.memories import AxiMemory
 from byoc.rtl.buses.streams import Stream
 from byoc.rtl.buses.wiring import Wiring
 from byoc.rtl.running import probes
@@ -103,9 +104,9 @@ class Build:
         self._variants: dict[tuple[str, ...], Path] = {(): self.library}
 
     def _compile(self, flags: tuple[str, ...]) -> tuple[Path, tuple[Port, ...]]:
-        # A stream's data changes in every cycle, so finding out whether it has is time lost.
-        streams = any(isinstance(bus, Stream) for bus in self.design.buses.values())
-        if streams and toolchain().verilator.is_at_least("5.052"):
+        # The data of these buses changes in every cycle, so finding out whether it has is time lost.
+        is_busy = any(isinstance(bus, Stream | AxiMemory) for bus in self.design.buses.values())
+        if is_busy and toolchain().verilator.is_at_least("5.052"):
             flags = (*flags, "-fno-ico-change-detect")
         if self.design.clocks.nanoseconds:  # A coarser time precision could not tell their edges apart.
             flags = (*flags, "--timescale-override", "/1ps")

@@ -1,5 +1,6 @@
 """Compile Verilator's output. What does not depend on the design is compiled once and cached."""
 
+import math
 import os
 import platform
 import re
@@ -100,8 +101,10 @@ class Compilation:
         """The design with the harness. Only the harness's functions are visible from outside."""
         script = self._folder / "exports.map"
         script.write_text("{ global: byoc_*; local: *; };\n")
+        root = self._folder / f"{PREFIX}___024root.h"
+        members = root.read_text(errors="surrogateescape")
+        root.write_text(_aligned(members), errors="surrogateescape")
         # For `renew_edges` in sim/model.cpp: where Verilator keeps the last value of each clock and reset.
-        members = (self._folder / f"{PREFIX}___024root.h").read_text(errors="replace")
         edges = re.findall(r"CData/\*0:0\*/ (__Vtrigprevexpr\w+);", members)
         (self._folder / "edges.inc").write_text("".join(f"&top.rootp->{name},\n" for name in edges))
         hooks = ["-include", str(shipped("sim", "hooks.h"))]
@@ -130,7 +133,7 @@ class Compilation:
             units = [(fast + slow + own, "-O3")]
         else:
             # The linker keeps the first copy of an inline function, so optimized units come first.
-            units = [*((group, "-O3") for group in _balanced(fast + own, cores)), (slow, "-O0")]
+            units = [*((group, "-O3") for group in _balanced(fast, own, cores)), (slow, "-O0")]
         with ThreadPoolExecutor(cores) as pool:
             shared = [
                 pool.submit(self._shared, file, runtime_flags) for file in filter(None, [*runtime, harness])
@@ -141,6 +144,7 @@ class Compilation:
 
     def _unit(self, number: int, files: Sequence[Path], level: str, header: Path) -> Path:
         unit = self._folder / f"unit{number}.cc"
+        files = [shipped("sim", "words.h"), *files]
         unit.write_text("".join(f"#include <{file.name}>\n" for file in files))
         flags = [f"-I{folder}" for folder in dict.fromkeys(file.parent for file in files)]
         # With waveforms or delays, verilated.h is not what was precompiled.
@@ -190,9 +194,25 @@ class Compilation:
             raise ToolError(f"{self._toolchain.compiler.path} failed:\n" + "\n".join(errors[:10]))
 
 
-def _balanced(files: Sequence[Path], count: int) -> list[list[Path]]:
-    """At most `count` groups of about equal size."""
-    groups: list[list[Path]] = [[] for _ in range(count)]
-    for file in sorted(files, key=lambda file: -file.stat().st_size):
+def _aligned(members: str) -> str:
+    """Wide signals start at a cache line or half of one, so that no vector of theirs straddles two."""
+
+    def align(member: re.Match[str]) -> str:
+        size = math.gcd(4 * int(member["words"]), 64)
+        return f"{member[0]} alignas({size})" if size >= 32 else member[0]
+
+    return re.sub(r"(?m)^ +(?:VlUnpacked<)*VlWide<(?P<words>\d+)>[^;&()\n]* \w+(?=;)", align, members)
+
+
+def _balanced(files: Sequence[Path], callers: Sequence[Path], count: int) -> list[list[Path]]:
+    """At most `count` groups of about equal size.
+
+    The first holds the callers and the files with Verilator's scheduler, whose many small functions can
+    then be inlined.
+    """
+    scheduler = [file for file in files if file.stem in (PREFIX, f"{PREFIX}___024root__0")]
+    groups: list[list[Path]] = [[*scheduler, *callers], *([] for _ in range(count - 1))]
+    others = [file for file in files if file not in scheduler]
+    for file in sorted(others, key=lambda file: -file.stat().st_size):
         min(groups, key=lambda group: sum(each.stat().st_size for each in group)).append(file)
     return [group for group in groups if group]
