@@ -1,8 +1,9 @@
-"""How long the NPU takes to build and to simulate MobileNet v1, beside LiteRT's reference kernels."""
+"""How long the NPU takes to build and to simulate, beside LiteRT's reference kernels on MobileNet v1."""
 
 import resource
 import time
 import uuid
+from functools import partial
 
 import numpy as np
 
@@ -10,18 +11,25 @@ import byoc
 from benchmarks.timing import litert, model_path, race
 from byoc.accelerators.npu import Npu
 
+REFERENCE = "mobilenet_v1_1.0_224_quant"
+MODELS = (REFERENCE, "deit_tiny_int8")
+
+
+def random_image(graph: byoc.Graph) -> np.ndarray:
+    (image,) = graph.inputs
+    return np.random.default_rng(0).integers(0, 256, image.shape, np.uint8).view(image.dtype)
+
 
 def main() -> None:
-    path = model_path("mobilenet_v1_1.0_224_quant")
-    graph = byoc.load(path)
-    image = np.random.default_rng(0).integers(0, 256, graph.inputs[0].shape, np.uint8)
-    program = byoc.compile(graph, [Npu()])
-    seconds = race(
-        {"npu": lambda: program.run(image), "reference": litert(path, [image], reference=True)}, rounds=3
-    )
-    ours, theirs = seconds["npu"], seconds["reference"]
-    print(f"simulation: {ours:.2f} s, {program.profile.cycles / ours:,.0f} cycles a second")
-    print(f"reference kernels: {theirs:.3f} s; the simulation takes {ours / theirs:.1f}x as long")
+    path = model_path(REFERENCE)
+    reference = litert(path, [random_image(byoc.load(path))], reference=True)
+    for name in MODELS:
+        graph = byoc.load(model_path(name))
+        program = byoc.compile(graph, [Npu()])
+        seconds = race({"npu": partial(program.run, random_image(graph)), "ref": reference}, rounds=5)
+        ours, ref = seconds["npu"], seconds["ref"]
+        speed = f"{program.profile.cycles / ours:,.0f} cycles a second"
+        print(f"{name}: {ours:.2f} s, {speed}; {ours / ref:.1f} ref of {ref:.3f} s")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"peak memory, LiteRT's included: {peak:.0f} MiB")
 

@@ -46,17 +46,19 @@ module npu_bursts
       (row_address_q[3:0] | row_on_chip_q[3:0] | command_i.row_bytes[3:0]) != 0;
   assign malformed = rows_left_q == 0 || command_i.row_bytes == 0 || command_i.place == PLACE_FETCH ||
       command_i.place == PLACE_PACKED && rows_left_q != 1;
-  assign refused = state_q == CHECK && (malformed || outside || misaligned);
   assign valid_o = rst_ni && state_q == OFFER;
   assign done_o = valid_o && ready_i && burst_o.landing.ends_command;
 
   always_comb begin
     state_d = state_q;
+    refused = 1'b0;
     case (state_q)
       IDLE: if (start_i) state_d = CHECK;
-      CHECK:
-      if (refused) state_d = IDLE;
-      else state_d = MEASURE;
+      CHECK: begin
+        refused = malformed || outside || misaligned;
+        if (refused) state_d = IDLE;
+        else state_d = MEASURE;
+      end
       MEASURE: state_d = CUT;
       CUT: state_d = OFFER;
       default:

@@ -46,17 +46,23 @@ module npu_counters
   always_ff @(posedge clk_i) was_timing_q <= timing_i;
 
   for (genvar i = 0; i < COUNTERS; i++) begin : g_counter
-    logic [63:0] count_q;
-    logic [9:0] low;  // an increment comes too late in its cycle to carry through all 64 bits
+    logic [63:0] count_d, count_q;
 
     assign counts[i] = count_q;
-    assign low = 10'(count_q[8:0]) + 10'(increments[i]);
+
+    if (i >= COUNTER_BYTES_READ) begin : g_late
+      logic [9:0] low;  // these increments come too late in their cycle to carry through all 64 bits
+      assign low = 10'(count_q[8:0]) + 10'(increments[i]);
+      assign count_d = {low[9] ? count_q[63:9] + 1'b1 : count_q[63:9], low[8:0]};
+    end else begin : g_early
+      assign count_d = count_q + 64'(increments[i]);
+    end
 
     always_ff @(posedge clk_i) begin
       if (!rst_ni) count_q <= '0;
       // Two cycles have passed by the first count: the write's and this one, both spent on the host.
       else if (timing_i && !was_timing_q) count_q <= 64'(increments[i]) << 1;
-      else if (timing_i) count_q <= {low[9] ? count_q[63:9] + 1'b1 : count_q[63:9], low[8:0]};
+      else if (timing_i) count_q <= count_d;
     end
   end
 

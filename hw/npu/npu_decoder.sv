@@ -74,6 +74,11 @@ module npu_decoder
     if (!rst_ni) state_d = IDLE;
   end
 
+  // Each of four bits becomes the lowest bit of a byte.
+  function automatic word_t spread(logic [3:0] bits);
+    return (word_t'(bits) | word_t'(bits) << 7 | word_t'(bits) << 14 | word_t'(bits) << 21) & 32'h0101_0101;
+  endfunction
+
   function automatic logic [BEAT_BITS-1:0] unpacked(logic [BEAT_BITS-1:0] planes, logic [3:0] width);
     logic [BEAT_BITS-1:0] full;
     logic [15:0] signs;
@@ -82,10 +87,11 @@ module npu_decoder
     for (int plane = 0; plane < 7; plane++) begin
       if (width > 4'(plane + 1)) full[16*plane+:16] = planes[16*(plane+1)+:16];
     end
-    for (int i = 0; i < BEAT_BYTES; i++) begin
-      unpacked[8*i+:8] = {
-        full[112+i], full[96+i], full[80+i], full[64+i], full[48+i], full[32+i], full[16+i], full[i]
-      };
+    for (int four = 0; four < BEAT_BYTES / 4; four++) begin : transpose
+      word_t bytes;
+      bytes = '0;
+      for (int plane = 0; plane < 8; plane++) bytes |= spread(full[16*plane+4*four+:4]) << plane;
+      unpacked[32*four+:32] = bytes;
     end
   endfunction
 

@@ -66,9 +66,9 @@ module npu_gather
     assign outside[i] = read_o[i] && asked_q.start < asked_q.stop && 32'(last) >= SCRATCHPAD_BYTES;
 
     always_ff @(posedge clk_i) begin
-      read_o[i] <= window_i.rows[i] &&
-          (window_i.second || unsigned'(row) < OFFSET_BITS'(command_i.input_bytes));
+      read_o[i] <= 1'b0;
       if (window_i.rows[i]) begin
+        read_o[i] <= window_i.second || unsigned'(row) < OFFSET_BITS'(command_i.input_bytes);
         read_addresses_o[COUNT_BITS*i+:COUNT_BITS] <=
             (window_i.second ? '0 : command_i.source) + count_t'(row) + count_t'(window_i.column);
       end
@@ -79,51 +79,80 @@ module npu_gather
 
   assign in_buffer = rows_read_q[3*BAND_ROWS+:BAND_ROWS];
 
-  function automatic logic [7:0] difference(int row, int index);
-    return read_data_i[8*(WORD_BYTES*row+index)+:8] - zero_point_q;
+  // Four bytes of a row, from byte 4 * four on. Each has lost the zero point, or is 0 outside the buffer.
+  function automatic word_t four_of(int unsigned row, int unsigned four);
+    word_t bytes;
+    bytes = read_data_i[32*(WORD_BYTES/4*row+four)+:32];
+    for (int i = 0; i < 4; i++) bytes[8*i+:8] -= zero_point_q;
+    if (!in_buffer[row]) return '0;
+    if (in_row_q[4*four+:4] == '1) return bytes;  // the usual case, which a simulator then passes quickly
+    return bytes & byte_mask(in_row_q[4*four+:4]);
   endfunction
 
-  function automatic logic [7:0] operand(int row, int index);
-    return in_buffer[row] && in_row_q[index] ? difference(row, index) : '0;
-  endfunction
-
-  function automatic logic [63:0] eight_from(int first);
-    for (int mac = 0; mac < MACS_PER_LANE; mac++) eight_from[8*mac+:8] = operand(0, first + mac);
-  endfunction
-
-  function automatic logic [7:0] rectified(int index);
-    logic negative;
-    negative = difference(0, index) > command_i.input_limit;
-    return (negative ? now_q.drop_negative : now_q.drop_positive) ? '0 : operand(0, index);
-  endfunction
-
-  always_ff @(posedge clk_i) begin
-    if (now_q.valid && now_q.shared) begin : share
-      logic [63:0] eight;
-      // When a band is shared, each of its rows gives one byte.
-      eight = eight_from(0) | 64'({operand(2, 0), operand(1, 0), 8'd0});
-      // A pick's window has one byte inside its buffer, which marks the weight to keep.
-      if (command_i.mode == MODE_PICK) begin
-        for (int mac = 0; mac < MACS_PER_LANE; mac++) eight[8*mac+:8] = 8'(in_row_q[mac]);
+  // Each lane takes its own byte from three rows, and may hold the three that it had.
+  function automatic logic [64*LANES-1:0] band_operands();
+    for (int unsigned four = 0; four < LANES / 4; four++) begin : band_four
+      word_t top, middle, bottom;
+      top = four_of(0, four);
+      middle = four_of(1, four);
+      bottom = four_of(2, four);
+      for (int unsigned i = 0; i < 4; i++) begin
+        band_operands[32*(8*four+2*i)+:32] = {8'd0, bottom[8*i+:8], middle[8*i+:8], top[8*i+:8]};
+        band_operands[32*(8*four+2*i+1)+:32] = command_i.hold ? 32'(operands_o[32*(8*four+2*i)+:24]) : '0;
       end
-      operands_o <= {LANES{eight}};
-      for (int split = 1; split <= SPLITS; split++) begin
-        if (command_i.split == 2'(split)) begin
-          for (int team = 1; team < 1 << split; team++) begin
-            eight = eight_from(MACS_PER_LANE * team);
-            for (int lane = 0; lane < LANES >> split; lane++) begin
-              operands_o[64*(team*(LANES>>split)+lane)+:64] <= eight;
-            end
+    end
+  endfunction
+
+  function automatic logic [7:0] rectified(logic [7:0] operand);
+    return (operand > command_i.input_limit ? now_q.drop_negative : now_q.drop_positive) ? '0 : operand;
+  endfunction
+
+  // Each lane takes its own byte from one row.
+  function automatic logic [64*LANES-1:0] own_operands();
+    for (int unsigned four = 0; four < LANES / 4; four++) begin : own_four
+      word_t operands;
+      operands = four_of(0, four);
+      for (int unsigned i = 0; i < 4; i++) begin
+        own_operands[32*(8*four+2*i)+:32]   = 32'(rectified(operands[8*i+:8]));
+        own_operands[32*(8*four+2*i+1)+:32] = '0;
+      end
+    end
+  endfunction
+
+  function automatic logic [63:0] eight_of(int unsigned team);
+    return {four_of(0, 2 * team + 1), four_of(0, 2 * team)};
+  endfunction
+
+  // All the lanes of a team take the same eight bytes. A quad is half a lane.
+  function automatic logic [64*LANES-1:0] shared_operands();
+    logic [63:0] eight;
+    eight = eight_of(0);
+    // When a band is shared, each of its rows gives one byte.
+    if (in_buffer[2:1] != '0) eight[23:8] |= {8'(four_of(2, 0)), 8'(four_of(1, 0))};
+    // A pick's window has one byte inside its buffer, which marks the weight to keep.
+    if (command_i.mode == MODE_PICK) begin
+      for (int mac = 0; mac < MACS_PER_LANE; mac++) eight[8*mac+:8] = 8'(in_row_q[mac]);
+    end
+    for (int unsigned quad = 0; quad < 2 * LANES; quad++) begin
+      shared_operands[32*quad+:32] = quad[0] ? eight[63:32] : eight[31:0];
+    end
+    for (int unsigned split = 1; split <= SPLITS; split++) begin
+      if (command_i.split == 2'(split)) begin
+        for (int unsigned team = 1; team < 1 << split; team++) begin
+          eight = eight_of(team);
+          for (int unsigned quad = 0; quad < 2 * LANES >> split; quad++) begin
+            shared_operands[32*(team*(2*LANES>>split)+quad)+:32] = quad[0] ? eight[63:32] : eight[31:0];
           end
         end
       end
-    end else if (now_q.valid && command_i.banded) begin
-      for (int lane = 0; lane < LANES; lane++) begin
-        operands_o[64*lane+:32] <= {8'd0, operand(2, lane), operand(1, lane), operand(0, lane)};
-        operands_o[64*lane+32+:32] <= command_i.hold ? {8'd0, operands_o[64*lane+:24]} : '0;
-      end
-    end else if (now_q.valid) begin
-      for (int lane = 0; lane < LANES; lane++) operands_o[64*lane+:64] <= 64'(rectified(lane));
+    end
+  endfunction
+
+  always_ff @(posedge clk_i) begin
+    if (now_q.valid) begin
+      if (!now_q.shared && command_i.banded) operands_o <= band_operands();
+      else if (!now_q.shared) operands_o <= own_operands();
+      else operands_o <= shared_operands();
     end
   end
 

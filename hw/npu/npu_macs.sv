@@ -1,7 +1,7 @@
 // The eight MACs and the accumulator of every lane, in three stages.
 //
 // Operands and weights are differences of two bytes, kept modulo 256. Those above their limit are the
-// negative ones. Each stage is one loop over the lanes under one enable, on numbers a whole word wide.
+// negative ones. Each stage is a function that loops over the lanes, on numbers a whole word wide.
 // Synthesis trims the words to the bits in use, and a simulator turns the loops into vector instructions.
 module npu_macs
   import npu_isa_pkg::*;
@@ -39,22 +39,34 @@ module npu_macs
   localparam int QUADS = 2 * LANES;
   localparam int SPLITS = most_splits(LANES);
 
+  typedef logic [32*LANES-1:0] words_t;
+
   logic [32*QUADS-1:0] first_q, second_q, third_q, fourth_q;
-  logic [32*LANES-1:0] dots_q, starts_q, biases_q, partials;
+  words_t dots_q, starts_q, biases_q, partials;
   logic unused_fields;
 
   assign unused_fields = ^command_i;
 
-  function automatic int widened(logic [7:0] difference, logic [7:0] limit);
-    return int'(signed'({difference > limit, difference}));
+  function automatic int widened(word_t word, int place, logic [7:0] limit);
+    word_t difference;
+    difference = word >> 8 * place & 255;
+    return {{24{difference > word_t'(limit)}}, difference[7:0]};
   endfunction
 
-  function automatic int product(logic [7:0] operand, logic [7:0] weight);
-    return widened(operand, operand_limit_i) * widened(weight, weight_limit_i);
+  // The products of the MACs that have this place in their quads.
+  function automatic logic [32*QUADS-1:0] products(int place);
+    for (int unsigned quad = 0; quad < QUADS; quad++) begin
+      products[32*quad+:32] = widened(operands_i[32*quad+:32], place, operand_limit_i) *
+          widened(weights_i[32*quad+:32], place, weight_limit_i);
+    end
   endfunction
 
-  function automatic int quad_sum(int quad);
+  function automatic int quad_sum(int unsigned quad);
     return first_q[32*quad+:32] + second_q[32*quad+:32] + third_q[32*quad+:32] + fourth_q[32*quad+:32];
+  endfunction
+
+  function automatic words_t dots();
+    for (int unsigned lane = 0; lane < LANES; lane++) dots[32*lane+:32] = quad_sum(2 * lane) + quad_sum(2 * lane + 1);
   endfunction
 
   // Extremes are always of single operands.
@@ -64,57 +76,55 @@ module npu_macs
     return greater == (command_i.formula == FORMULA_MAX) ? dot : so_far;
   endfunction
 
+  function automatic words_t accumulated();
+    words_t earlier, terms;
+    earlier = restart_i ? starts_q : sums_o;
+    if (shift_i) for (int unsigned lane = 0; lane < LANES; lane++) earlier[32*lane+:32] = sums_o[32*lane+:32] << 8;
+    terms = dots_q;
+    // The first team gathers the others' sums.
+    for (int unsigned split = 1; split <= SPLITS; split++) begin
+      if (command_i.split >= 2'(split)) begin
+        for (int unsigned lane = 0; lane < LANES >> split; lane++) begin
+          terms[32*lane+:32] = terms[32*lane+:32] + terms[32*(lane+(LANES>>split))+:32];
+        end
+      end
+    end
+    if (command_i.formula == FORMULA_MAX || command_i.formula == FORMULA_MIN) begin
+      for (int unsigned lane = 0; lane < LANES; lane++) begin
+        accumulated[32*lane+:32] = extreme(earlier[32*lane+:32], dots_q[32*lane+:32]);
+      end
+    end else begin
+      for (int unsigned lane = 0; lane < LANES; lane++) begin
+        accumulated[32*lane+:32] = earlier[32*lane+:32] + terms[32*lane+:32];
+      end
+    end
+  endfunction
+
+  function automatic words_t row_biases();
+    for (int unsigned lane = 0; lane < LANES; lane++) begin
+      for (int unsigned i = 0; i < 4; i++) row_biases[32*lane+8*i+:8] = weights_i[8*(LANES*i+lane)+:8];
+    end
+  endfunction
+
+  function automatic words_t header_biases();
+    for (int unsigned lane = 0; lane < LANES; lane++) begin
+      header_biases[32*lane+:32] = 32'(signed'(weights_i[64*lane+:27]));
+    end
+  endfunction
+
   always_ff @(posedge clk_i) begin
-    if (accumulate_i) begin : accumulate
-      logic [32*LANES-1:0] earlier, dots;
-      earlier = restart_i ? starts_q : sums_o;
-      if (shift_i) for (int lane = 0; lane < LANES; lane++) earlier[32*lane+:32] = sums_o[32*lane+:32] << 8;
-      dots = dots_q;
-      // The first team gathers the others' sums.
-      for (int split = 1; split <= SPLITS; split++) begin
-        if (command_i.split >= 2'(split)) begin
-          for (int lane = 0; lane < LANES >> split; lane++) begin
-            dots[32*lane+:32] = dots[32*lane+:32] + dots[32*(lane+(LANES>>split))+:32];
-          end
-        end
-      end
-      if (command_i.formula == FORMULA_MAX || command_i.formula == FORMULA_MIN) begin
-        for (int lane = 0; lane < LANES; lane++) begin
-          sums_o[32*lane+:32] <= extreme(earlier[32*lane+:32], dots_q[32*lane+:32]);
-        end
-      end else begin
-        for (int lane = 0; lane < LANES; lane++) sums_o[32*lane+:32] <= earlier[32*lane+:32] + dots[32*lane+:32];
-      end
-    end
-
+    if (accumulate_i) sums_o <= accumulated();
     if (prepare_i) starts_q <= command_i.resume ? partials : biases_q;
-
-    if (reduce_i) begin
-      for (int lane = 0; lane < LANES; lane++) begin
-        dots_q[32*lane+:32] <= quad_sum(2 * lane) + quad_sum(2 * lane + 1);
-      end
-    end
-
+    if (reduce_i) dots_q <= dots();
     if (multiply_i) begin
-      for (int quad = 0; quad < QUADS; quad++) begin : multiply
-        logic [31:0] operands, weights;
-        operands = operands_i[32*quad+:32];
-        weights  = weights_i[32*quad+:32];
-        first_q[32*quad+:32]  <= product(operands[7:0], weights[7:0]);
-        second_q[32*quad+:32] <= product(operands[15:8], weights[15:8]);
-        third_q[32*quad+:32]  <= product(operands[23:16], weights[23:16]);
-        fourth_q[32*quad+:32] <= product(operands[31:24], weights[31:24]);
-      end
+      first_q  <= products(0);
+      second_q <= products(1);
+      third_q  <= products(2);
+      fourth_q <= products(3);
     end
-
     if (clear_biases_i) biases_q <= '0;
-    else if (take_biases_i) begin
-      for (int lane = 0; lane < LANES; lane++) begin
-        for (int i = 0; i < 4; i++) biases_q[32*lane+8*i+:8] <= weights_i[8*(LANES*i+lane)+:8];
-      end
-    end else if (take_headers_i) begin
-      for (int lane = 0; lane < LANES; lane++) biases_q[32*lane+:32] <= 32'(signed'(weights_i[64*lane+:27]));
-    end
+    else if (take_biases_i) biases_q <= row_biases();
+    else if (take_headers_i) biases_q <= header_biases();
   end
 
   npu_ram #(

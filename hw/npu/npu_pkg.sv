@@ -4,6 +4,7 @@ package npu_pkg;
 
   localparam int BEAT_BITS = 8 * BEAT_BYTES;
 
+  typedef logic [31:0] word_t;
   typedef logic [COUNT_BITS-1:0] count_t;
   typedef logic signed [OFFSET_BITS-1:0] offset_t;
   // From 0 to the number of lanes.
@@ -74,6 +75,11 @@ package npu_pkg;
   function automatic length_t clip(offset_t value, length_t limit);
     if (value < 0) return '0;
     return value > offset_t'(limit) ? limit : length_t'(value);
+  endfunction
+
+  // Each of four bits fills a byte.
+  function automatic word_t byte_mask(logic [3:0] bits);
+    return {{8{bits[3]}}, {8{bits[2]}}, {8{bits[1]}}, {8{bits[0]}}};
   endfunction
 
   // The bytes of a beat that a burst moves.

@@ -92,73 +92,120 @@ module npu_requantizer
     return value[7:0] + command_i.output_zero_point;
   endfunction
 
-  logic [64*LANES-1:0] scales_q, products_q, roundings_q, rounded_q;
-  logic [32*LANES-1:0] values_q, factors_q, scaled_q, augends_q;
-  logic [8*LANES-1:0] value_shifts_q, product_shifts_q, rounded_shifts_q;  // bit 6 says to round once
+  // As in npu_macs, each stage is a function that loops over the lanes, with a whole word for each number.
+  // Where a lane has several words, they lie LANES words apart, from these words on.
+  localparam int unsigned LOW = 0, HIGH = LANES;
+  localparam int unsigned VALUE = 0, FACTOR = LANES, SHIFTS = 2 * LANES;
+
+  typedef logic [32*LANES-1:0] words_t;
+  typedef logic [64*LANES-1:0] longs_t;
+  typedef logic [96*LANES-1:0] operands_t;  // of the multipliers; bit 6 of a shift says to round once
+
+  operands_t operands_q;
+  longs_t scales_q, products_q, roundings_q, rounded_q;
+  words_t product_shifts_q, rounded_shifts_q, scaled_q, augends_q;
+
+  function automatic longs_t header_scales();
+    for (int unsigned lane = 0; lane < LANES; lane++) begin
+      {header_scales[32*(HIGH+lane)+:32], header_scales[32*(LOW+lane)+:32]} =
+          64'(scale_of({headers_i[32*(2*lane+1)+:32], headers_i[32*2*lane+:32]}));
+    end
+  endfunction
+
+  function automatic operands_t sums_to_scale(words_t sums);
+    for (int unsigned lane = 0; lane < LANES; lane++) begin : shift_lane
+      scale_t scale;
+      scale = $bits(scale_t)'({scales_q[32*(HIGH+lane)+:32], scales_q[32*(LOW+lane)+:32]});
+      if (!command_i.scaled) scale = common_q;
+      sums_to_scale[32*(VALUE+lane)+:32]  = sums[32*lane+:32] << scale.left_shift;
+      sums_to_scale[32*(FACTOR+lane)+:32] = 32'(scale.multiplier);
+      sums_to_scale[32*(SHIFTS+lane)+:32] = 32'({scale.round_once, scale.right_shift});
+    end
+  endfunction
+
+  function automatic operands_t totals_to_scale();
+    logic subtracts;
+    subtracts = command_i.formula == FORMULA_SUBTRACT || squares;
+    for (int unsigned lane = 0; lane < LANES; lane++) begin : join_lane
+      int joined;
+      joined = augends_q[32*lane+:32] + (scaled_q[32*lane+:32] ^ {32{subtracts}}) + 32'(subtracts);
+      totals_to_scale[32*(VALUE+lane)+:32] = joined;
+      // A difference that is squared has 17 bits.
+      totals_to_scale[32*(FACTOR+lane)+:32] = squares ? 32'(signed'(joined[17:0])) : 32'(command_i.scale.multiplier);
+      totals_to_scale[32*(SHIFTS+lane)+:32] =
+          squares ? '0 : 32'({command_i.scale.round_once, command_i.scale.right_shift});
+    end
+  endfunction
+
+  function automatic longs_t products();
+    for (int unsigned lane = 0; lane < LANES; lane++) begin : multiply_lane
+      int value, factor;
+      value = operands_q[32*(VALUE+lane)+:32];
+      factor = operands_q[32*(FACTOR+lane)+:32];
+      {products[32*(HIGH+lane)+:32], products[32*(LOW+lane)+:32]} = longint'(value) * longint'(factor);
+    end
+  endfunction
+
+  function automatic longs_t roundings();
+    for (int unsigned lane = 0; lane < LANES; lane++) begin : round_lane
+      int value;
+      logic [6:0] shift;
+      value = operands_q[32*(VALUE+lane)+:32];
+      shift = operands_q[32*(SHIFTS+lane)+:7];
+      {roundings[32*(HIGH+lane)+:32], roundings[32*(LOW+lane)+:32]} = rounding(value < 0, shift[6], shift[5:0]);
+    end
+  endfunction
+
+  function automatic longs_t rounded();
+    for (int unsigned lane = 0; lane < LANES; lane++) begin
+      {rounded[32*(HIGH+lane)+:32], rounded[32*(LOW+lane)+:32]} =
+          {products_q[32*(HIGH+lane)+:32], products_q[32*(LOW+lane)+:32]} +
+          {roundings_q[32*(HIGH+lane)+:32], roundings_q[32*(LOW+lane)+:32]};
+    end
+  endfunction
+
+  function automatic words_t scaled();
+    for (int unsigned lane = 0; lane < LANES; lane++) begin
+      scaled[32*lane+:32] =
+          shifted({rounded_q[32*(HIGH+lane)+:32], rounded_q[32*(LOW+lane)+:32]}, rounded_shifts_q[32*lane+:6]);
+    end
+  endfunction
+
+  function automatic logic [8*LANES-1:0] results();
+    words_t bytes;
+    for (int unsigned lane = 0; lane < LANES; lane++) bytes[32*lane+:32] = 32'(clamped(scaled_q[32*lane+:32]));
+    for (int unsigned four = 0; four < LANES / 4; four++) begin
+      results[32*four+:32] = {bytes[128*four+96+:8], bytes[128*four+64+:8], bytes[128*four+32+:8], bytes[128*four+:8]};
+    end
+  endfunction
 
   assign scaled_o = scaled_q[32*SLOTS-1:0];
 
   always_ff @(posedge clk_i) begin
-    if (valid_q[SCALE] && !(augend_q[SCALE] || total || square_q[SCALE])) begin
-      for (int lane = 0; lane < LANES; lane++) results_o[8*lane+:8] <= clamped(scaled_q[32*lane+:32]);
-    end
+    if (valid_q[SCALE] && !(augend_q[SCALE] || total || square_q[SCALE])) results_o <= results();
+    if (valid_q[ROUND]) scaled_q <= scaled();
 
     if (valid_q[MULTIPLY]) begin
-      for (int lane = 0; lane < LANES; lane++) begin
-        rounded_q[64*lane+:64] <= products_q[64*lane+:64] + roundings_q[64*lane+:64];
-      end
+      rounded_q <= rounded();
+      rounded_shifts_q <= product_shifts_q;
     end
 
     if (valid_q[SHIFT]) begin
-      for (int lane = 0; lane < LANES; lane++) begin : multiply
-        int value, factor;
-        value  = values_q[32*lane+:32];
-        factor = factors_q[32*lane+:32];
-        products_q[64*lane+:64]  <= longint'(value) * longint'(factor);
-        roundings_q[64*lane+:64] <= rounding(value < 0, value_shifts_q[8*lane+6], value_shifts_q[8*lane+:6]);
-      end
+      products_q <= products();
+      roundings_q <= roundings();
+      product_shifts_q <= operands_q[32*SHIFTS+:32*LANES];
     end
 
-    if (total) begin : join_terms
-      logic subtracts;
-      subtracts = command_i.formula == FORMULA_SUBTRACT || squares;
-      for (int lane = 0; lane < LANES; lane++) begin : join_lane
-        int joined;
-        joined = augends_q[32*lane+:32] + (scaled_q[32*lane+:32] ^ {32{subtracts}}) + 32'(subtracts);
-        values_q[32*lane+:32] <= joined;
-        // A difference that is squared has 17 bits.
-        factors_q[32*lane+:32] <= squares ? 32'(signed'(joined[17:0])) : 32'(command_i.scale.multiplier);
-      end
-      value_shifts_q <= squares ? '0 : {LANES{1'b0, command_i.scale.round_once, command_i.scale.right_shift}};
-    end else if (valid_i || square_q[SCALE]) begin : shift_sums
-      logic [32*LANES-1:0] sums;
-      sums = square_q[SCALE] ? scaled_q : sums_i;
-      for (int lane = 0; lane < LANES; lane++) begin : shift_lane
-        scale_t scale;
-        scale = command_i.scaled ? scales_q[64*lane+:$bits(scale_t)] : common_q;
-        values_q[32*lane+:32] <= sums[32*lane+:32] << scale.left_shift;
-        factors_q[32*lane+:32] <= 32'(scale.multiplier);
-        value_shifts_q[8*lane+:8] <= {1'b0, scale.round_once, scale.right_shift};
-      end
-    end else if (lend_i) begin
-      values_q[32*SLOTS-1:0] <= lent_values_i;
-      factors_q[32*SLOTS-1:0] <= lent_factors_i;
-      value_shifts_q[8*SLOTS-1:0] <= {SLOTS{2'b00, lent_shift_i}};
+    if (total) operands_q <= totals_to_scale();
+    else if (valid_i || square_q[SCALE]) operands_q <= sums_to_scale(square_q[SCALE] ? scaled_q : sums_i);
+    else if (lend_i) begin
+      operands_q[32*VALUE+:32*SLOTS]  <= lent_values_i;
+      operands_q[32*FACTOR+:32*SLOTS] <= lent_factors_i;
+      operands_q[32*SHIFTS+:32*SLOTS] <= {SLOTS{32'(lent_shift_i)}};
     end
 
     if (augend_q[SCALE]) augends_q <= scaled_q;
-
-    if (valid_q[ROUND]) begin
-      for (int lane = 0; lane < LANES; lane++) begin
-        scaled_q[32*lane+:32] <= shifted(rounded_q[64*lane+:64], rounded_shifts_q[8*lane+:6]);
-      end
-    end
-    if (valid_q[MULTIPLY]) rounded_shifts_q <= product_shifts_q;
-    if (valid_q[SHIFT]) product_shifts_q <= value_shifts_q;
-
-    if (take_headers_i) begin
-      for (int lane = 0; lane < LANES; lane++) scales_q[64*lane+:64] <= 64'(scale_of(headers_i[64*lane+:64]));
-    end
+    if (take_headers_i) scales_q <= header_scales();
   end
 
 `ifndef SYNTHESIS

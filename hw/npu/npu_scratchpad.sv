@@ -99,10 +99,15 @@ module npu_scratchpad
     pair_valid_q <= bank_valid_q;
   end
 
+  // It moves by a multiple of four bytes first, and then by the rest.
   function automatic logic [WORD_BITS-1:0] rotated(logic [2*WORD_BITS-1:0] pair, logic [BYTE_BITS:0] bytes);
     logic [3*WORD_BITS-1:0] ring;
+    logic [WORD_BITS+31:0] near;
     ring = {pair[WORD_BITS-1:0], pair};
-    return ring[8*bytes+:WORD_BITS];
+    near = ring[32*bytes[BYTE_BITS:2]+:WORD_BITS+32];
+    for (int unsigned i = 0; i < WORD_BITS / 32; i++) begin
+      rotated[32*i+:32] = 32'({near[32*(i+1)+:32], near[32*i+:32]} >> {bytes[1:0], 3'd0});
+    end
   endfunction
 
   // Of two neighbouring banks one is even and one odd, so each half of a pair has only four sources.

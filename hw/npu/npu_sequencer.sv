@@ -148,7 +148,8 @@ module npu_sequencer
 
   always_ff @(posedge clk_i) begin
     state_q <= state_d;
-    fault_o <= rst_ni && (fault_o || start_i && malformed);
+    if (!rst_ni) fault_o <= 1'b0;
+    else if (start_i) fault_o <= fault_o || malformed;
     case (state_q)
       IDLE:
       if (start_i) begin

@@ -24,7 +24,6 @@ module npu_tables
   logic [4:0] write_index_q;
   logic [63:0] write_data_q;
   logic [8*LANES-1:0] indices_q, read_indices_q;
-  logic [63:0] words[LANES];
   logic indexed_q, read_q, unused_bits;
 
   assign unused_bits = ^read_indices_q;
@@ -37,11 +36,6 @@ module npu_tables
     end
 
     {read_q, indexed_q} <= {indexed_q, read_i};
-    if (read_q) begin
-      for (int lane = 0; lane < LANES; lane++) begin
-        entries_o[8*lane+:8] <= 8'(words[lane] >> {read_indices_q[8*lane+:3], 3'd0});
-      end
-    end
     if (indexed_q) read_indices_q <= indices_q;
     if (read_i && softmax_i) begin
       for (int four = 0; four < LANES / SOFTMAX_LANES; four++) begin
@@ -51,6 +45,10 @@ module npu_tables
   end
 
   for (genvar lane = 0; lane < LANES; lane++) begin : g_lane
+    logic [63:0] word;
+
+    always_ff @(posedge clk_i) if (read_q) entries_o[8*lane+:8] <= 8'(word >> {read_indices_q[8*lane+:3], 3'd0});
+
     npu_ram #(
         .WIDTH(64),
         .DEPTH(TABLE_BYTES / 8)
@@ -62,7 +60,7 @@ module npu_tables
         .write_data_i   (write_data_q),
         .read_i         (indexed_q),
         .read_index_i   (indices_q[8*lane+3+:5]),
-        .read_data_o    (words[lane])
+        .read_data_o    (word)
     );
   end
 

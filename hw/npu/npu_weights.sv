@@ -43,28 +43,29 @@ module npu_weights
     halves_q <= fill_i ? {fill_index_i[0], !fill_index_i[0]} : {2{load_valid_i}};
     if (fill_i) {index_q, beat_q} <= {fill_index_i >> 1, {2{operands_i[63:0]}}};
     else if (load_valid_i) {index_q, beat_q} <= {load_address_i >> 4, load_beat_i};
+  end
 
+  always_ff @(posedge clk_i) begin
     if (take_row_i) weights_o <= row;
     else if (take_ones_i) weights_o <= {LANES{64'h0101_0101_0101_0101}};
     else if (take_factors_i) weights_o <= operands_i & {LANES{64'hff}};
   end
 
-  for (genvar column = 0; column < COLUMNS; column++) begin : g_column
-    npu_ram #(
-        .WIDTH  (BEAT_BITS),
-        .DEPTH  (ROWS),
-        .ENABLES(2)
-    ) u_ram (
-        .clk_i,
-        .write_i        (halves_q != '0 && index_q[COLUMN_BITS-1:0] == COLUMN_BITS'(column)),
-        .write_enables_i(halves_q),
-        .write_index_i  (index_q[COLUMN_BITS+:$clog2(ROWS)]),
-        .write_data_i   (beat_q),
-        .read_i,
-        .read_index_i   (read_row_i),
-        .read_data_o    (row[BEAT_BITS*column+:BEAT_BITS])
-    );
-  end
+  npu_ram #(
+      .WIDTH      (64 * LANES),
+      .DEPTH      (ROWS),
+      .ENABLES    (LANES),
+      .WRITE_WIDTH(BEAT_BITS)
+  ) u_ram (
+      .clk_i,
+      .write_i        (halves_q != '0),
+      .write_enables_i(LANES'(halves_q) << 2 * index_q[COLUMN_BITS-1:0]),
+      .write_index_i  (index_q[COLUMN_BITS+:$clog2(ROWS)]),
+      .write_data_i   (beat_q),
+      .read_i,
+      .read_index_i   (read_row_i),
+      .read_data_o    (row)
+  );
 
 `ifndef SYNTHESIS
   always @(posedge clk_i) begin

@@ -113,7 +113,9 @@ module npu_writer
   // Bytes without a strobe are cleared: they hold other tensors, or nothing at all.
   function automatic logic [BEAT_BITS-1:0] strobed(logic [BEAT_BITS-1:0] bytes, logic [BEAT_BYTES-1:0] keep);
     strobed = '0;
-    if (keep != '0) for (int i = 0; i < BEAT_BYTES; i++) strobed[8*i+:8] = keep[i] ? bytes[8*i+:8] : '0;
+    if (keep != '0) begin
+      for (int i = 0; i < BEAT_BYTES / 4; i++) strobed[32*i+:32] = bytes[32*i+:32] & byte_mask(keep[4*i+:4]);
+    end
   endfunction
 
   logic [BEAT_BITS-1:0] report_half, data;

@@ -16,6 +16,15 @@ from byoc.files import shipped
 from byoc.ir import Array, quoted
 
 WATCHDOG_CYCLES = 1_000_000
+# These only make the simulation faster.
+_VERILATOR_FLAGS = (
+    *("--unroll-count", "8"),  # The loops over the lanes stay loops, which the C++ compiler vectorizes.
+    *("--expand-limit", "7"),  # Wide copies stay whole, and become vector moves.
+    *("--output-split", "0"),  # A cycle is one function, so its temporary values stay in registers.
+    "-fno-split",  # Blocks stay whole, so each of their conditions is tested once.
+    # An older g++ vectorizes the loops over the lanes only after it has unrolled them itself.
+    *("-CFLAGS", "--param=max-completely-peel-times=64 --param=max-completely-peeled-insns=2000"),
+)
 
 
 class Npu(rtl.RtlTarget):
@@ -69,8 +78,7 @@ class Npu(rtl.RtlTarget):
             top="npu",
             parameters=self.config.parameters,
             buses={"registers": rtl.AxiLite("s_axil"), "irq": rtl.Pin("irq_o"), "memory": memory},
-            # The C++ compiler vectorizes the MACs only when their loop is unrolled.
-            flags=["--unroll-count", "128"],
+            flags=_VERILATOR_FLAGS,
             watchdog=watchdog,
         )
 
