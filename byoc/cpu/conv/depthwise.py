@@ -1,6 +1,6 @@
 """The depthwise method: a lane is a channel, and a word is some neighbours along a row.
 
-A task is a band of rows by a block of channels. Each row of data is staged once, into a ring, as the
+The work is cut into bands of rows by blocks of channels. Each row of data is staged once, into a ring, as the
 words that its windows read. A tile's pixels then share the words that their windows have in common.
 A window that does not fill its words can start inside one, with its weights moved to match. Fewer words
 are then staged: one word of four columns holds the windows of two pixels of a 3x3 filter.
@@ -17,13 +17,12 @@ from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.tile import LEVEL_2_BYTES, RegisterTile, load_vectors, store_pixels
 from byoc.cpu.emit.builder import unravel
 from byoc.cpu.emit.expr import INDEX, Expr, Index, interleave, maximum, minimum, varying, where
-from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
+from byoc.cpu.emit.schedule import Schedule, ceil_divide
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
-_ENOUGH_TASKS = 16
-_PIXELS_PER_COPY = (
-    32  # Each place at which a window starts takes a copy of the weights, which must be fetched.
-)
+_FEWEST_SHARED_ROWS = 4
+# Each place at which a window starts takes a copy of the weights, which must be fetched.
+_PIXELS_PER_COPY = 32
 
 
 class Depthwise:
@@ -88,53 +87,63 @@ class Depthwise:
 
     def _band(self, schedule: Schedule) -> int:
         """Its rows of results. It should be tall, since rows that two bands share are staged twice."""
-        conv, reach, (batches, rows, columns, total) = (
-            self.conv,
-            self.conv.window.reach(0),
-            self.conv.out.shape,
-        )
-        pixel_bytes = total * (
-            math.prod(conv.window.stride) * conv.data.dtype.itemsize + conv.out.dtype.itemsize
-        )
-        band = even_part(rows, max(schedule.band // (columns * pixel_bytes), 4 * reach))
-        bands = ceil_divide(rows, band)
-        tasks = batches * bands * ceil_divide(total, schedule.vectors * self.lanes)
-        # Threads could not share a small odd number of tasks evenly.
-        is_uneven = tasks % 2 and tasks < _ENOUGH_TASKS and band >= 3 * reach
-        return ceil_divide(rows, bands + 1) if is_uneven else band
+        conv, (rows, columns, total) = self.conv, self.conv.out.shape[1:]
+        channel_bytes = math.prod(conv.window.stride) * conv.data.dtype.itemsize + conv.out.dtype.itemsize
+        about = max(schedule.band // (columns * total * channel_bytes), 4 * conv.window.reach(0))
+        return ceil_divide(rows, ceil_divide(rows, about))
 
     def emit(self, schedule: Schedule) -> None:
-        k, conv, dot, window = self.k, self.conv, self.dot, self.conv.window
-        (batches, rows, columns, total), height = conv.out.shape, conv.data.shape[1]
+        k, conv, (batches, rows, columns, _) = self.k, self.conv, self.conv.out.shape
         channels, pitch = schedule.vectors * self.lanes, self._pitch(schedule.pixels)
-        (weights, initial), width = self._pack(channels, pitch), min(channels, total)
-        words = ((columns - 1) * window.stride[1] + self.taps[-1]) // pitch + 1
-        slots = power_of_two_in(2 * min(window.reach(0), height) - 1)
+        (weights, initial), band = self._pack(channels, pitch), self._band(schedule)
+        words = ((columns - 1) * conv.window.stride[1] + self.taps[-1]) // pitch + 1
+        slots = power_of_two_in(2 * min(conv.window.reach(0), conv.data.shape[1]) - 1)
         # One more slot stands for the rows of padding.
-        ring = k.scratch((slots + 1, words, channels * dot.depth), dot.data, per_thread=True)
-        band = self._band(schedule)
-        extents = (batches, ceil_divide(rows, band), ceil_divide(total, channels))
-        with k.tasks(math.prod(extents)) as (least, limit):
+        ring = k.scratch((slots + 1, words, channels * self.dot.depth), self.dot.data, per_thread=True)
+        # Threads share the rows, as in the layers around, so that each finds its data in its own cache.
+        lines, blocks = batches * rows, initial.shape[0]
+        by_rows = lines >= min(blocks, _FEWEST_SHARED_ROWS)
+        with k.tasks(lines if by_rows else blocks) as own:
+            (first, stop), own_blocks = (own, (0, blocks)) if by_rows else ((0, lines), own)
             k.copy(ring, self.padding)
-            with k.loop(limit - least, usual=math.prod(extents), never_empty=True) as done:
-                # Backward, since what the layer before wrote last is the likeliest to be in the cache.
-                task = maximum(limit - 1 - done, 0)
-                batch, number, block = unravel(task, extents)
-                first, top = k.block_start(block, width, total), k.block_start(number, band, rows)
-                pending = k.variable(0)  # The first row of data that is not staged yet.
-                with k.loop(band) as down:
-                    start = (top + down) * window.stride[0] - window.padding[0][0]
-                    stop = minimum(start + window.reach(0), height)
-                    with k.loop(maximum(pending.value, start), stop, usual=window.stride[0]) as y:
-                        self._stage(ring.at(y & (slots - 1)), conv.data.at(batch, y), first, pitch)
-                    pending.value = maximum(stop, 0)
-                    with k.loop(ceil_divide(columns, schedule.pixels)) as across:
-                        x = k.block_start(across, schedule.pixels, columns)
-                        tile = self._sum_tile(
-                            schedule.pixels, ring, start, x, weights.at(block), initial.at(block)
-                        )
-                        pixels = [(batch, top + down, x + n) for n in range(schedule.pixels)]
-                        store_pixels(conv.out, pixels, first, tile.values, width)
+            # Backward, since what the layer before wrote last is the likeliest to be in the cache.
+            left = k.variable(stop)
+            with k.while_(lambda: left.value > first, usual=batches * ceil_divide(rows, band)):
+                batch, last = unravel(maximum(left.value - 1, 0), (batches, rows))
+                count = minimum(minimum(last + 1, left.value - first), band)
+                with k.loop(*own_blocks, usual=blocks, never_empty=True) as block:
+                    factors = weights.at(block), initial.at(block)
+                    self._run_band(schedule, ring, batch, (last + 1 - count, last + 1), block, *factors)
+                left.value -= count
+
+    def _run_band(
+        self,
+        schedule: Schedule,
+        ring: Tensor,
+        batch: Expr,
+        rows: tuple[Expr, Expr],
+        block: Expr,
+        weights: Tensor,
+        initial: Tensor,
+    ) -> None:
+        """The rows of results between two bounds, in one block of channels."""
+        k, conv, window, pixels = self.k, self.conv, self.conv.window, schedule.pixels
+        (columns, total), slots = conv.out.shape[2:], ring.shape[0] - 1
+        width = min(initial.size, total)
+        first = k.block_start(block, width, total)
+        pending = k.variable(0)  # The first row of data that is not staged yet.
+        with k.loop(*rows, usual=self._band(schedule), never_empty=True) as row:
+            start = row * window.stride[0] - window.padding[0][0]
+            stop = minimum(start + window.reach(0), conv.data.shape[1])
+            with k.loop(maximum(pending.value, start), stop, usual=window.stride[0]) as y:
+                self._stage(ring.at(y & (slots - 1)), conv.data.at(batch, y), first, self._pitch(pixels))
+            pending.value = maximum(stop, 0)
+            with k.loop(ceil_divide(columns, pixels)) as across:
+                x = k.block_start(across, pixels, columns)
+                tile = self._sum_tile(pixels, ring, start, x, weights, initial)
+                store_pixels(
+                    conv.out, [(batch, row, x + n) for n in range(pixels)], first, tile.values, width
+                )
 
     def _stage(self, words: Tensor, row: Tensor, first: Expr, pitch: int) -> None:
         """Write the words that hold some data. The others hold padding from the start."""

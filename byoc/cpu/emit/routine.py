@@ -118,14 +118,15 @@ class Routine:
             yield (outer, *inner)
 
     @contextmanager
-    def while_(self, condition: Callable[[], Expr]) -> Iterator[None]:
-        code = self.code
+    def while_(self, condition: Callable[[], Expr], *, usual: int = 1) -> Iterator[None]:
+        code, work_before = self.code, self.work
         head = code.append_basic_block()
         code.branch(head)
         code.position_at_end(head)
         with self.when(condition()):
             yield
             code.branch(head)
+        self._repeated += (self.work - work_before) * (usual - 1)
 
     def reduce(
         self,

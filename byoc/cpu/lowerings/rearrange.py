@@ -8,7 +8,7 @@ from byoc import ops
 from byoc.cpu.emit.builder import KernelBuilder, power_of_two_in
 from byoc.cpu.emit.expr import INDEX, Expr, join
 from byoc.cpu.emit.registry import lowering, view
-from byoc.cpu.emit.schedule import ceil_divide
+from byoc.cpu.emit.schedule import ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.ir import Node
 
@@ -125,7 +125,10 @@ def copy_transposed(k: KernelBuilder, destination: Tensor, source: Tensor) -> No
         _interleave_planes(k, into, merged)
         return
     tile = power_of_two_in(min(_TILE, height, width))
-    blocks = [min(extent // tile, _TILES_IN_A_BLOCK) for extent in (height, width)]
+    blocks = [
+        min(extent // tile, even_part(ceil_divide(extent, tile), _TILES_IN_A_BLOCK))
+        for extent in (height, width)
+    ]
     counts = [-(-extent // (tile * block)) for extent, block in zip((height, width), blocks, strict=True)]
     with (
         k.parallel([*outer, counts[0]]) as (*index, block_row),
