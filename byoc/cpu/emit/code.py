@@ -117,6 +117,10 @@ class Code(ir.IRBuilder):
         notes = f", align {align}" if align else ""
         self._insert(f"store {_typed(value)}, ptr {address.get_reference()}{notes}")
 
+    def publish(self, word: ir.Value, address: ir.Value) -> None:
+        """An atomic store. A thread that sees it also sees all the stores before it."""
+        self._insert(f"store atomic {_typed(word)}, ptr {address.get_reference()} release, align 8")
+
     def moved(self, address: ir.Value, by: ir.Value | int, element: ir.Type) -> ir.Value:
         """An address moved by some elements, or a vector of addresses if `by` is a vector."""
         if isinstance(by, ir.Value):

@@ -109,12 +109,12 @@ class Routine:
         self._repeated -= (self.work - before) * (one_in - 1) // one_in
 
     @contextmanager
-    def loops(self, extents: Sequence[Index]) -> Iterator[tuple[Expr, ...]]:
+    def loops(self, extents: Sequence[Index], *, usual: int = 4) -> Iterator[tuple[Expr, ...]]:
         """A nest of loops, the first outermost."""
         if not extents:
             yield ()
             return
-        with self.loop(extents[0]) as outer, self.loops(extents[1:]) as inner:
+        with self.loop(extents[0], usual=usual) as outer, self.loops(extents[1:], usual=usual) as inner:
             yield (outer, *inner)
 
     @contextmanager
@@ -134,13 +134,14 @@ class Routine:
         term: Callable[..., Expr],
         combine: Callable[[Expr, Expr], Expr] = Expr.__add__,
         initial: Operand = 0,
+        usual: int = 4,
     ) -> Expr:
         """Combine `term(i, j, ...)` over a nest of loops, in order, lane by lane. By default, a sum."""
         code = self.code
         start = code.append_basic_block()
         before = code.block
         code.position_at_end(start)
-        with self.loops(extents) as indices:
+        with self.loops(extents, usual=usual) as indices:
             value = term(*indices)
             total = Variable(self, value.dtype, value.lanes)
             total.value = combine(total.value, value)

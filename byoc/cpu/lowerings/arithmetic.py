@@ -17,6 +17,7 @@ from byoc.ir import Node, float32, float64, int16, int32
 from byoc.ops.rules import limits
 
 _WIDE_BYTES, _PANEL_BYTES, _ROWS_AT_ONCE = 1024, 4096, 4
+_WORTH_SHARING, _MOST_PARTS = 1 << 16, 8
 _MOST_NARROW_TERMS = 128  # So many differences of two bytes fit int16.
 _LONGEST_FLOAT32_SUM = 256  # Terms in one lane. Longer sums would drift, and so use float64.
 
@@ -114,13 +115,14 @@ def reduce_axes(
             with k.loop(vectors) as at:
                 out[*index, (left + k.block_start(at, lanes, panel)).ramp(lanes)] = totals[at, own]
     elif total_dtype is not None and extents:
+        usual = min(extents[-1], _MOST_NARROW_TERMS)
 
         def some_rows(index: tuple[Expr, ...], *outer_and_block: Expr) -> Expr:
             *outer, block = outer_and_block
             top = block * _MOST_NARROW_TERMS
             count = minimum(extents[-1] - top, _MOST_NARROW_TERMS)
             few = k.reduce(
-                [count], lambda row: term(view[*part(index), *outer, top + row]), combine, identity
+                [count], lambda row: term(view[*part(index), *outer, top + row]), combine, identity, usual
             )
             return few.cast(total_dtype)
 
@@ -145,4 +147,17 @@ def reduce_sum(k: KernelBuilder, node: Node, out: Tensor, data: Tensor) -> None:
         x = x.cast(term_dtype)
         return x - varying(zero_point, x) if zero_point else x
 
-    reduce_axes(k, out, data, node.attrs["axes"], term, total_dtype=total_dtype)
+    axes, channels = node.attrs["axes"], math.prod(data.shape[-1:])
+    if (
+        total_dtype == int32
+        and out.size == channels < data.size
+        and data.size >= _WORTH_SHARING
+        and data.ndim - 1 not in axes
+    ):
+        # One image's totals are too few to share, so threads first sum their own parts of its rows.
+        rows = data.size // channels
+        parts = k.scratch((max(n for n in range(1, _MOST_PARTS + 1) if rows % n == 0), channels), int32)
+        reduce_axes(k, parts, data.reshape(parts.shape[0], -1, channels), [1], term, total_dtype=total_dtype)
+        reduce_axes(k, out.reshape(channels), parts, [0])
+        return
+    reduce_axes(k, out, data, axes, term, total_dtype=total_dtype)

@@ -1,22 +1,26 @@
 """Generates the native code that runs a region's steps, and the thread pool that shares them.
 
-A shared step is cut into one part per thread. Parts are claimed from a counter, and the caller claims
-too, so a run finishes even if no worker ever comes: when they sleep, or are not scheduled.
+A shared step is cut into parts. The caller runs the first and posts each other part to its own worker, so
+a thread gets the same part of every step and finds that data in its cache. The caller then runs any part
+that is still not begun. So a run finishes even if the workers sleep, or are not scheduled.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from llvmlite import ir
 
 from byoc.cpu import image
 from byoc.cpu.emit.builder import STEP
-from byoc.cpu.emit.expr import BOOL, INDEX, POINTER, Expr, Index, call
+from byoc.cpu.emit.expr import BOOL, INDEX, POINTER, Expr, Index, call, where
 from byoc.cpu.emit.routine import Routine, Variable
 from byoc.cpu.machine import Machine
 from byoc.cpu.planning.codegen import with_attributes
-from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Plan, Pool, StepRow
+from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Mailbox, Plan, Pool, StepRow
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
+_IDLE, _POSTED, _RUNNING = range(3)  # The states of a mailbox.
 _SPINS = 4096  # About 0.1 ms: longer than the gap between two steps, shorter than anyone notices.
 _SPINS_BETWEEN_YIELDS = 128
 
@@ -42,24 +46,16 @@ class _Words:
         return Expr(code, loaded, INDEX, natural=True)
 
     def __setitem__(self, index: Index, value: Index) -> None:
-        self.routine.code.store(self.routine.number(value, INDEX).value, self.pointer(index))
+        store = self.routine.code.publish if self.shared else self.routine.code.store
+        store(self.routine.number(value, INDEX).value, self.pointer(index))
 
-    def update(self, operation: str, index: int, value: Index) -> Expr:
-        """Returns the old value."""
-        code = self.routine.code
-        old = code.atomic_rmw(
-            operation, self.pointer(index), self.routine.number(value, INDEX).value, "seq_cst"
-        )
-        return Expr(code, old, INDEX)
-
-    def replace(self, index: int, old: Expr, new: Expr) -> Expr:
-        """Returns whether it still held `old`."""
-        code = self.routine.code
-        return Expr(
-            code,
-            code.extract_value(code.cmpxchg(self.pointer(index), old.value, new.value, "seq_cst"), 1),
-            BOOL,
-        )
+    def replace(self, index: int, old: int, new: int) -> Expr:
+        """Returns whether it still held `old`. A word that does not is only read, which is cheaper."""
+        f, replaced = self.routine, self.routine.variable(False, BOOL)
+        with f.when(self[index] == old):
+            result = f.code.cmpxchg(self.pointer(index), _WORD(old), _WORD(new), "seq_cst")
+            replaced.value = Expr(f.code, f.code.extract_value(result, 1), BOOL)
+        return replaced.value
 
 
 class _Function(Routine):
@@ -103,66 +99,74 @@ def _run_part(f: _Function) -> None:
     f.close(f.code.zext(status, _WORD))
 
 
-def _help(f: _Function, run_part: _Function) -> None:
-    """(pool): run parts until none is unclaimed. A job cannot change while a part of it is unfinished."""
-    pool = _Words(f, f.arguments[0], shared=True)
-    unclaimed = f.variable(pool[Pool.UNCLAIMED])
-    with f.while_(lambda: unclaimed.value > 0):
-        with f.when(pool.replace(Pool.UNCLAIMED, unclaimed.value, unclaimed.value - 1)):
-            parts = pool[Pool.PARTS]
-            status = f.invoke(run_part, pool[Pool.ROW], pool[Pool.FRAME], parts - unclaimed.value, parts)
-            with f.when(status != 0):
-                pool.update("xchg", Pool.STATUS, status)
-            pool.update("sub", Pool.UNFINISHED, 1)
-        unclaimed.value = pool[Pool.UNCLAIMED]
+def _take_part(f: _Function, run_part: _Function) -> None:
+    """(mailbox): run its part, unless there is none or another thread has begun it."""
+    box = _Words(f, f.arguments[0], shared=True)
+    with f.when(box.replace(Mailbox.STATE, _POSTED, _RUNNING)):
+        row = _Words(f, box[Mailbox.ROW])
+        part = box[Mailbox.PART], row[StepRow.PARTS]
+        box[Mailbox.STATUS] = f.invoke(run_part, row.address, box[Mailbox.FRAME], *part)
+        box[Mailbox.STATE] = _IDLE
     f.close(_WORD(0))
 
 
-def _work(f: _Function, help_: _Function) -> None:
-    """(pool): a worker's life."""
-    pool = _Words(f, f.arguments[0], shared=True)
-    mutex, condition = pool.pointer(Pool.MUTEX), pool.pointer(Pool.CONDITION)
+def _work(f: _Function, take_part: _Function) -> None:
+    """(mailbox): a worker's life. It stays awake while the pool has jobs, even if it has no part in them."""
+    box = _Words(f, f.arguments[0], shared=True)
+    pool, jobs = _Words(f, box[Mailbox.POOL], shared=True), f.variable(0)
+    mutex, condition = box.pointer(Mailbox.MUTEX), box.pointer(Mailbox.CONDITION)
     with f.while_(lambda: f.number(True, BOOL)):
         spins = f.variable(0)
-        with f.while_(lambda: (pool[Pool.UNCLAIMED] == 0) & (spins.value < _SPINS)):
+        with f.while_(lambda: (box[Mailbox.STATE] != _POSTED) & (spins.value < _SPINS)):
             f.spin(spins)
         with f.when(spins.value == _SPINS):
-            # The caller posts a job, then looks for sleepers. We do the reverse, so one sees the other.
-            f.libc("pthread_mutex_lock", mutex)
-            pool.update("xchg", Pool.SLEEPING, 1)
-            with f.when(pool[Pool.UNCLAIMED] == 0):
-                f.libc("pthread_cond_wait", condition, mutex)
-            f.libc("pthread_mutex_unlock", mutex)
-        f.invoke(help_, pool.address)
+            with f.when(pool[Pool.JOBS] == jobs.value):
+                # The caller posts a part, then looks for a sleeper. We do the reverse, so one sees the other.
+                f.libc("pthread_mutex_lock", mutex)
+                box[Mailbox.SLEEPING] = 1
+                f.code.fence("seq_cst")
+                with f.when(box[Mailbox.STATE] != _POSTED):
+                    f.libc("pthread_cond_wait", condition, mutex)
+                box[Mailbox.SLEEPING] = 0
+                f.libc("pthread_mutex_unlock", mutex)
+            jobs.value = pool[Pool.JOBS]
+        f.invoke(take_part, box.address)
     f.close(_WORD(0))
 
 
-def _share(f: _Function, help_: _Function, work: _Function) -> None:
+def _share(f: _Function, run_part: _Function, take_part: _Function, work: _Function) -> None:
     """(pool, row, frame) -> status, for the caller that holds the pool."""
     address, row, frame = f.arguments
-    pool, null = _Words(f, address, shared=True), ir.Constant(POINTER, None)
-    mutex, condition = pool.pointer(Pool.MUTEX), pool.pointer(Pool.CONDITION)
-    with f.when(pool[Pool.STARTED] == 0):
-        pool[Pool.STARTED] = 1
-        f.libc("pthread_mutex_init", mutex, null)
-        f.libc("pthread_cond_init", condition, null)
-        with f.loop(pool[Pool.WORKERS]):
-            f.libc("pthread_create", pool.pointer(Pool.THREAD), null, work.function, pool.pointer(0))
-    parts = _Words(f, row)[StepRow.PARTS]
-    for field, value in {Pool.ROW: row, Pool.FRAME: frame, Pool.PARTS: parts, Pool.UNFINISHED: parts}.items():
-        pool[field] = value
-    pool[Pool.STATUS] = 0
-    pool.update("xchg", Pool.UNCLAIMED, parts)
-    with f.when(pool[Pool.SLEEPING] != 0):
-        f.libc("pthread_mutex_lock", mutex)
-        pool.update("xchg", Pool.SLEEPING, 0)
-        f.libc("pthread_mutex_unlock", mutex)
-        f.libc("pthread_cond_broadcast", condition)
-    f.invoke(help_, address)
-    spins = f.variable(0)
-    with f.while_(lambda: pool[Pool.UNFINISHED] != 0):
-        f.spin(spins)
-    f.close(pool[Pool.STATUS].value)
+    pool, parts, null = _Words(f, address, shared=True), _Words(f, row)[StepRow.PARTS], POINTER(None)
+
+    @contextmanager
+    def mailboxes(count: Expr = parts - 1) -> Iterator[_Words]:
+        with f.loop(count) as number:
+            yield _Words(f, address + (number * int(Mailbox.END) + int(Pool.END)) * 8, shared=True)
+
+    with f.when(pool[Pool.STARTED] == 0), mailboxes(pool[Pool.WORKERS]) as box:
+        pool[Pool.STARTED] += 1
+        box[Mailbox.POOL], box[Mailbox.PART] = address, pool[Pool.STARTED]
+        f.libc("pthread_mutex_init", box.pointer(Mailbox.MUTEX), null)
+        f.libc("pthread_cond_init", box.pointer(Mailbox.CONDITION), null)
+        f.libc("pthread_create", box.pointer(Mailbox.THREAD), null, work.function, box.pointer(0))
+    pool[Pool.JOBS] += 1
+    with mailboxes() as box:
+        box[Mailbox.ROW], box[Mailbox.FRAME], box[Mailbox.STATE] = row, frame, _POSTED
+    f.code.fence("seq_cst")
+    with mailboxes() as box, f.when(box.replace(Mailbox.SLEEPING, 1, 0)):
+        # Once the worker lets go of the mutex, it is waiting for the signal or has seen its part.
+        f.libc("pthread_mutex_lock", box.pointer(Mailbox.MUTEX))
+        f.libc("pthread_mutex_unlock", box.pointer(Mailbox.MUTEX))
+        f.libc("pthread_cond_signal", box.pointer(Mailbox.CONDITION))
+    status, spins = f.variable(f.invoke(run_part, row, frame, 0, parts)), f.variable(0)
+    with mailboxes() as box:
+        f.invoke(take_part, box.address)
+    with mailboxes() as box:
+        with f.while_(lambda: box[Mailbox.STATE] != _IDLE):
+            f.spin(spins)
+        status.value = where(status.value == 0, box[Mailbox.STATUS], status.value)
+    f.close(status.value.value)
 
 
 def _run(f: _Function, run_part: _Function, share: _Function) -> None:
@@ -181,11 +185,11 @@ def _run(f: _Function, run_part: _Function, share: _Function) -> None:
         # A caller that finds the pool taken by another runs alone.
         shares, status = f.variable(_Words(f, row)[StepRow.PARTS] > 1), f.variable(0)
         with f.when(shares.value):
-            shares.value = pool.update("xchg", Pool.TAKEN, 1) == 0
+            shares.value = pool.replace(Pool.TAKEN, 0, 1)
         with f.branches(shares.value) as (then, otherwise):
             with then:
                 status.value = f.invoke(share, pool.address, row, frame.address)
-                pool.update("xchg", Pool.TAKEN, 0)
+                pool[Pool.TAKEN] = 0
             with otherwise:
                 status.value = f.invoke(run_part, row, frame.address, 0, 1)
         with f.when(status.value != 0):
@@ -195,13 +199,13 @@ def _run(f: _Function, run_part: _Function, share: _Function) -> None:
 
 def source(machine: Machine) -> str:
     module = ir.Module()
-    counts = {"run_part": 4, "help": 1, "work": 1, "share": 3, "run": 2}
-    run_part, help_, work, share, run = (
+    counts = {"run_part": 4, "take_part": 1, "work": 1, "share": 3, "run": 2}
+    run_part, take_part, work, share, run = (
         _Function(module, f"byoc_{name}", n, machine) for name, n in counts.items()
     )
     _run_part(run_part)
-    _help(help_, run_part)
-    _work(work, help_)
-    _share(share, help_, work)
+    _take_part(take_part, run_part)
+    _work(work, take_part)
+    _share(share, run_part, take_part, work)
     _run(run, run_part, share)
     return with_attributes("\n".join(map(str, module.functions)), machine)
