@@ -19,6 +19,8 @@ from byoc.errors import InputError
 from byoc.ir import Array, Graph, quoted
 
 _WORK_PER_THREAD = 40_000  # Instructions. Less is done sooner than another core can be told of it.
+# A core fetches far past the end of what it streams through, and would take another core's scratch away.
+_SCRATCH_GAP = 64 << 10
 
 
 def _immortal(thing: Any) -> Any:
@@ -64,7 +66,8 @@ class _Loaded:
         self._library = load(code, *{call.function for call in calls}) if calls else {}
         self._arguments = [np.array(call.arguments, np.int64) for call in calls]
         parts = [max(1, min(threads, call.tasks, call.work // _WORK_PER_THREAD)) for call in calls]
-        scratch = compiled.shared_bytes, compiled.scratch_bytes
+        gap = _SCRATCH_GAP if max(parts, default=1) > 1 else 0
+        scratch = compiled.shared_bytes + gap, compiled.scratch_bytes + gap
         self._rows = np.array(
             [
                 (self._library[call.function], arguments.ctypes.data, call.tasks, count, *scratch)
@@ -72,7 +75,7 @@ class _Loaded:
             ],
             np.int64,
         )
-        self.workspace_bytes = compiled.shared_bytes + compiled.scratch_bytes * max(parts, default=1)
+        self.workspace_bytes = scratch[0] + scratch[1] * max(parts, default=1)
         arrays = 1 + len(region.inputs) + len(region.outputs)
         self._common = compiled.constants.ctypes.data, arrays, _pool(threads)
         self.whole = self._plan(0, len(calls))
