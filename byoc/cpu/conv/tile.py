@@ -16,7 +16,7 @@ BYTES_PER_CYCLE = 24
 
 _PIXELS_PER_FETCH = 256  # With this many, fetching weights from beyond level 2 adds little to the arithmetic.
 _LARGEST_BAND = 1 << 20
-_MOST_PIXELS = 14
+_MOST_PIXELS = 16
 
 
 def band_bytes(weight_bytes: float, pixel_bytes: int) -> int:

@@ -11,14 +11,15 @@ import numpy as np
 
 from byoc.backend import Kernel, LayerTimes, Meter
 from byoc.cpu import image
-from byoc.cpu.image import Image
+from byoc.cpu.image import Call, Image
 from byoc.cpu.machine import Machine, ObjectCode, load
 from byoc.cpu.running import store
 from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Mailbox, Plan, Pool
 from byoc.errors import InputError
 from byoc.ir import Array, Graph, quoted
 
-_WORK_PER_THREAD = 40_000  # Instructions. Less is done sooner than another core can be told of it.
+_WORK_PER_THREAD = 50_000  # Instructions. Less is done sooner than another core can be told of it.
+_LEAST_WORK = 5_000  # The same, where the data is spread over the cores anyway.
 # A core fetches far past the end of what it streams through, and would take another core's scratch away.
 _SCRATCH_GAP = 64 << 10
 
@@ -57,6 +58,18 @@ def _pool(threads: int) -> int:
     return words.ctypes.data
 
 
+def _parts(calls: Sequence[Call], number: int, threads: int) -> int:
+    """How many threads share a step.
+
+    Its data is where the steps around it leave it and want it. So it goes by their work as well as its own.
+    """
+    call, around = calls[number], calls[max(number - 2, 0) : number + 3]
+    usual = sum(each.work for each in around) // len(around)
+    return max(
+        1, min(threads, call.tasks, max(usual, call.work // 2) // _WORK_PER_THREAD, call.work // _LEAST_WORK)
+    )
+
+
 class _Loaded:
     """Owns all that the driver's tables point to."""
 
@@ -65,7 +78,7 @@ class _Loaded:
         self.image = compiled
         self._library = load(code, *{call.function for call in calls}) if calls else {}
         self._arguments = [np.array(call.arguments, np.int64) for call in calls]
-        parts = [max(1, min(threads, call.tasks, call.work // _WORK_PER_THREAD)) for call in calls]
+        parts = [_parts(calls, number, threads) for number in range(len(calls))]
         gap = _SCRATCH_GAP if max(parts, default=1) > 1 else 0
         scratch = compiled.shared_bytes + gap, compiled.scratch_bytes + gap
         self._rows = np.array(
