@@ -62,3 +62,13 @@ def test_values_that_are_kept_unsigned_between_convolutions(cpu):
     second = ops.layers.hard_swish(net.depthwise(first), output=net.quant())
     third = net.conv(net.add(net.conv(second, 24), net.conv(first, 24, 3)), 16, stride=2)
     check(net.build(third, net.dense(third, 5)), cpu=cpu)
+
+
+@pytest.mark.parametrize("scale", [0.003, 0.02, 0.05, 0.07, 0.4])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_factors_above_a_half_where_the_data_is_known_to_be_small(dtype, scale):
+    net, every_byte = Network(dtype), np.arange(256).astype(dtype)
+    data, slopes = net.data(256, 256), net.constant(every_byte, net.quant(0.01))
+    graph = net.build(ops.layers.prelu(data, slopes, output=net.quant(scale)))
+    assert "x i64>" not in Cpu().generate(apply_passes(graph), AVX2, {}).source
+    check(graph, [every_byte[:, None].repeat(256, 1)])

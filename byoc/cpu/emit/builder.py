@@ -86,8 +86,8 @@ class KernelBuilder(Addressing):
         self._in_parallel = False
         self.may_round_toward_zero = False
         """Whether the nodes that are being lowered allow `round_toward_zero`."""
-        self.bounds: dict[Value, tuple[Array, Array]] = {}
-        """The least and the greatest that each channel of a value can be, where its kernel can tell."""
+        self.bounds: dict[Value, tuple[Array | int, Array | int]] = {}
+        """The least and the greatest that a value, or each of its channels, can be. Few values have any."""
         self._begin("")
 
     def _begin(self, layer: str) -> None:

@@ -24,17 +24,10 @@ UNREAD_OPERANDS: dict[Operator, int] = {}
 TAKES_EPILOGUE: set[Operator] = set()
 VIEWS: dict[Operator, Callable[[Node, Tensor], Tensor]] = {}
 INTEGER_ONLY: set[Operator] = {
-    *(
-        ops.conv2d,
-        ops.depthwise_conv2d,
-        ops.dense,
-        ops.quantized_matmul,
-        ops.reduce_sum,
-        ops.lookup,
-        ops.cast,
-    ),
+    *(ops.conv2d, ops.depthwise_conv2d, ops.dense, ops.quantized_matmul, ops.reduce_sum, ops.max_pool),
     *(ops.bias_add, ops.add, ops.subtract, ops.multiply, ops.quantized_add, ops.quantized_multiply),
-    ops.requantize,
+    *(ops.less, ops.less_equal, ops.equal, ops.where, ops.minimum, ops.maximum, ops.clamp),
+    *(ops.lookup, ops.cast, ops.requantize),
 }
 """Operators whose code for integers does not mind which way floats round."""
 

@@ -58,7 +58,7 @@ def _in_two_parts(factors: Array, halves: Array, shifts: Array) -> Terms:
     """
     rests = factors % 2.0**-23
     # Data from 2**23 up must saturate the result, since it is not scaled exactly.
-    fits = (shifts >= -16) & (factors >= 2**-15)
+    fits = (shifts >= -16) & (shifts < 0) & (factors >= 2**-15)
     return Terms(*(each.astype(float32) for each in (factors - rests, rests, np.where(fits, halves, np.nan))))
 
 
@@ -68,13 +68,16 @@ def find_terms(node: Node, low: Array | int, high: Array | int) -> Terms | None:
     count = max(attrs["maximum"] - attrs["zero_point"], attrs["zero_point"] - attrs["minimum"], 1)
     # A multiplier of 0 stands for a factor that takes no int32 to the first step.
     multipliers, shifts = np.maximum(multipliers, 1), np.where(multipliers > 0, shifts, -31)
-    if node.output.dtype.itemsize > 1 or shifts.max() >= 0 or count > 255:
+    if node.output.dtype.itemsize > 1 or count > 255:
         return None
     twice, factors = attrs["rounding"] == "twice", np.ldexp(multipliers.astype(float64), shifts - 31)
     # Rounding twice acts as rounding once with a little more than a half.
-    halves = 0.5 + np.ldexp(0.5 * twice, shifts)
+    halves = 0.5 + np.ldexp(0.5 * twice * (shifts < 0), shifts)
     if len(factors) == 1:
         low, high = np.min(low), np.max(high)
+    # A factor from 1/2 up shifts its data left first, which may wrap.
+    if ((shifts >= 0) & (np.maximum(high, -low) * 2.0**shifts >= 2**30)).any():
+        return None
     least, greatest = np.maximum(low, 0), np.maximum(high, 0)
     if _is_signed(node):
         least, greatest = np.maximum(least, -high), np.maximum(greatest, -low)

@@ -20,6 +20,7 @@ from byoc.cpu.emit.tensor import Storage
 from byoc.cpu.image import Call, Image
 from byoc.cpu.machine import Machine
 from byoc.cpu.planning.arena import plan_arena
+from byoc.cpu.planning.bounds import note_bounds
 from byoc.cpu.planning.fusion import fuse
 from byoc.cpu.planning.linear_add import linearize_adds
 from byoc.cpu.planning.maps import map_chain
@@ -52,6 +53,7 @@ def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: ValueTensors) -> No
     out = outputs[0]
     is_worthwhile = "fma" in k.machine.isa.features and out.size >= _WORTH_ANOTHER_ROUNDING
     k.may_round_toward_zero = is_worthwhile and all(map(uses_no_floats, chain))
+    note_bounds(k, chain)
     if head.op in ELEMENTWISE:
         map_chain(k, chain, out, operands)
         return
