@@ -8,6 +8,7 @@ import numpy as np
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr, Index, deal, join
+from byoc.cpu.emit.registry import Epilogue
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
 LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
@@ -17,6 +18,7 @@ BYTES_PER_CYCLE = 24
 _PIXELS_PER_FETCH = 256  # With this many, fetching weights from beyond level 2 adds little to the arithmetic.
 _LARGEST_BAND = 1 << 20
 _MOST_PIXELS = 16
+_SHORT_EPILOGUE = 2
 
 
 def band_bytes(weight_bytes: float, pixel_bytes: int) -> int:
@@ -79,6 +81,10 @@ def store_pixels(
     If a pixel has fewer, those of several pixels are joined.
     """
     lanes, done = sums[0][0].lanes // fold, 0
+    # A long epilogue would wait on its own results, unless it has more vectors to work on in turn.
+    at_once = 4
+    if isinstance(out, Epilogue) and len(out.chain) > _SHORT_EPILOGUE:
+        at_once = 16 if out.builder.machine.isa.registers >= 32 else 4
     while done < width:
         count = power_of_two_in(min((width - done) // lanes, 4 * fold))
         left = min(count * lanes, width - done)
@@ -87,7 +93,7 @@ def store_pixels(
         size = power_of_two_in(left)
         for start in sorted({0, left - size}):
             channels, part = (first + done + start).ramp(size), range(start * fold, (start + size) * fold)
-            for group in _groups(len(pixels), 4 * lanes * fold // size if size >= 4 else 1):
+            for group in _groups(len(pixels), at_once * lanes * fold // size if size >= 4 else 1):
                 joined = join([rows[number].shuffle(part) for number in group])
                 while joined.lanes > len(group) * size:
                     joined = operator.add(*deal(joined, 2))
