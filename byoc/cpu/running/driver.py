@@ -17,10 +17,10 @@ from byoc.cpu.emit.expr import BOOL, INDEX, POINTER, Expr, Index, call, where
 from byoc.cpu.emit.routine import Routine, Variable
 from byoc.cpu.machine import Machine
 from byoc.cpu.planning.codegen import with_attributes
-from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Mailbox, Plan, Pool, StepRow
+from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Inbox, Plan, Pool, StepRow
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
-_IDLE, _POSTED, _RUNNING = range(3)  # The states of a mailbox.
+_IDLE, _POSTED, _RUNNING = range(3)  # The states of an inbox.
 _SPINS = 4096  # About 0.1 ms: longer than the gap between two steps, shorter than anyone notices.
 _SPINS_BETWEEN_YIELDS = 128
 
@@ -100,34 +100,34 @@ def _run_part(f: _Function) -> None:
 
 
 def _take_part(f: _Function, run_part: _Function) -> None:
-    """(mailbox): run its part, unless there is none or another thread has begun it."""
+    """(inbox): run its part, unless there is none or another thread has begun it."""
     box = _Words(f, f.arguments[0], shared=True)
-    with f.when(box.replace(Mailbox.STATE, _POSTED, _RUNNING)):
-        row = _Words(f, box[Mailbox.ROW])
-        part = box[Mailbox.PART], row[StepRow.PARTS]
-        box[Mailbox.STATUS] = f.invoke(run_part, row.address, box[Mailbox.FRAME], *part)
-        box[Mailbox.STATE] = _IDLE
+    with f.when(box.replace(Inbox.STATE, _POSTED, _RUNNING)):
+        row = _Words(f, box[Inbox.ROW])
+        part = box[Inbox.PART], row[StepRow.PARTS]
+        box[Inbox.STATUS] = f.invoke(run_part, row.address, box[Inbox.FRAME], *part)
+        box[Inbox.STATE] = _IDLE
     f.close(_WORD(0))
 
 
 def _work(f: _Function, take_part: _Function) -> None:
-    """(mailbox): a worker's life. It stays awake while the pool has jobs, even if it has no part in them."""
+    """(inbox): a worker's life. It stays awake while the pool has jobs, even if it has no part in them."""
     box = _Words(f, f.arguments[0], shared=True)
-    pool, jobs = _Words(f, box[Mailbox.POOL], shared=True), f.variable(0)
-    mutex, condition = box.pointer(Mailbox.MUTEX), box.pointer(Mailbox.CONDITION)
+    pool, jobs = _Words(f, box[Inbox.POOL], shared=True), f.variable(0)
+    mutex, condition = box.pointer(Inbox.MUTEX), box.pointer(Inbox.CONDITION)
     with f.while_(lambda: f.number(True, BOOL)):
         spins = f.variable(0)
-        with f.while_(lambda: (box[Mailbox.STATE] != _POSTED) & (spins.value < _SPINS)):
+        with f.while_(lambda: (box[Inbox.STATE] != _POSTED) & (spins.value < _SPINS)):
             f.spin(spins)
         with f.when(spins.value == _SPINS):
             with f.when(pool[Pool.JOBS] == jobs.value):
                 # The caller posts a part, then looks for a sleeper. We do the reverse, so one sees the other.
                 f.libc("pthread_mutex_lock", mutex)
-                box[Mailbox.SLEEPING] = 1
+                box[Inbox.SLEEPING] = 1
                 f.code.fence("seq_cst")
-                with f.when(box[Mailbox.STATE] != _POSTED):
+                with f.when(box[Inbox.STATE] != _POSTED):
                     f.libc("pthread_cond_wait", condition, mutex)
-                box[Mailbox.SLEEPING] = 0
+                box[Inbox.SLEEPING] = 0
                 f.libc("pthread_mutex_unlock", mutex)
             jobs.value = pool[Pool.JOBS]
         f.invoke(take_part, box.address)
@@ -140,32 +140,32 @@ def _share(f: _Function, run_part: _Function, take_part: _Function, work: _Funct
     pool, parts, null = _Words(f, address, shared=True), _Words(f, row)[StepRow.PARTS], POINTER(None)
 
     @contextmanager
-    def mailboxes(count: Expr = parts - 1) -> Iterator[_Words]:
+    def inboxes(count: Expr = parts - 1) -> Iterator[_Words]:
         with f.loop(count) as number:
-            yield _Words(f, address + (number * int(Mailbox.END) + int(Pool.END)) * 8, shared=True)
+            yield _Words(f, address + (number * int(Inbox.END) + int(Pool.END)) * 8, shared=True)
 
-    with f.when(pool[Pool.STARTED] == 0), mailboxes(pool[Pool.WORKERS]) as box:
+    with f.when(pool[Pool.STARTED] == 0), inboxes(pool[Pool.WORKERS]) as box:
         pool[Pool.STARTED] += 1
-        box[Mailbox.POOL], box[Mailbox.PART] = address, pool[Pool.STARTED]
-        f.libc("pthread_mutex_init", box.pointer(Mailbox.MUTEX), null)
-        f.libc("pthread_cond_init", box.pointer(Mailbox.CONDITION), null)
-        f.libc("pthread_create", box.pointer(Mailbox.THREAD), null, work.function, box.pointer(0))
+        box[Inbox.POOL], box[Inbox.PART] = address, pool[Pool.STARTED]
+        f.libc("pthread_mutex_init", box.pointer(Inbox.MUTEX), null)
+        f.libc("pthread_cond_init", box.pointer(Inbox.CONDITION), null)
+        f.libc("pthread_create", box.pointer(Inbox.THREAD), null, work.function, box.pointer(0))
     pool[Pool.JOBS] += 1
-    with mailboxes() as box:
-        box[Mailbox.ROW], box[Mailbox.FRAME], box[Mailbox.STATE] = row, frame, _POSTED
+    with inboxes() as box:
+        box[Inbox.ROW], box[Inbox.FRAME], box[Inbox.STATE] = row, frame, _POSTED
     f.code.fence("seq_cst")
-    with mailboxes() as box, f.when(box.replace(Mailbox.SLEEPING, 1, 0)):
+    with inboxes() as box, f.when(box.replace(Inbox.SLEEPING, 1, 0)):
         # Once the worker lets go of the mutex, it is waiting for the signal or has seen its part.
-        f.libc("pthread_mutex_lock", box.pointer(Mailbox.MUTEX))
-        f.libc("pthread_mutex_unlock", box.pointer(Mailbox.MUTEX))
-        f.libc("pthread_cond_signal", box.pointer(Mailbox.CONDITION))
+        f.libc("pthread_mutex_lock", box.pointer(Inbox.MUTEX))
+        f.libc("pthread_mutex_unlock", box.pointer(Inbox.MUTEX))
+        f.libc("pthread_cond_signal", box.pointer(Inbox.CONDITION))
     status, spins = f.variable(f.invoke(run_part, row, frame, 0, parts)), f.variable(0)
-    with mailboxes() as box:
+    with inboxes() as box:
         f.invoke(take_part, box.address)
-    with mailboxes() as box:
-        with f.while_(lambda: box[Mailbox.STATE] != _IDLE):
+    with inboxes() as box:
+        with f.while_(lambda: box[Inbox.STATE] != _IDLE):
             f.spin(spins)
-        status.value = where(status.value == 0, box[Mailbox.STATUS], status.value)
+        status.value = where(status.value == 0, box[Inbox.STATUS], status.value)
     f.close(status.value.value)
 
 

@@ -14,7 +14,7 @@ from byoc.cpu import image
 from byoc.cpu.image import Call, Image
 from byoc.cpu.machine import Machine, ObjectCode, load
 from byoc.cpu.running import store
-from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Mailbox, Plan, Pool
+from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Inbox, Plan, Pool
 from byoc.errors import InputError
 from byoc.ir import Array, Graph, quoted
 
@@ -47,7 +47,7 @@ def _driver() -> Any:
 @functools.cache
 def _pool(threads: int) -> int:
     """The address of a pool. Its workers start at its first job, and again in a forked child."""
-    words = _immortal(image.aligned_bytes(8 * (Pool.END + (threads - 1) * Mailbox.END)).view(np.int64))
+    words = _immortal(image.aligned_bytes(8 * (Pool.END + (threads - 1) * Inbox.END)).view(np.int64))
 
     def reset() -> None:
         words[:] = 0

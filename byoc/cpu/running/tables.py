@@ -13,13 +13,13 @@ StepRow = IntEnum("StepRow", "FUNCTION ARGUMENTS TASKS PARTS SCRATCH_OFFSET SCRA
 
 
 class Pool(IntEnum):
-    """The workers' mailboxes follow it."""
+    """The workers' inboxes follow it."""
 
     WORKERS, STARTED, TAKEN, JOBS = range(4)
     END = 16
 
 
-class Mailbox(IntEnum):
+class Inbox(IntEnum):
     # What passes between the caller and one worker at each step has a cache line to itself.
     STATE, ROW, FRAME, STATUS, SLEEPING, POOL, PART, THREAD = range(8)
     MUTEX, CONDITION, END = 16, 32, 48
