@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
+import byoc
 from byoc import ops
 from byoc.cpu import Cpu
 from byoc.cpu.machine import Machine
 from byoc.ops import layers
 from byoc.passes import apply_passes
 from tests.cpu.support import check
-from tests.support import Network
+from tests.support import Network, random_inputs
 from tests.support.random_graphs import RandomGraph
 
 MOVING = ["slice", "transpose", "reshape", "split_and_join", "concatenate"]
@@ -53,6 +54,24 @@ def test_a_part_that_is_joined_twice_or_is_an_output_too():
     first, second = (net.conv(net.data(1, 3, 3, 4), 16) for _ in range(2))
     inner = layers.concatenate(first, second, first, axis=3)
     check(net.build(layers.concatenate(inner, second, axis=3), second, inner[..., 8:40]))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_depthwise_multiplier_on_some_of_the_channels(dtype):
+    net = Network(dtype)
+    check(net.build(net.depthwise(net.data(2, 5, 4, 24)[..., 3:20], multiplier=3)))
+
+
+def test_state_that_is_joined_from_a_view_of_itself():
+    net = Network("float32")
+    recent = net.state("recent", np.zeros((1, 4, 1, 16), np.float32))
+    joined = layers.concatenate(recent[:, 1:], net.conv(net.data(1, 1, 1, 8), 16), axis=1)
+    net.update(recent, joined)
+    program = byoc.compile(net.build(joined, recent[:, 3:]))
+    first, second = (program.run(*random_inputs(program.graph, seed)) for seed in range(2))
+    assert first[0][:, 3].all() and not first[0][:, :3].any()
+    np.testing.assert_array_equal(second[0][:, :3], first[0][:, 1:])
+    np.testing.assert_array_equal(second[1], first[0][:, 3:])
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -29,6 +29,6 @@ def depthwise_conv2d(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, we
         return
     if multiplier > 1:
         repeated = k.scratch((*data.shape[:3], out.shape[3]), data.dtype)
-        k.copy(repeated.reshape(-1, multiplier), data.reshape(-1, 1))
+        k.copy(repeated.reshape(*data.shape, multiplier), data.reshape(*data.shape, 1))
         data = repeated
     convolve_depthwise(_problem(k, node, out, data, filters))
