@@ -116,6 +116,19 @@ def test_callers_on_several_threads_share_one_program():
             assert np.array_equal(got, expected[number % 4])
 
 
+@pytest.mark.parametrize("threads", [1, 2, 64])
+def test_a_run_names_its_first_fault_on_any_number_of_threads(threads):
+    builder, data, indices = ops.Builder(), np.ones((50, 64), np.float32), np.zeros(40_000, np.int32)
+    rows = ops.gather(builder.input("data", data.shape), builder.input("at", indices.shape, "int32"), axis=0)
+    program = byoc.compile(builder.build(rows), threads=threads)
+    for faults, first in (({39_999: 99}, 99), ({0: 77, 39_999: 99}, 77)):
+        wrong = indices.copy()
+        wrong[list(faults)] = list(faults.values())
+        with pytest.raises(InputError, match=f"the index {first},"):
+            program.run(data, wrong)
+        assert program.run(data, indices)[0].all()
+
+
 FORKING = """
 import os, time
 import byoc

@@ -166,6 +166,10 @@ def _share(f: _Function, run_part: _Function, take_part: _Function, work: _Funct
         with f.while_(lambda: box[Inbox.STATE] != _IDLE):
             f.spin(spins)
         status.value = where(status.value == 0, box[Inbox.STATUS], status.value)
+    # Parts that fail overwrite each other's details. Alone, the step reports its first fault on every run.
+    with f.when(status.value != 0):
+        alone = f.invoke(run_part, row, frame, 0, 1)
+        status.value = where(alone == 0, status.value, alone)
     f.close(status.value.value)
 
 
