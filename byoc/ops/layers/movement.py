@@ -46,7 +46,8 @@ def mirror_pad(data: Tensor, *, widths: Widths, mode: Literal["reflect", "symmet
     fits = len(widths) == data.type.rank and np.min(widths, initial=0) == 0
     require(fits, f"takes a pair of widths from 0 up for each axis of {data.type}, not {widths}")
     skip = int(mode == "reflect")
-    for axis, (before, after) in enumerate(widths):
+    # Inner axes are the dearest to reverse, so they go first, while the tensor is smallest.
+    for axis, (before, after) in reversed(list(enumerate(widths))):
         if before or after:
             require(
                 max(before, after) + skip <= data.shape[axis], f"cannot mirror {list(widths)} of {data.type}"

@@ -69,6 +69,12 @@ def test_a_copy_with_many_axes_is_cut_along_its_shortest():
     assert run_on_npu(graph).profile.cycles < 5000
 
 
+def test_a_mirror_pad_of_every_axis_costs_under_two_cycles_a_byte():
+    net = Network()
+    graph = net.build(layers.mirror_pad(net.data(5, 6, 7, 8), widths=[(2, 3)] * 4))
+    assert run_on_npu(graph).profile.cycles < 2 * graph.outputs[0].type.size
+
+
 def test_constant_addends_clamps_and_per_channel_scales():
     net = Network()
     offset = net.constant(net.rng.integers(-128, 128, (3, 9), np.int8), net.quant())
