@@ -22,6 +22,7 @@ import byoc
 from benchmarks.timing import litert, model_path, race
 from byoc.cpu import Cpu
 from byoc.cpu.conv.dot import Dot, dots
+from byoc.cpu.conv.transforms import FOUR, TWO
 from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.routine import Routine
 from byoc.cpu.machine import Machine, load
@@ -162,7 +163,7 @@ def kernels(cpu: str) -> None:
     peaks = {dot.name: peak(machine, dot) for dot in steps}
     print("| model | kernel | step | share of the time | GMAC/s | peak of the step | share of the peak |")
     print("|---|---|---|---|---|---|---|")
-    for name in (MOBILENET, "tf2_mobilenet_v2_1.0_224_ptq", "pretrainedResnet"):
+    for name in ("tf2_mobilenet_v2_1.0_224_ptq", "yolov8n_192_int8", "pretrainedResnet"):
         program = byoc.compile(byoc.load(model_path(name)), target)
         inputs, seconds = random_inputs(program.graph), {}
         for _ in range(20):
@@ -182,9 +183,11 @@ def kernels(cpu: str) -> None:
                 totals[key] = totals.get(key, 0) + np.array([nodes[layer].macs, seconds[layer]])
         for (kind, step), (macs, spent) in totals.items():
             if (share := spent / sum(seconds.values())) > 0.03:
-                # Winograd's method multiplies 16 times where the model counts 36.
-                multiplies = macs * (16 / 36 if step.startswith("winograd") else 1)
-                rate, best = multiplies / spent, peaks[step.removeprefix("winograd ")]
+                form = next((each for each in (FOUR, TWO) if step.startswith(each.name)), None)
+                dot = step.removeprefix(f"{form.name} " if form else "").partition("/")[0]
+                # Winograd's method multiplies less often than the model counts.
+                multiplies = macs * (form.span**2 / (3 * form.size) ** 2 if form else 1)
+                rate, best = multiplies / spent, peaks[dot]
                 rates = f"{rate / 1e9:.0f} | {best / 1e9:.0f} | {rate / best:.0%}"
                 print(f"| {name} | {kind} | {step} | {share:.0%} | {rates} |")
 
