@@ -6,8 +6,10 @@ import pytest
 
 import byoc
 from byoc import ops
-from byoc.cpu import export
+from byoc.cpu import Cpu, export
+from byoc.cpu.machine import Machine
 from byoc.errors import InputError, TargetError, ToolError
+from byoc.passes import apply_passes
 from byoc.tflite import serialize_model
 from tests.support import Network, assert_same, random_inputs
 from tests.support.cli import run_cli
@@ -117,6 +119,19 @@ def awkward_network(dtype):
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "float32"])
 def test_aarch64_code_under_qemu(tmp_path, cpu, dtype):
     run_on_aarch64(tmp_path, awkward_network(dtype), cpu)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_views_and_folded_lanes_under_qemu(tmp_path, dtype):
+    net = Network(dtype)
+    data = net.conv(net.data(1, 9, 8, 16), 48)
+    left = net.conv(data[..., 16:], 32, 3)
+    joined = ops.layers.concatenate(left, net.depthwise(data[..., :32], output=left.type.quant), axis=3)
+    graph, machine = net.build(net.conv(joined, 2)), Machine.named("neon-dot", "aarch64-linux-gnu")
+    *_, last = Cpu().generate(apply_passes(graph), machine, {}).workloads.values()
+    assert last.candidates[0].dot.endswith("/2")
+    run_on_aarch64(tmp_path, graph, "neon-dot")
 
 
 @pytest.mark.system

@@ -6,6 +6,7 @@ Each runs in the Bochs emulator, and also on this processor if it has the set.
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -19,6 +20,7 @@ from byoc.cpu.running.kernel import load_kernel
 from byoc.errors import GraphError
 from tests.cpu.test_convolution import CHANNELS, DTYPES, IMAGES, SEEDS, WINDOWS
 from tests.cpu.test_export import awkward_network
+from tests.cpu.test_views import branches
 from tests.support import Network, assert_same, random_inputs
 from tests.support.bochs import assemble, run_in_bochs
 from tests.support.primitives import every_primitive
@@ -58,6 +60,33 @@ def tables_on_whole_vectors():
     )
 
 
+METHODS = {7: "winograd 4x4", 9: "winograd words", 10: "bytes.*/2", 11: "/4", 13: "winograd", 14: "/4"}
+"""What to run, whatever the cost model prefers, on an image of 17 rows and so many columns."""
+
+
+def one_convolution_for_each_method():
+    for columns in METHODS:
+        net = Network("float32" if columns > 12 else ["int8", "uint8"][columns % 2], columns)
+        yield net.build(net.conv(net.data(1, 17, columns, 20), 19, 3))
+
+
+def schedules_for_each_method(machine):
+    schedules = {}
+    for graph, method in zip(one_convolution_for_each_method(), METHODS.values(), strict=True):
+        ((name, workload),) = Cpu().generate(plan(graph, []).graph, machine, {}).workloads.items()
+        schedules[name] = next(each for each in workload.candidates if re.search(method, each.dot))
+    return schedules
+
+
+def unsigned_values_and_both_float_scalings():
+    """The layers are large enough to be scaled in floats. Small factors take two multiply-adds."""
+    net, rng = Network("int8"), np.random.default_rng(0)
+    hidden = net.depthwise(net.conv(net.data(1, 8, 8, 16), 32, activation="relu6"))
+    sums = byoc.ops.cast(net.input("sums", (64, 64), "int16"), dtype="int32") * np.int32(61)
+    multipliers, shifts = rng.integers(2**30, 2**31, 64, np.int32), np.full(64, -13, np.int32)
+    return net.build(net.conv(hidden, 24), byoc.ops.requantize(sums, multipliers, shifts, dtype="int8"))
+
+
 @pytest.fixture(scope="module")
 def everything():
     """All the cases side by side in one graph, its inputs, and the interpreter's outputs."""
@@ -65,6 +94,9 @@ def everything():
         *random_convolutions(),
         *map(awkward_network, ["int8", "float32"]),
         tables_on_whole_vectors(),
+        *one_convolution_for_each_method(),
+        unsigned_values_and_both_float_scalings(),
+        branches(Network("int8"), 3),
     ]
     cases = [*every_primitive(largest=True), *((graph, random_inputs(graph)) for graph in graphs)]
     inputs, nodes, outputs, arrays, expected = [], [], [], [], []
@@ -90,7 +122,9 @@ def everything():
 )
 def test_code_agrees_with_the_interpreter(tmp_path, everything, cpu, model, instruction):
     (graph, inputs, expected), machine = everything, Machine.named(cpu, "x86_64-linux-gnu")
-    generated = Cpu().generate(graph, machine, {})
+    schedules = schedules_for_each_method(machine)
+    generated = Cpu().generate(graph, machine, schedules)
+    assert schedules.keys() <= generated.workloads.keys()
     assembly = machine.assembly(generated.source)
     assert re.search(instruction, assembly)
 
