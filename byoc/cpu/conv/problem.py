@@ -63,8 +63,6 @@ class Convolution:
     def bounds(self) -> tuple[Array, Array]:
         """The least and the greatest that integer data can make each channel's sum, without the bias."""
         low, high = (each - self.data_zero_point for each in limits(self.data.dtype))
-        # Padding adds nothing to a sum, wherever the zero point is.
-        low, high = min(low, 0), max(high, 0)
         size = abs(self.centred).sum((1, 2, 3), dtype=int64)
         above, below = (size + self._totals) // 2, (self._totals - size) // 2
         return above * low + below * high, above * high + below * low

@@ -26,11 +26,15 @@ class Terms(NamedTuple):
 
 
 def _is_signed(node: Node) -> bool:
+    """Whether the clamp lets the results of negative data through."""
     return node.attrs["minimum"] < node.attrs["zero_point"]
 
 
 def _lines(results: Array, firsts: Array, factors: Array, least: Array, greatest: Array) -> Terms:
-    """Lines that give each result from its first data on, for magnitudes from `least` to `greatest`."""
+    """For each channel, a line that is right for all magnitudes of data from `least` to `greatest`.
+
+    `firsts` [results, channels] holds the least magnitude that gives each of the `results`.
+    """
     # A line must have reached each result at `above`, and must be short of it at `below`.
     above, below = np.maximum(firsts, least), np.minimum(firsts - 1, greatest)
     above[firsts > greatest], below[firsts <= least] = np.inf, -np.inf
@@ -52,8 +56,9 @@ def _lines(results: Array, firsts: Array, factors: Array, least: Array, greatest
 
 
 def _in_two_parts(factors: Array, halves: Array, shifts: Array) -> Terms:
-    """The rest's product plus `half` is below 2, so rounding it loses only bits below 2**-23.
+    """Cut each factor into a multiple of 2**-23 and a rest.
 
+    The rest's product plus the half is below 2, so rounding that sum loses only bits below 2**-23.
     The other product has no such bits, so they could never have carried into the whole part.
     """
     rests = factors % 2.0**-23
@@ -84,7 +89,7 @@ def find_terms(node: Node, low: Array | int, high: Array | int) -> Terms | None:
     results = np.arange(1.0, count + 1)[:, None]
     starts = (results - halves) / factors
     firsts = np.ceil(starts)
-    # The first of two roundings is not symmetric at a tie. From 2**21 up, float64 cannot tell what is one.
+    # The first of two roundings is not symmetric at a tie. From 2**21 up, float64 may see false ties.
     at_tie = (firsts == starts) & (firsts <= greatest)
     if at_tie.any() and ((twice and _is_signed(node)) or (firsts[at_tie] >= 2**21).any()):
         return None
