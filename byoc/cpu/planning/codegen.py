@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from byoc.cpu import image, lowerings  # noqa: F401  (`lowerings` fills the registry)
+from byoc.cpu import image
 from byoc.cpu.conv.dot import dots
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.registry import (

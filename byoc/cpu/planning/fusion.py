@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from byoc.cpu import lowerings  # noqa: F401  (it fills the registry)
 from byoc.cpu.emit.registry import ELEMENTWISE, TAKES_EPILOGUE, broadcast_operands
 from byoc.ir import Graph, Node, Value
 
