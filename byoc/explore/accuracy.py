@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from byoc import api
-from byoc.backend import Meter, Target
+from byoc.backend import Meter
 from byoc.cpu.target import usable_cores
 from byoc.errors import HardwareError
 from byoc.explore.analysis.blame import describe_error
@@ -22,6 +22,7 @@ from byoc.inputs import Sample, Samples, top_classes
 from byoc.inputs.labelled import RightClasses
 from byoc.ir import Array
 from byoc.runtime import Program
+from byoc.runtime.verification import has_own_reference
 
 SECONDS_WORTH_WORKERS = 3.0
 """Less work than this is done before workers would have started and compiled the model."""
@@ -70,7 +71,7 @@ class _SampleRunner:
     def __init__(self, samples: Samples, program: Program, threads: int | None) -> None:
         self._samples, self._program = samples, program
         # A target that defines `reference` need not give TFLite's results.
-        is_exact = all(type(each.target).reference is Target.reference for each in program.stages)
+        is_exact = not any(has_own_reference(each.target) for each in program.stages)
         self._tflite = None if is_exact else api.compile(samples.graph, threads=threads)
 
     def result(self, index: int, execute: Execute) -> SampleResult:

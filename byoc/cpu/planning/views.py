@@ -60,8 +60,9 @@ class ValueTensors(dict[Value, Tensor]):
     def _place_parts(self, node: Node) -> None:
         for value, part in zip(node.inputs, parts_of(node, self[node.output]), strict=True):
             maker = self._graph.producer(value)
-            is_free = maker is not None and value not in self and maker.op not in VIEWS
-            if maker and is_free and _suits(self._heads[maker], part) and self._can_be(value, part):
+            if maker is None or maker.op in VIEWS or value in self:
+                continue
+            if _suits(self._heads[maker], part) and self._can_be(value, part):
                 self[value] = part
 
     def rearrange(self, node: Node) -> None:
