@@ -49,7 +49,9 @@ class Convolution:
         self.constant_weights = values is not None
         choices = dots(self.k.machine, self.data.dtype, self.constant_weights)
         self.dots = [replace(dot, fused=not in_order) for dot in choices]
-        if isinstance(self.out, Epilogue) and self.constant_weights and self.data.dtype.itemsize == 1:
+        # Only requantization in floats asks for the bounds, which take a pass over the weights.
+        has_bounds = self.constant_weights and self.data.dtype.itemsize == 1
+        if isinstance(self.out, Epilogue) and has_bounds and self.k.may_round_toward_zero:
             (low, high), bias = self.bounds, 0 if self._bias is None else self._bias
             self.k.bounds[self.out.source] = low + bias, high + bias
 
