@@ -151,6 +151,11 @@ class Machine:
         return () if self.emulated else self.isa.features
 
     @property
+    def has_idle_adders(self) -> bool:
+        """Whether it adds two vectors of floats while it multiplies two, and has the registers for that."""
+        return self.tune.startswith("znver") and self.isa.registers >= 32
+
+    @property
     def attributes(self) -> str:
         """The attributes of every function. Without the widths, LLVM halves 512-bit vectors for Intel."""
         if self.isa.is_scalar:

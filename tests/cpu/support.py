@@ -1,7 +1,7 @@
 """Runs graphs on each instruction set, with every load and store checked."""
 
 from byoc.cpu import Cpu
-from byoc.cpu.machine import INSTRUCTION_SETS, Machine, runs_here
+from byoc.cpu.machine import INSTRUCTION_SETS, PROCESSORS, Machine, runs_here
 from tests.support import run_like_interpreter
 
 
@@ -13,8 +13,9 @@ class AnyCpu(Cpu):
     @property
     def machine(self):
         host = Machine.named()
-        isa = INSTRUCTION_SETS.get(self.cpu, host.isa)
-        return Machine(host.triple, isa, emulated=not runs_here(isa))
+        isa = INSTRUCTION_SETS.get(PROCESSORS.get(self.cpu, self.cpu), host.isa)
+        tune = self.cpu if self.cpu in PROCESSORS else "generic"
+        return Machine(host.triple, isa, tune, emulated=not runs_here(isa))
 
 
 def check(graph, inputs=None, cpu="native", seed=0, threads=2, **options):

@@ -1,4 +1,4 @@
-"""Convolutions, dense layers and matrix products: three methods for vectors, and one without."""
+"""Convolutions, dense layers and matrix products: four methods for vectors, and one without."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -6,11 +6,13 @@ from typing import Protocol
 from byoc.cpu.conv.depthwise import Depthwise
 from byoc.cpu.conv.direct import Direct
 from byoc.cpu.conv.dot import Dot
+from byoc.cpu.conv.paired import Paired
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.scalar import Scalar
 from byoc.cpu.conv.transforms import FOUR, TWO
 from byoc.cpu.conv.winograd import Winograd
 from byoc.cpu.emit.schedule import Schedule, describe, ranked
+from byoc.ir import float32
 
 
 class _Method(Protocol):
@@ -46,6 +48,8 @@ def convolve(conv: Convolution) -> None:
         return
     methods: list[_Method] = [Direct(conv, dot) for dot in (*conv.dots, *_folded_dots(conv))]
     methods += [Winograd(conv, dot, form) for dot in conv.dots for form in (TWO, FOUR)]
+    if conv.data.dtype == float32 and conv.constant_weights and conv.k.machine.has_idle_adders:
+        methods.append(Paired(conv))
     _emit_best(conv, f"conv/{conv.groups}", methods)
 
 

@@ -7,7 +7,7 @@ through the block's entries (`byoc.cpu.conv.packing`), and stores its sums throu
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from byoc.cpu.conv.tile import (
     BYTES_PER_CYCLE,
     LEVEL_1_BYTES,
     RegisterTile,
+    Sums,
     band_bytes,
     load_vectors,
     store_pixels,
@@ -32,13 +33,14 @@ from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 from byoc.cpu.image import ALIGNMENT
 from byoc.errors import TargetError
 from byoc.ir import Array, int8, int32
+from byoc.ops import Window
 
 _SAMPLED_WEIGHTS = 1 << 13
 _ENOUGH_TASKS = 32
 _MOST_POINTERS = 8  # A tile that may span rows needs a scalar register for each pixel.
 
 
-class _Blocks(NamedTuple):
+class Blocks(NamedTuple):
     first: Tensor
     """Each block's first channel."""
     initial: Tensor
@@ -59,6 +61,8 @@ class Direct:
         together = data.at(0, 0).is_dense or (window.size[1] == 1 and data.at(0, 0, 0).is_dense)
         plain = data.dtype == dot.data and not conv.offset(dot) and not np.any(window.padding)
         self.in_place = plain and together and self.run_length % dot.depth == 0
+        # A band is staged as pixels of so many channels, which tiles read through this window.
+        self.staged_channels, self.window = data.shape[3], window
         data_bytes = data.shape[3] * math.prod(window.stride) * dot.data.itemsize
         self.pixel_bytes = data_bytes + conv.out.shape[3] * conv.out.dtype.itemsize
 
@@ -69,7 +73,7 @@ class Direct:
         staged_bytes = 0 if self.in_place else conv.data.size * dot.data.itemsize
         entries_of = functools.cache(self._entries)
         for pixels, vectors in tile_shapes(self.k, dot, rows * columns, conv.group_outputs):
-            if rows > 1 and columns % pixels and pixels > _MOST_POINTERS:
+            if self._needs_pointers(rows, columns, pixels) and pixels > _MOST_POINTERS:
                 continue
             channels = vectors * self.lanes
             entries, blocks = entries_of(channels), conv.groups * ceil_divide(conv.group_outputs, channels)
@@ -82,6 +86,11 @@ class Direct:
             tiles = batches * ceil_divide(rows * columns, pixels) * blocks
             schedule = Schedule(dot.name, pixels, vectors, band_bytes(weight_bytes, self.pixel_bytes))
             yield tiles * tile + (staged_bytes + weight_bytes) / BYTES_PER_CYCLE, schedule
+
+    def _needs_pointers(self, rows: int, columns: int, pixels: int) -> bool:
+        """Whether a tile may span two rows of results whose data does not simply run on."""
+        runs_on = not self.in_place and self.window == Window((1, 1))
+        return rows > 1 and columns % pixels > 0 and not runs_on
 
     def _entries(self, channels: int) -> float:
         """How many a block has, judged by a sample."""
@@ -140,7 +149,10 @@ class Direct:
             )
         return packed.reshape(batches, -1, 1, channels * depth)
 
-    def _blocks(self, channels: int, source: Tensor) -> _Blocks:
+    def _initial_sums(self) -> Array:
+        return self.conv.initial_sums(self.dot, self.conv.offset(self.dot))
+
+    def _blocks(self, channels: int, source: Tensor) -> Blocks:
         k, conv, first = self.k, self.conv, self.conv.first_channels(channels)
         places = self._places(first, source)
         if conv.constant_weights:
@@ -152,13 +164,13 @@ class Direct:
                 np.arange(len(first) + 1) * places.shape[1],
             )
             places = places.reshape(-1, 1).astype(int32)
-        initial = conv.by_block(conv.initial_sums(self.dot, conv.offset(self.dot)), first, channels)
+        initial = conv.by_block(self._initial_sums(), first, channels)
         tables = (k.constant(each) for each in (first, initial, starts, places))
-        return _Blocks._make([*tables, weights.broadcast_to((conv.out.shape[0], *weights.shape[1:]))])
+        return Blocks._make([*tables, weights.broadcast_to((conv.out.shape[0], *weights.shape[1:]))])
 
     def _band(self, schedule: Schedule) -> tuple[int, int]:
         """Its rows and columns of results."""
-        window, (rows, columns) = self.conv.window, self.conv.out.shape[1:3]
+        window, (rows, columns) = self.window, self.conv.out.shape[1:3]
         pixels = max(schedule.band // self.pixel_bytes, 1)
         if rows == 1 and not any(window.padding[1]):
             tiles = even_part(ceil_divide(columns, schedule.pixels), pixels // schedule.pixels)
@@ -175,21 +187,22 @@ class Direct:
 
     def _windows(self, patch: Tensor, band: tuple[int, int], first: Expr, count: int) -> list[Tensor]:
         """The data of some pixels of a band, each from the corner of its window on."""
-        down, across = (self.conv.window.stride[axis] * patch.strides[axis] for axis in (0, 1))
+        down, across = (self.window.stride[axis] * patch.strides[axis] for axis in (0, 1))
         data = replace(patch, shape=(0,), strides=(1,))
         corners = self.k.constant(
             np.add.outer(np.arange(band[0]) * down, np.arange(band[1]) * across).ravel()
         )
-        if band[0] > 1 and band[1] % count:
+        if self._needs_pointers(*band, count):
             return [data.moved(corners[first + pixel]).anchored() for pixel in range(count)]
         data = data.moved(corners[first] if band[0] > 1 else first * across).anchored()
         return [data.moved(pixel * across) for pixel in range(count)]
 
     def emit(self, schedule: Schedule) -> None:
-        k, conv, window = self.k, self.conv, self.conv.window
+        k, conv, window = self.k, self.conv, self.window
         (batches, rows, columns, _), band, source = conv.out.shape, self._band(schedule), conv.data
         if not self.in_place:
-            shape = (*((band[n] - 1) * window.stride[n] + window.reach(n) for n in (0, 1)), source.shape[3])
+            sides = ((band[n] - 1) * window.stride[n] + window.reach(n) for n in (0, 1))
+            shape = (*sides, self.staged_channels)
             # The last word of a run may reach past it, into weights of zero.
             source = k.scratch([math.prod(shape) + self.dot.depth], self.dot.data, per_thread=True)
             source = source.reshape(1, *shape)
@@ -207,24 +220,24 @@ class Direct:
                 y, x = top * window.stride[0], left * window.stride[1]
                 patch = replace(source.at(0), offset=source.at(batch, y, x).offset if self.in_place else 0)
                 if not self.in_place:
-                    with (
-                        k.when(staged.value != number),
-                        k.rarely(count * runs),
-                        k.loop(patch.shape[0]) as row,
-                    ):
-                        conv.stage_row(self.dot, patch.at(row), batch, y + row, x)
+                    with k.when(staged.value != number), k.rarely(count * runs):
+                        self._stage(patch, batch, y, x)
                     staged.value = number
                 with k.loop(
                     run * tiles // runs, (run + 1) * tiles // runs, usual=tiles // runs, never_empty=True
                 ) as tile:
                     self._run_tile(schedule, band, patch, blocks, block, (batch, top * columns + left), tile)
 
+    def _stage(self, patch: Tensor, batch: Expr, top: Expr, left: Expr) -> None:
+        with self.k.loop(patch.shape[0]) as row:
+            self.conv.stage_row(self.dot, patch.at(row), batch, top + row, left)
+
     def _run_tile(
         self,
         schedule: Schedule,
         band: tuple[int, int],
         patch: Tensor,
-        blocks: _Blocks,
+        blocks: Blocks,
         block: Expr,
         corner: tuple[Expr, Expr],
         number: Expr,
@@ -253,7 +266,14 @@ class Direct:
             tile.add(windows, places, weights.at(entry))
             if fetches:
                 ahead.prefetch(entry * share)
+        self._store(blocks, block, (batch, first_pixel + first), windows, tile.values)
+
+    def _store(
+        self, blocks: Blocks, block: Expr, corner: tuple[Expr, Expr], windows: Sequence[Tensor], sums: Sums
+    ) -> None:
+        """Store the sums of the pixels that have these windows. `corner` is their batch and the first."""
+        conv, (batch, first) = self.conv, corner
         out = conv.out.reshape(conv.out.shape[0], -1, conv.out.shape[3])
-        pixels = [(batch, first_pixel + first + n) for n in range(schedule.pixels)]
+        pixels = [(batch, first + n) for n in range(len(windows))]
         width = min(blocks.initial.shape[1], conv.group_outputs)
-        store_pixels(out, pixels, blocks.first[block], tile.values, width, dot.fold)
+        store_pixels(out, pixels, blocks.first[block], sums, width, self.dot.fold)

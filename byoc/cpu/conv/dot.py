@@ -81,6 +81,9 @@ class Dot:
             first, *rest = (invoke(self.instruction, int16, 2 * sums.lanes, *pair) for pair in operands)
             partial = sum(rest, first)
             return sums + invoke(_WORD_PAIRS[sums.lanes], int32, sums.lanes, partial, unify(partial, 1)[1])
+        if self is PAIRED:
+            (a, x), (b, y), last = operands
+            return mathlib.multiply_add(*last, mathlib.multiply_add(a + y, b + x, sums))
         ((data, weights),) = operands
         if self.pairs:
             return sums + invoke(self.instruction, int32, sums.lanes, data, weights)
@@ -97,6 +100,7 @@ _WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
 
 FLOAT = Dot("float", float32, float32, float32, 1, 0.5, 2)
+PAIRED = Dot("paired", float32, float32, float32, 1, 0.36, 4, chain=3)
 PORTABLE = Dot("portable", int16, int16, int32, 1, 0.6, 3)
 WIDE = Dot("wide", int32, int32, int64, 1, 0.6, 3)
 

@@ -15,6 +15,9 @@ LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
 """What a band may take of each cache, on most processors."""
 BYTES_PER_CYCLE = 24
 
+Sums = Sequence[Sequence[Expr]]
+"""For each pixel of a tile, its vectors."""
+
 _PIXELS_PER_FETCH = 256  # With this many, fetching weights from beyond level 2 adds little to the arithmetic.
 _LARGEST_BAND = 1 << 20
 _MOST_PIXELS = 16
@@ -71,7 +74,7 @@ def store_pixels(
     out: Tensor,
     pixels: Sequence[Sequence[Expr]],
     first: Expr,
-    sums: Sequence[Sequence[Expr]],
+    sums: Sums,
     width: int,
     fold: int = 1,
 ) -> None:
