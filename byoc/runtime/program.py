@@ -91,13 +91,23 @@ class Program:
         for value in self.graph.results:
             self._results.append((slot[value], value in fresh))
             fresh.discard(value)
+        # A tiny model would spend a fifth of its time on the lists above. Most need none of them.
+        ends = [(stage.region.inputs, stage.region.outputs) for stage in self.stages if stage.is_native]
+        is_whole = len(self.stages) == 1 and ends == [(self.graph.inputs, self.graph.results)]
+        self._whole = self.stages[0].kernel if is_whole and not self.graph.state else None
 
     def run(self, /, *inputs: Any, **named: Any) -> tuple[Array, ...]:
         """The outputs for arrays, or paths of photos, given in the model's order or by name.
 
         If the model has state, each run is one step, and goes on from the last.
         """
-        return self.execute(self.bind(inputs, named), Meter())
+        arrays, meter = self.bind(inputs, named), Meter()
+        if self._whole is None:
+            return self.execute(arrays, meter)
+        meter.target, self._last_run = self.host.name, None
+        outputs = tuple(self._whole(arrays, meter))
+        self._last_run = meter
+        return outputs
 
     def bind(self, inputs: Sequence[Any], named: Mapping[str, Any] | None = None) -> list[Array]:
         """The arrays that `execute` takes, from anything that `run` takes."""
