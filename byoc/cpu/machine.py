@@ -70,7 +70,7 @@ PROCESSORS = {
 }
 
 # Every processor with AVX-512 VNNI after Cascade Lake can also permute the bytes of a whole vector.
-_BYTE_PERMUTES = "avx512vbmi"
+BYTE_PERMUTES = "avx512vbmi"
 
 _BASELINES = {"x86_64": "x86-64", "aarch64": "generic", "riscv32": "generic-rv32", "thumb": "generic"}
 _IN_ORDER = {"riscv32": "rocket-rv32"}  # Five stages and no bypass from a multiply, like most small cores.
@@ -95,7 +95,7 @@ def runs_here(isa: InstructionSet) -> bool:
 
 
 def _with_byte_permutes(isa: InstructionSet) -> InstructionSet:
-    return replace(isa, features=(*isa.features, _BYTE_PERMUTES)) if isa.name == "avx512-vnni" else isa
+    return replace(isa, features=(*isa.features, BYTE_PERMUTES)) if isa.name == "avx512-vnni" else isa
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Machine:
         triple = re.sub(r"^([^-]+)-(none-[^-]+)$", r"\1-unknown-\2", triple)
         if cpu == "native" and architecture == _architecture(host):
             best = next(filter(runs_here, INSTRUCTION_SETS.values()))
-            best = _with_byte_permutes(best) if _BYTE_PERMUTES in _host_features() else best
+            best = _with_byte_permutes(best) if BYTE_PERMUTES in _host_features() else best
             return cls(triple, best, llvm.get_host_cpu_name())
         if cpu == "portable":
             cpu = _MICROCONTROLLERS.get(architecture, cpu)

@@ -96,6 +96,15 @@ def test_tables_on_every_byte(cpu, dtype, results):
     check(builder.build(*(ops.lookup(each, random_array(rng, results, [256])) for each in data)), inputs, cpu)
 
 
+@pytest.mark.parametrize("cpu", ["avx512", "avx2"])
+def test_tables_that_are_flat_in_places(cpu):
+    builder, rng = ops.Builder(), np.random.default_rng(0)
+    data, tables = builder.input("x", [256], "int8"), []
+    for low, high in [(0, 0), (0, 17), (100, 255), (127, 128), (40, 200), (250, 255)]:
+        tables.append(random_array(rng, "int8", [256])[np.arange(256).clip(low, high)])
+    check(builder.build(*(ops.lookup(data, each) for each in tables)), [np.arange(256).astype("int8")], cpu)
+
+
 @pytest.mark.parametrize("ties", [False, True])
 def test_int16_adds(ties):
     dtype = "int16"

@@ -46,8 +46,13 @@ def own_cache(tmp_path, monkeypatch):
     return tmp_path / "cache" / "cpu"
 
 
+def fused(graph, cpu="avx2"):
+    chains = fuse(apply_passes(graph), Machine.named(cpu, "x86_64-linux-gnu"))
+    return [[node.op.name for node in chain] for chain in chains]
+
+
 def test_a_layer_and_its_residual_add_are_one_kernel():
-    chains = [[node.op.name for node in chain] for chain in fuse(apply_passes(Network().small_mobilenet()))]
+    chains = fused(Network().small_mobilenet())
     assert ["conv2d", "bias_add", "requantize", "quantized_add", "requantize"] in chains
     assert len(chains) == 7
 
@@ -55,7 +60,14 @@ def test_a_layer_and_its_residual_add_are_one_kernel():
 def test_a_value_with_several_users_fuses_if_they_all_do():
     builder = ops.Builder()
     graph = builder.build(ops.layers.gelu(builder.input("x", [3, 50])))
-    assert len(list(fuse(apply_passes(graph)))) == 1
+    assert len(fused(graph)) == 1
+
+
+@pytest.mark.parametrize(("cpu", "side", "steps"), [("avx2", 16, 2), ("avx2", 4, 1), ("znver5", 16, 1)])
+def test_a_large_table_has_its_own_loop_where_shuffles_are_slow(cpu, side, steps):
+    net = Network("int8")
+    graph = net.build(ops.layers.hard_swish(net.conv(net.data(1, side, side, 8), 32), output=net.quant()))
+    assert len(fused(graph, cpu)) == steps
 
 
 @settings(max_examples=15)

@@ -43,14 +43,15 @@ def _look_up_vector(k: KernelBuilder, table: Array, index: Expr) -> Expr:
         # A negative index picks 0, so every part up to the right one is picked from. Each part is stored
         # as its difference from the part before, and the picks add up to the entry.
         name, within = _x86_name(k, "pshuf.b"), index & 127
-        parts = vectors(np.diff(table.reshape(2, 8, 16), axis=1, prepend=table.dtype.type(0)).ravel(), 16)
-        low, high = (shuffle(name, parts[first], within) for first in (0, 8))
+        differences = np.diff(table.reshape(2, 8, 16), axis=1, prepend=table.dtype.type(0))
+        parts = vectors(differences.ravel(), 16)
+        halves = [shuffle(name, parts[first], within) for first in (0, 8)]
         for number in range(1, 8):
             moved = within - 16 * number
-            low, high = (
-                low + shuffle(name, parts[number], moved),
-                high + shuffle(name, parts[8 + number], moved),
-            )
+            # An activation's table is often flat for long, and there its differences add nothing.
+            for half in np.flatnonzero(differences[:, number].any(1)):
+                halves[half] += shuffle(name, parts[8 * half + number], moved)
+        low, high = halves
     return where(index.bits_as(int8) < 0, high, low)
 
 

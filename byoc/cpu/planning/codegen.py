@@ -110,7 +110,7 @@ def generate(
     """
     takes_unsigned = any(dot.data == np.uint8 for dot in dots(k.machine, np.dtype(np.int8)))
     graph = linearize_adds(make_unsigned(region) if takes_unsigned else region)
-    chains = list(fuse(graph, across_layers))
+    chains = list(fuse(graph, k.machine, across_layers))
     tensors, functions = ValueTensors(k, graph, chains), _Functions(k, take_module)
     given = [tensors[value].buffer for value in region.inputs]
     places = {buffer: (image.WORKSPACE + 1 + index, 0) for index, buffer in enumerate(given)}
