@@ -91,7 +91,7 @@ class Program:
         for value in self.graph.results:
             self._results.append((slot[value], value in fresh))
             fresh.discard(value)
-        # A tiny model would spend a fifth of its time on the lists above. Most need none of them.
+        # If one CPU kernel takes the inputs to the outputs, `run` calls it directly. Tiny models gain most.
         ends = [(stage.region.inputs, stage.region.outputs) for stage in self.stages if stage.is_native]
         is_whole = len(self.stages) == 1 and ends == [(self.graph.inputs, self.graph.results)]
         self._whole = self.stages[0].kernel if is_whole and not self.graph.state else None
@@ -104,8 +104,12 @@ class Program:
         arrays, meter = self.bind(inputs, named), Meter()
         if self._whole is None:
             return self.execute(arrays, meter)
-        meter.target, self._last_run = self.host.name, None
-        outputs = tuple(self._whole(arrays, meter))
+        meter.target = HOST
+        try:
+            outputs = tuple(self._whole(arrays, meter))
+        except BaseException:
+            self._last_run = None
+            raise
         self._last_run = meter
         return outputs
 

@@ -7,7 +7,7 @@ import pytest
 
 import byoc
 from byoc import ops
-from byoc.backend import Pattern, Reject, op
+from byoc.backend import Meter, Pattern, Reject, op
 from byoc.errors import InputError
 from byoc.runtime.timing import time_calls
 from tests.support import Network, assert_same, random_inputs, run_like_interpreter
@@ -167,6 +167,23 @@ def test_a_profile_is_of_the_last_run_and_charges_each_cycle_once():
     assert (rows["stem", "toy"]["op"], rows["stem", "cpu"]["op"]) == ("conv2d", "bias_add+requantize")
     assert profile["offloaded_macs"] == 36 * (8 * 27 + 24 * 8 + 8 * 24)
     assert profile["macs"] == profile["offloaded_macs"] + 36 * 24 * 9 + 80
+
+
+def test_a_cpu_programs_profile_lasts_until_the_next_run_ends(monkeypatch):
+    builder = ops.Builder()
+    rows = ops.embedding_lookup(builder.constant(np.eye(4, dtype="f4")), builder.input("i", [1], "int32"))
+    program = byoc.compile(builder.build(rows), byoc.target("cpu", layer_times=True))
+    program.run([3])
+    before, during, charge = program.profile, [], Meter.charge
+
+    def watch(meter, layer, **counters):
+        during.append(program.profile)
+        charge(meter, layer, **counters)
+
+    monkeypatch.setattr(Meter, "charge", watch)
+    with pytest.raises(InputError, match="outside 0 to 3"):
+        program.run([4])
+    assert during[0] == before != program.profile
 
 
 def test_values_pass_between_accelerators_and_between_two_of_one():
