@@ -4,6 +4,7 @@ import numpy as np
 
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr, interleave, intrinsic, invoke, join, split, varying, where
+from byoc.cpu.machine import BYTE_PERMUTES
 from byoc.ir import Array, int8, int16, int32, uint8
 
 _FEWEST_SHUFFLED = 8  # Fewer bytes than this are looked up faster one by one.
@@ -36,7 +37,7 @@ def _look_up_vector(k: KernelBuilder, table: Array, index: Expr) -> Expr:
             quarter = parts[first : first + 4]
             result = shuffle("llvm.aarch64.neon.tbx4.v16i8", result, *quarter, index - 16 * first)
         return result
-    if "avx512vbmi" in features:
+    if BYTE_PERMUTES in features:
         a, b, c, d = vectors(table)
         low, high = (shuffle("llvm.x86.avx512.vpermi2var.qi.512", x, index, y) for x, y in ((a, b), (c, d)))
     else:
@@ -59,7 +60,7 @@ def shuffles_table(k: KernelBuilder, dtype: np.dtype) -> bool:
     """Whether shuffles beat loads for a table of this type. Each byte of an entry takes its own shuffles."""
     features = k.machine.native_features
     if dtype.itemsize > 1:
-        return dtype.itemsize <= 4 and "avx512vbmi" in features
+        return dtype.itemsize <= 4 and BYTE_PERMUTES in features
     return dtype.kind != "b" and ("avx2" in features or "neon" in features)
 
 
