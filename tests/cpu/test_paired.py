@@ -1,5 +1,7 @@
 """Winograd's inner product for floats: right on any shape, and about as precise as plain products."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -7,9 +9,10 @@ from hypothesis import strategies as st
 
 import byoc
 from byoc import ops
+from byoc.cpu import export
 from byoc.errors import GraphError
 from byoc.passes import apply_passes
-from tests.cpu.support import AnyCpu
+from tests.cpu.support import AnyCpu, check
 from tests.cpu.test_convolution import IMAGES, SEEDS, WINDOWS, check_every_method
 from tests.support import Network
 
@@ -21,9 +24,13 @@ def dense(weights):
     return builder.build(ops.dense(builder.input("data", (ROWS, INPUTS), "float32"), np.float32(weights)))
 
 
-def is_paired(graph):
+def generate(graph):
     target = AnyCpu(cpu="znver5")
-    (name,) = target.generate(apply_passes(graph), target.machine, {}).workloads
+    return target.generate(apply_passes(graph), target.machine, {})
+
+
+def is_paired(graph):
+    (name,) = generate(graph).workloads
     return name.endswith("paired")
 
 
@@ -52,9 +59,33 @@ def test_convolutions_of_awkward_shapes(tmp_path_factory, image, inputs, outputs
         convolved = net.conv(net.data(*image, inputs), outputs, **window)
     except GraphError:
         assume(False)
-    assume(convolved.shape[1] * convolved.shape[2] >= 6)
+    assume(convolved.shape[1] * convolved.shape[2] >= 16)
     graph = net.build(net.add(convolved, net.data(*convolved.shape)))
     assert "paired" in check_every_method(tmp_path_factory.mktemp("records"), graph, "znver5")
+
+
+def test_a_long_row_is_staged_in_parts():
+    net = Network("float32")
+    graph = net.build(net.conv(net.data(2, 2, 1501, 48), 128, (1, 5)))
+    assert is_paired(graph)
+    assert generate(graph).image.scratch_bytes < 300_000
+    check(graph, cpu="znver5")
+
+
+@pytest.mark.parametrize(("rows", "inputs"), [(6, 512), (64, 4096)])
+def test_layers_that_wait_on_memory_are_multiplied_plainly(rows, inputs):
+    net = Network("float32")
+    assert not is_paired(net.build(net.dense(net.data(rows, inputs), 128)))
+
+
+def test_exported_code_gives_the_same(tmp_path):
+    data, weights = normal()
+    data[1] = np.eye(INPUTS)[7]
+    program, got = byoc.compile(dense(weights)), np.empty((ROWS, OUTPUTS), "f4")
+    export(program, tmp_path / "net.so")
+    workspace = np.empty(1 << 20, "u1")
+    assert ctypes.CDLL(tmp_path / "net.so").net_run(data.ctypes, got.ctypes, workspace.ctypes) == 0
+    np.testing.assert_array_equal(got, program.run(data)[0])
 
 
 @pytest.mark.parametrize("positive", [False, True])
@@ -68,7 +99,7 @@ def test_errors_are_a_few_roundings_at_any_scale(scaled, positive):
         units = 10 ** rng.uniform(-8, 8, INPUTS)
         data, weights = data * units, weights / units
     elif scaled == "outputs":
-        weights = weights * 10 ** rng.uniform(-30, 30, (OUTPUTS, 1))
+        weights = weights * 10 ** rng.uniform(-30, 14, (OUTPUTS, 1))
     elif scaled == "elements":
         data = data * 10 ** rng.uniform(-3, 3, data.shape)
     found = errors(data, weights)
@@ -81,6 +112,20 @@ def test_a_huge_number_does_not_reach_the_outputs_that_give_it_no_weight():
     data, weights = normal()
     data[::2, 5], data[::3, 70], weights[::2, [5, 70]] = 1e12, -3e11, 0
     assert errors(data, weights).max() < 20
+
+
+def test_small_numbers_beside_the_largest_float_keep_their_digits():
+    data, weights = normal()
+    data, weights = data * 1e-5, weights / 16
+    data[:, 5], weights[::2, 5] = np.finfo("f4").min, 0
+    assert errors(data, weights).max() < 20
+
+
+def test_large_numbers_that_are_paired_with_each_other():
+    data, weights = normal()
+    third = -(-INPUTS // 3)
+    data[:, [1, 3, 5, 1 + third, 3 + third, 5 + third]] = 1e4
+    assert errors(data, weights).max() < 30
 
 
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 3e38])
@@ -103,13 +148,20 @@ def test_zeros_and_small_whole_numbers_are_exact():
     np.testing.assert_array_equal(product(data, weights), data @ weights.T)
 
 
-@pytest.mark.parametrize("flaw", ["triangular", "masked", "infinite", "denormal"])
+OUTPUT, INPUT = np.ogrid[:OUTPUTS, :INPUTS]
+FLAWS = {
+    "triangular": np.tril,
+    "masked": lambda weights: np.where((OUTPUT == 3) & (INPUT < 5), 0, weights),
+    "infinite": lambda weights: np.where((OUTPUT == 3) & (INPUT < 5), np.inf, weights),
+    "denormal": lambda weights: weights * np.where(OUTPUT == 3, 1e-42, 1),
+    "all zero": np.zeros_like,
+    "huge": lambda weights: weights * 1e30,
+    "nearly masked": lambda weights: np.sign(weights) * np.where(OUTPUT // 16 == INPUT // 20, 1e-3, 1),
+    "large in pairs": lambda weights: np.where((OUTPUT % 67 == INPUT % 67) & (INPUT < 134), 300, weights),
+}
+
+
+@pytest.mark.parametrize("flaw", FLAWS)
 def test_weights_that_would_lose_precision_are_multiplied_plainly(flaw):
     _, weights = normal()
-    if flaw == "triangular":
-        weights = np.tril(weights)
-    elif flaw == "denormal":
-        weights[3] *= 1e-42
-    else:
-        weights[3, :5] = 0 if flaw == "masked" else np.inf
-    assert not is_paired(dense(weights))
+    assert not is_paired(dense(FLAWS[flaw](weights)))

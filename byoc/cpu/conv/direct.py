@@ -52,6 +52,9 @@ class Blocks(NamedTuple):
 
 
 class Direct:
+    most_fetches = 1
+    """How many cache lines of the next block's weights a tile may fetch with each entry."""
+
     def __init__(self, conv: Convolution, dot: Dot) -> None:
         self.conv, self.dot, self.k, self.lanes = conv, dot, conv.k, dot.lanes(conv.k.machine)
         data, window = conv.data, conv.window
@@ -87,10 +90,14 @@ class Direct:
             schedule = Schedule(dot.name, pixels, vectors, band_bytes(weight_bytes, self.pixel_bytes))
             yield tiles * tile + (staged_bytes + weight_bytes) / BYTES_PER_CYCLE, schedule
 
+    @property
+    def _runs_on(self) -> bool:
+        """Whether each pixel of results has its own staged data, straight after that of the pixel before."""
+        return not self.in_place and self.window == Window((1, 1))
+
     def _needs_pointers(self, rows: int, columns: int, pixels: int) -> bool:
         """Whether a tile may span two rows of results whose data does not simply run on."""
-        runs_on = not self.in_place and self.window == Window((1, 1))
-        return rows > 1 and columns % pixels > 0 and not runs_on
+        return rows > 1 and columns % pixels > 0 and not self._runs_on
 
     def _entries(self, channels: int) -> float:
         """How many a block has, judged by a sample."""
@@ -172,7 +179,8 @@ class Direct:
         """Its rows and columns of results."""
         window, (rows, columns) = self.window, self.conv.out.shape[1:3]
         pixels = max(schedule.band // self.pixel_bytes, 1)
-        if rows == 1 and not any(window.padding[1]):
+        is_long = columns > max(pixels, schedule.pixels) and self._runs_on
+        if is_long or (rows == 1 and not any(window.padding[1])):
             tiles = even_part(ceil_divide(columns, schedule.pixels), pixels // schedule.pixels)
             return 1, min(tiles * schedule.pixels, columns)
         # A band stages the rows that it shares with the next again, so it should be taller than they.
@@ -252,7 +260,7 @@ class Direct:
         )
         fetches = (
             conv.constant_weights
-            and share * itemsize <= ALIGNMENT
+            and share * itemsize <= self.most_fetches * ALIGNMENT
             and weights.size * itemsize > LEVEL_1_BYTES
         )
         ahead = weights.flat.moved(stop * weights.strides[0] + (number * (stop - start) - start) * share)
@@ -264,8 +272,8 @@ class Direct:
         ) as entry:
             places = [blocks.places[entry, link].cast(INDEX) for link in range(dot.chain)]
             tile.add(windows, places, weights.at(entry))
-            if fetches:
-                ahead.prefetch(entry * share)
+            for line in range(0, share, ALIGNMENT // itemsize) if fetches else ():
+                ahead.prefetch(entry * share + line)
         self._store(blocks, block, (batch, first_pixel + first), windows, tile.values)
 
     def _store(

@@ -7,8 +7,9 @@ The last third is multiplied plainly, which keeps both kinds of unit busy.
 
 Data and weights are added to each other, so both are first scaled to about 1, by powers of two. A result's
 error then goes by the sizes of its data and of its weights, and no longer by the sizes of their products.
-That would matter if most of a pixel's data met weights of zero. So weights with many zeros do not take this
-method, and a pixel whose data is mostly in a few numbers, or is not finite, is computed again plainly.
+That would matter if most of a pixel's data met small weights, or if two large numbers were paired. So a layer
+takes this method only if its weights are evenly sized, as trained weights are. And a pixel is computed again
+plainly if its data is mostly in a few numbers, or is huge or not finite.
 """
 
 import functools
@@ -30,9 +31,14 @@ from byoc.ir import Array, float32, float64, int32
 from byoc.ops import Window
 
 _EXPONENT_BITS = 0x7F800000
-_LARGEST_SCALE = 2.0**126  # Its inverse is the least normal float.
+# Beyond these, a layer waits on memory and not on multiplies.
+_MOST_INPUTS, _FEWEST_PIXELS = 2560, 16
+_LEAST_SCALE = 2.0**-126  # The least normal float.
+_LARGEST_SCALE = 2.0**48  # With no larger scales, scaling makes nothing of note overflow or vanish.
 _NEARLY_ZERO = 2.0**-12
 _MOST_ZEROS = 4
+_LARGEST_XY = 32  # The mean size of an output's xy. Trained weights give about 5.
+_LARGEST_AB = 4.0  # A pixel's sum of ab, as a multiple of the sum of its data's sizes.
 
 
 class _Scaled(NamedTuple):
@@ -45,7 +51,7 @@ class _Scaled(NamedTuple):
     zeros: int
     """The most weights of any one output that are nearly zero."""
     suits: bool
-    """Whether the zeros are few, and no weight was too large or too small to be scaled."""
+    """Whether the weights are evenly sized, and none was too large or too small to be scaled."""
 
 
 def _power_of_two(sizes: Array) -> Array:
@@ -67,10 +73,16 @@ def _scale(weights: Array, third: int) -> _Scaled:
     # With signs that take turns, the products of positive data do not pile up in the sums.
     by_input[:third:2] *= -1
     scaled = weights * _inverse(by_input) * _inverse(by_output)[:, None]
-    zeros = ((abs(scaled) < _NEARLY_ZERO) & (by_input != 0)).sum(1)[by_output != 0].max(initial=0)
     is_exact = np.array_equal(scaled * by_output[:, None] * by_input, weights)
     padded = np.pad(scaled, ((0, 0), (0, 3 * third - len(by_input))))
-    return _Scaled(padded, by_input, by_output, zeros, is_exact and zeros <= _MOST_ZEROS)
+    x, y, _ = np.split(padded, 3, 1)
+    is_modest = by_output.max() <= _LARGEST_SCALE and abs(x * y).mean(1).max() <= _LARGEST_XY
+    # Of an output's n trained weights, about t * n are smaller than t. We allow 8 * t * n and a few.
+    rising = np.sort(abs(scaled[by_output != 0].compress(by_input != 0, 1)))
+    count = rising.shape[1]
+    is_even = (rising >= (np.arange(count, dtype=float32) + 1 - _MOST_ZEROS) / (8 * count)).all()
+    zeros = int((rising < _NEARLY_ZERO).any(0).sum())
+    return _Scaled(padded, by_input, by_output, zeros, is_exact and is_modest and is_even)
 
 
 class Paired(Direct):
@@ -79,6 +91,8 @@ class Paired(Direct):
     The sum is NaN if the pixel must be computed plainly.
     """
 
+    most_fetches = 6
+
     def __init__(self, conv: Convolution) -> None:
         super().__init__(conv, PAIRED)
         self.inputs = math.prod(conv.weights.shape[1:])
@@ -86,7 +100,8 @@ class Paired(Direct):
         self.sum_place, self.scale_place = 3 * self.third, 3 * self.third + 1
         self.staged_channels = ceil_divide(self.scale_place + 1, self.lanes) * self.lanes
         self.in_place, self.window = False, Window((1, 1))
-        self.pixel_bytes = 4 * (self.staged_channels + conv.out.shape[3])
+        # Each band reads all the weights, so very many outputs must not make it small.
+        self.pixel_bytes = 4 * (self.staged_channels + min(conv.out.shape[3], _MOST_INPUTS))
         # An entry takes one input from each third.
         self.order = np.arange(3 * self.third).reshape(3, -1).T.ravel()
 
@@ -96,12 +111,18 @@ class Paired(Direct):
 
     def estimates(self) -> Iterator[tuple[float, Schedule]]:
         conv, outputs = self.conv, self.conv.out.shape[3]
-        if conv.groups > 1 or self.third < self.lanes:
+        pixels = conv.out.size // outputs
+        if (
+            conv.groups > 1
+            or self.third < self.lanes
+            or self.inputs > _MOST_INPUTS
+            or pixels < _FEWEST_PIXELS
+        ):
             return
         taps = math.prod(conv.window.size)
         gathering = 0 if conv.window == self.window else 8 * taps + self.inputs / self.lanes
         scaling = 30 + (2 * self.inputs + 1.5 * outputs) / self.lanes
-        extra = conv.out.size // outputs * (gathering + scaling)
+        extra = pixels * (gathering + scaling)
         for cycles, schedule in super().estimates():
             # In other tiles, the loads hold the arithmetic up.
             if schedule.pixels >= 6 and schedule.vectors > 1 and self.scaled.suits:
@@ -157,7 +178,7 @@ class Paired(Direct):
         # Half the geometric mean of the mean and the peak. A float's bits are near its logarithm.
         low, high = (abs(each).bits_as(int32) >> 1 for each in (total * (0.25 / self.inputs), peak))
         scale = minimum(((low + high) & _EXPONENT_BITS).bits_as(float32), _LARGEST_SCALE)
-        inverse = 1.0 / maximum(scale, 1 / _LARGEST_SCALE)
+        inverse = 1.0 / maximum(scale, _LEAST_SCALE)
 
         def put(i: Expr) -> Expr:
             staged[i] = value = data[i] * by_input[i] * inverse
@@ -169,8 +190,10 @@ class Paired(Direct):
         for place in range(self.inputs, 3 * third):
             staged[place] = 0.0
         # Even if an output's zeros meet the largest numbers, twice the peak is left for its other weights.
-        is_spread = (peak * float(self.scaled.zeros + 2) <= total) & (total < np.inf)
-        staged[self.sum_place], staged[self.scale_place] = where(is_spread, products, np.nan), scale
+        is_spread = peak * float(self.scaled.zeros + 2) <= total
+        is_modest = (peak < _LARGEST_SCALE) & (abs(products) * scale <= total * _LARGEST_AB)
+        staged[self.sum_place] = where(is_spread & is_modest, products, np.nan)
+        staged[self.scale_place] = scale
 
     def _store(
         self, blocks: Blocks, block: Expr, corner: tuple[Expr, Expr], windows: Sequence[Tensor], sums: Sums
