@@ -89,7 +89,8 @@ module npu
     if (finished_load || finished_packed) finished_q.loads <= finished_q.loads + 1'b1;
     if (finished_compute) finished_q.computes <= finished_q.computes + 1'b1;
     if (finished_store) finished_q.stores <= finished_q.stores + 1'b1;
-    all_finished_q <= all_dealt && finished_q == dealt && awaits_command == '1;
+    all_finished_q <= 1'b0;
+    if (all_dealt) all_finished_q <= finished_q == dealt && awaits_command == '1;
     if (!run) {finished_q, all_finished_q} <= '0;
   end
 

@@ -88,19 +88,30 @@ module npu_fetch
   assign malformed = head.opcode == 0 || head.beats == 0 ||
       (head.opcode == ENGINE_COMPUTE ? head.beats > 3'(COMPUTE_BEATS) : head.beats > 3'(TRANSFER_BEATS));
   assign exhausted = unrequested_q == 0 && reserved_q == 0;
-  assign decoding = state_q == DECODE && head_valid;
-  assign pop = state_q == DEAL && head_valid && (queue_q & full_i) == '0;
   assign push_o = pop ? queue_q : '0;
-  assign done_o = state_q == DECODE && exhausted;
   assign fault_o = state_q == FAULTED;
 
   always_comb begin
     state_d = state_q;
-    if (decoding) state_d = DEAL;
-    if (pop && beats_left_q == 1) state_d = DECODE;
-    if (decoding && malformed || misaligned) state_d = FAULTED;
-    // A command may wait only for earlier ones, so no stream can deadlock.
-    if (state_q == DEAL && (exhausted || ahead_q != '0)) state_d = FAULTED;
+    {decoding, pop, done_o} = '0;
+    case (state_q)
+      DECODE: begin
+        done_o = exhausted;
+        if (head_valid) begin
+          decoding = 1'b1;
+          if (malformed) state_d = FAULTED;
+          else state_d = DEAL;
+        end
+      end
+      DEAL: begin
+        pop = head_valid && (queue_q & full_i) == '0;
+        if (pop && beats_left_q == 1) state_d = DECODE;
+        // A command may wait only for earlier ones, so no stream can deadlock.
+        if (exhausted || ahead_q != '0) state_d = FAULTED;
+      end
+      default: state_d = FAULTED;
+    endcase
+    if (misaligned) state_d = FAULTED;
     if (!rst_ni) state_d = DECODE;
   end
 

@@ -19,10 +19,9 @@ module npu_fifo #(
   localparam int INDEX_BITS = $clog2(DEPTH);
 
   // The extra bit tells full from empty.
-  logic [INDEX_BITS:0] written_q, read_q, next_written;
+  logic [INDEX_BITS:0] written_q, read_q;
   logic read;
 
-  assign next_written = written_q + 1'b1;
   assign empty_o = written_q == read_q && !valid_o;
   assign read = written_q != read_q && (!valid_o || pop_i);
 
@@ -47,10 +46,16 @@ module npu_fifo #(
       valid_o <= 1'b0;
       full_o <= 1'b0;
     end else begin
-      if (push_i) written_q <= next_written;
-      if (read) read_q <= read_q + 1'b1;
-      if (read || pop_i) valid_o <= read;
-      if (read || push_i) full_o <= !read && (next_written ^ read_q) == {1'b1, INDEX_BITS'(0)};
+      if (push_i) begin
+        written_q <= written_q + 1'b1;
+        full_o <= ((written_q + 1'b1) ^ read_q) == {1'b1, INDEX_BITS'(0)};
+      end
+      if (pop_i) valid_o <= 1'b0;
+      if (read) begin
+        read_q  <= read_q + 1'b1;
+        valid_o <= 1'b1;
+        full_o  <= 1'b0;
+      end
     end
   end
 

@@ -68,34 +68,44 @@ module npu_queue
   assign running = command_o[$bits(command_t)-1:0];
   assign unused_bits = ^{beats_q, arriving, next, running};
 
-  assign pop = head_valid && (next_state_q == FIRST_BEAT || next_state_q == LATER_BEATS);
-  assign needs_load = next_state_q == WAIT && finished_i.loads < next.after_loads;
-  assign needs_compute = next_state_q == WAIT && finished_i.computes < next.after_computes;
-  assign needs_store = next_state_q == WAIT && finished_i.stores < next.after_stores;
-  assign starts = state_q == IDLE && next_state_q == READY;
-
   assign report_o = rst_ni && state_q == REPORT;
-  assign awaits_command_o = state_q == IDLE && next_state_q == FIRST_BEAT && empty;
-  assign awaits_load_o = state_q == IDLE && needs_load;
-  assign awaits_store_o = state_q == IDLE && needs_store;
 
   always_comb begin
     next_state_d = next_state_q;
+    {pop, needs_load, needs_compute, needs_store} = '0;
     case (next_state_q)
       FIRST_BEAT:
-      if (pop && arriving.beats == 1) next_state_d = WAIT;
-      else if (pop) next_state_d = LATER_BEATS;
-      LATER_BEATS: if (pop && gathered_q + 1'b1 == next.beats) next_state_d = WAIT;
-      WAIT: if (!(needs_load || needs_compute || needs_store)) next_state_d = READY;
-      default: if (starts) next_state_d = FIRST_BEAT;
+      if (head_valid) begin
+        pop = 1'b1;
+        if (arriving.beats == 1) next_state_d = WAIT;
+        else next_state_d = LATER_BEATS;
+      end
+      LATER_BEATS:
+      if (head_valid) begin
+        pop = 1'b1;
+        if (gathered_q + 1'b1 == next.beats) next_state_d = WAIT;
+      end
+      WAIT: begin
+        needs_load = finished_i.loads < next.after_loads;
+        needs_compute = finished_i.computes < next.after_computes;
+        needs_store = finished_i.stores < next.after_stores;
+        if (!(needs_load || needs_compute || needs_store)) next_state_d = READY;
+      end
+      default: if (state_q == IDLE) next_state_d = FIRST_BEAT;
     endcase
     if (!rst_ni) next_state_d = FIRST_BEAT;
   end
 
   always_comb begin
     state_d = state_q;
+    {starts, awaits_command_o, awaits_load_o, awaits_store_o} = '0;
     case (state_q)
-      IDLE: if (starts) state_d = RUN;
+      IDLE: begin
+        starts = next_state_q == READY;
+        awaits_command_o = next_state_q == FIRST_BEAT && empty;
+        {awaits_load_o, awaits_store_o} = {needs_load, needs_store};
+        if (starts) state_d = RUN;
+      end
       RUN:
       if (done_i && running.report) state_d = REPORT;
       else if (done_i) state_d = IDLE;

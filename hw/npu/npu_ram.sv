@@ -23,7 +23,12 @@ module npu_ram #(
   (* no_rw_check *) logic [WIDTH-1:0] words[DEPTH];
 
   always_ff @(posedge clk_i) begin
-    if (read_i) read_data_o <= words[read_index_i];
+    if (read_i) begin : read
+      // The port is named only here, so that Verilator works its value out only when there is a read.
+      logic [INDEX_BITS-1:0] index;
+      index = read_index_i;
+      read_data_o <= words[index];
+    end
     if (write_i) begin
       // Eight parts at a time, so that a simulator can skip those that stay as they are.
       for (int first = 0; first < ENABLES; first += 8) begin

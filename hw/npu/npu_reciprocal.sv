@@ -42,20 +42,26 @@ module npu_reciprocal #(
   logic [32*SLOTS-1:0] totals_q;
   logic ends_state;
 
-  assign ends_state = state_q != IDLE && cycle_q == 4'(state_q == NORMALIZE ? MOST_SHIFTS - 1 : LATENCY);
-  assign multiply_o = state_q != IDLE && state_q != NORMALIZE && cycle_q == 0;
   assign factors_o = state_q == CORRECT ? estimates_o : totals_q;
 
   always_comb begin
     state_d = state_q;
+    {ends_state, multiply_o} = '0;
     case (state_q)
       IDLE: if (start_i) state_d = NORMALIZE;
-      NORMALIZE: if (ends_state) state_d = GUESS;
-      GUESS: if (ends_state) state_d = MEASURE;
-      MEASURE: if (ends_state) state_d = CORRECT;
-      default:
-      if (ends_state && step_q == 2'(NEWTON_STEPS - 1)) state_d = IDLE;
-      else if (ends_state) state_d = MEASURE;
+      NORMALIZE: begin
+        ends_state = cycle_q == 4'(MOST_SHIFTS - 1);
+        if (ends_state) state_d = GUESS;
+      end
+      default: begin
+        multiply_o = cycle_q == 0;
+        ends_state = cycle_q == 4'(LATENCY);
+        if (ends_state) begin
+          if (state_q == MEASURE) state_d = CORRECT;
+          else if (state_q == CORRECT && step_q == 2'(NEWTON_STEPS - 1)) state_d = IDLE;
+          else state_d = MEASURE;
+        end
+      end
     endcase
     if (!rst_ni) state_d = IDLE;
   end

@@ -79,7 +79,6 @@ module npu_registers
       if (start) state_d = RUNNING;
       else if (acknowledge) state_d = IDLE;
     endcase
-    if (!rst_ni) state_d = IDLE;
   end
 
   always_ff @(posedge clk_i) begin
@@ -127,6 +126,8 @@ module npu_registers
     if (busy && fault_q == FAULT_NONE) fault_q <= stop && run_o ? FAULT_STOPPED : fault_i;
 
     if (!rst_ni) begin
+      state_q <= IDLE;
+      {run_o, irq_o} <= '0;
       {has_address_q, has_data_q, s_axil_bvalid, s_axil_bresp} <= '0;
       {timing_o, acknowledged_q, fault_q} <= '0;
       {stream_address_o, stream_bytes_o, reports_address_o, bases_o} <= '0;

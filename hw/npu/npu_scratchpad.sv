@@ -56,33 +56,38 @@ module npu_scratchpad
     return index_t'(address >> (BYTE_BITS + 3)) + index_t'(bank == 0 && bank_of(address) != 0);
   endfunction
 
-  function automatic banks_t banks_of(count_t address, length_t length);
-    logic straddles;
-    straddles = length_t'(address % count_t'(WORD_BYTES)) > length_t'(WORD_BYTES) - length;
+  function automatic banks_t banks_from(count_t address, logic straddles);
     return banks_t'({2{6'd0, straddles, 1'b1}} << bank_of(address) >> BANKS);
+  endfunction
+
+  function automatic banks_t banks_of(count_t address, length_t length);
+    return banks_from(address, length_t'(address % count_t'(WORD_BYTES)) > length_t'(WORD_BYTES) - length);
   endfunction
 
   // Reads
 
   count_t addresses[PORTS];
-  banks_t asked[BAND_ROWS], wanted[BAND_ROWS];
-  banks_t band_banks_q, store_banks;
+  banks_t wanted[BAND_ROWS];
+  banks_t band_banks_q, store_banks, read_banks;
   logic [BAND_ROWS-1:0] band_read_q;
   logic [PORTS-1:0] reads, bank_valid_q, pair_valid_q;
   logic [WORD_BITS-1:0] bank_data[BANKS];
 
+  function automatic banks_t asked_by(int row);
+    if (!band_read_i[row]) return '0;
+    return banks_of(band_addresses_i[COUNT_BITS*row+:COUNT_BITS], band_length_i);
+  endfunction
+
   for (genvar row = 0; row < BAND_ROWS; row++) begin : g_band
-    count_t address, address_q;
+    count_t address_q;
     banks_t banks_q;
 
-    assign address = band_addresses_i[COUNT_BITS*row+:COUNT_BITS];
     assign addresses[row] = address_q;
-    assign asked[row] = band_read_i[row] ? banks_of(address, band_length_i) : '0;
     assign wanted[row] = banks_q;
 
     always_ff @(posedge clk_i) begin
-      address_q <= address;
-      banks_q   <= asked[row];
+      address_q <= band_addresses_i[COUNT_BITS*row+:COUNT_BITS];
+      banks_q   <= asked_by(row);
     end
   end
 
@@ -90,37 +95,34 @@ module npu_scratchpad
   assign store_banks = banks_of(store_address_i, length_t'(BEAT_BYTES));
   assign store_granted_o = store_read_i && (store_banks & band_banks_q) == '0;
   assign reads = {store_granted_o, band_read_q};
+  assign read_banks = band_banks_q | (store_read_i ? store_banks : '0);
 
   always_ff @(posedge clk_i) begin
     band_conflict_o <= (wanted[0] & wanted[1] | wanted[0] & wanted[2] | wanted[1] & wanted[2]) != '0;
-    band_banks_q <= asked[0] | asked[1] | asked[2];
+    band_banks_q <= asked_by(0) | asked_by(1) | asked_by(2);
     band_read_q <= band_read_i;
     bank_valid_q <= reads;
     pair_valid_q <= bank_valid_q;
   end
 
-  // It moves by a multiple of four bytes first, and then by the rest.
-  function automatic logic [WORD_BITS-1:0] rotated(logic [2*WORD_BITS-1:0] pair, logic [BYTE_BITS:0] bytes);
-    logic [3*WORD_BITS-1:0] ring;
+  // It moves by a multiple of four bytes first, and then by the rest, which takes less logic.
+  function automatic logic [WORD_BITS-1:0] turned(logic [3*WORD_BITS-1:0] ring, logic [BYTE_BITS:0] bytes);
     logic [WORD_BITS+31:0] near;
-    ring = {pair[WORD_BITS-1:0], pair};
     near = ring[32*bytes[BYTE_BITS:2]+:WORD_BITS+32];
-    for (int unsigned i = 0; i < WORD_BITS / 32; i++) begin
-      rotated[32*i+:32] = 32'({near[32*(i+1)+:32], near[32*i+:32]} >> {bytes[1:0], 3'd0});
-    end
+    return near[8*bytes[1:0]+:WORD_BITS];
   endfunction
 
   // Of two neighbouring banks one is even and one odd, so each half of a pair has only four sources.
   for (genvar port = 0; port < PORTS; port++) begin : g_port
     logic [2:0] even_q, odd_q;
     logic [BYTE_BITS:0] start_q, turn_q;
-    logic [2*WORD_BITS-1:0] pair_q;
+    logic [3*WORD_BITS-1:0] ring_q;  // the even word comes again after the odd one
     logic [WORD_BITS-1:0] data_q;
 
     always_ff @(posedge clk_i) begin
-      if (pair_valid_q[port]) data_q <= rotated(pair_q, turn_q);
+      if (pair_valid_q[port]) data_q <= turned(ring_q, turn_q);
       if (bank_valid_q[port]) begin
-        pair_q <= {bank_data[odd_q], bank_data[even_q]};
+        ring_q <= {bank_data[even_q], bank_data[odd_q], bank_data[even_q]};
         turn_q <= start_q;
       end
       if (reads[port]) begin
@@ -138,19 +140,20 @@ module npu_scratchpad
 
   // Writes. Both banks get the same rotated word, under different enables.
 
-  logic write_q;
+  banks_t write_banks_q;
   count_t write_address_q;
   logic [WORD_BITS-1:0] write_data_q;
-  logic [WORD_BYTES-1:0] first_enables_q, second_enables_q;
+  logic [WORD_BYTES-1:0] even_enables_q, odd_enables_q;
 
   assign load_ready_o = !result_write_i;
 
   always_ff @(posedge clk_i) begin
-    write_q <= load_write_i || result_write_i;
+    write_banks_q <= '0;
     if (load_write_i || result_write_i) begin : rotate
       count_t address;
       logic [WORD_BITS-1:0] data;
-      logic [WORD_BYTES-1:0] enables;
+      logic [2*WORD_BITS-9:0] ring;
+      logic [WORD_BYTES-1:0] enables, first, second;
       if (load_ready_o) begin
         address = load_address_i;
         data = WORD_BITS'(load_data_i);
@@ -160,23 +163,26 @@ module npu_scratchpad
         data = result_i;
         enables = ~({WORD_BYTES{1'b1}} << result_length_i);
       end
+      ring = {data, data[WORD_BITS-1:8]};
+      {second, first} = (2 * WORD_BYTES)'(enables) << address[BYTE_BITS-1:0];
       write_address_q <= address;
-      write_data_q <= WORD_BITS'({2{data}} << 8 * address[BYTE_BITS-1:0] >> WORD_BITS);
-      {second_enables_q, first_enables_q} <= (2 * WORD_BYTES)'(enables) << address[BYTE_BITS-1:0];
+      write_banks_q <= banks_from(address, 1'b1);
+      // This turns the data up by as many bytes as the address lies into its word.
+      write_data_q <= ring[{1'b0, ~address[BYTE_BITS-1:0], 3'd0}+:WORD_BITS];
+      {odd_enables_q, even_enables_q} <= address[BYTE_BITS] ? {first, second} : {second, first};
     end
   end
 
   for (genvar bank = 0; bank < BANKS; bank++) begin : g_bank
-    logic starts_here, ends_here;
     count_t read_address;
     index_t read_index, write_index;
+    logic [WORD_BYTES-1:0] write_enables;
 
-    assign starts_here = bank_of(write_address_q) == 3'(bank);
-    assign ends_here = bank_of(write_address_q) == 3'(bank - 1);
     assign read_address = wanted[0][bank] ? addresses[0] :
         wanted[1][bank] ? addresses[1] : wanted[2][bank] ? addresses[2] : addresses[STORE];
     assign read_index = index_in(bank, read_address);
     assign write_index = index_in(bank, write_address_q);
+    assign write_enables = bank % 2 == 0 ? even_enables_q : odd_enables_q;
 
     npu_ram #(
         .WIDTH  (WORD_BITS),
@@ -184,11 +190,11 @@ module npu_scratchpad
         .ENABLES(WORD_BYTES)
     ) u_ram (
         .clk_i,
-        .write_i        (write_q && (starts_here || ends_here)),
-        .write_enables_i(starts_here ? first_enables_q : second_enables_q),
+        .write_i        (write_banks_q[bank]),
+        .write_enables_i(write_enables),
         .write_index_i  (write_index),
         .write_data_i   (write_data_q),
-        .read_i         (band_banks_q[bank] || store_read_i && store_banks[bank]),
+        .read_i         (read_banks[bank]),
         .read_index_i   (read_index),
         .read_data_o    (bank_data[bank])
     );
@@ -197,8 +203,8 @@ module npu_scratchpad
 `ifndef SYNTHESIS
   always @(posedge clk_i) begin
     if (band_read_q == '0) assert (band_banks_q == '0) else $fatal(1, "a bank is read for no row");
-    if (write_q) begin
-      assert ((first_enables_q & second_enables_q) == '0) else $fatal(1, "a byte goes to two banks");
+    if (write_banks_q != '0) begin
+      assert ((even_enables_q & odd_enables_q) == '0) else $fatal(1, "a byte goes to two banks");
     end
   end
 `endif

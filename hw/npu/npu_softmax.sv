@@ -63,11 +63,7 @@ module npu_softmax
   logic [3:0] waited_q;
   logic passing, ends_row, last_row, ends_pass, ends, start_reciprocals, reciprocals_done;
 
-  assign passing = state_q == GREATEST || state_q == TOTALS || state_q == RESULTS;
   assign last_row = rows_left_q == count_t'(slot_q) + 1'b1;
-  assign ends_pass = passing && ends_row && (last_row || slot_q == SLOT_BITS'(SLOTS - 1));
-  assign ends = state_q == AWAIT_RESULTS && waited_q == 4'(POWERS + 1);
-  assign start_reciprocals = state_q == AWAIT_TOTALS && waited_q == 4'(TERM + 1);
 
   npu_loop u_bytes (
       .clk_i,
@@ -81,17 +77,29 @@ module npu_softmax
 
   always_comb begin
     state_d = state_q;
+    {passing, ends_pass, start_reciprocals, ends} = '0;
     case (state_q)
       IDLE: if (start_i) state_d = GREATEST;
-      GREATEST: if (ends_pass) state_d = AWAIT_GREATEST;
+      GREATEST, TOTALS, RESULTS: begin
+        passing   = 1'b1;
+        ends_pass = ends_row && (last_row || slot_q == SLOT_BITS'(SLOTS - 1));
+        if (ends_pass) begin
+          if (state_q == GREATEST) state_d = AWAIT_GREATEST;
+          else if (state_q == TOTALS) state_d = AWAIT_TOTALS;
+          else if (last_row) state_d = AWAIT_RESULTS;
+          else state_d = GREATEST;
+        end
+      end
       AWAIT_GREATEST: state_d = TOTALS;
-      TOTALS: if (ends_pass) state_d = AWAIT_TOTALS;
-      AWAIT_TOTALS: if (start_reciprocals) state_d = RECIPROCALS;
+      AWAIT_TOTALS: begin
+        start_reciprocals = waited_q == 4'(TERM + 1);
+        if (start_reciprocals) state_d = RECIPROCALS;
+      end
       RECIPROCALS: if (reciprocals_done) state_d = RESULTS;
-      RESULTS:
-      if (ends_pass && last_row) state_d = AWAIT_RESULTS;
-      else if (ends_pass) state_d = GREATEST;
-      default: if (ends) state_d = IDLE;
+      default: begin
+        ends = waited_q == 4'(POWERS + 1);
+        if (ends) state_d = IDLE;
+      end
     endcase
     if (!rst_ni) state_d = IDLE;
   end
@@ -100,16 +108,11 @@ module npu_softmax
 
   logic [READ_BITS*(TERM+1)-1:0] reads_q;
   read_t starting, at_operands, at_distances, at_powers, at_term;
+  length_t read_length;
   logic unused_bits;
 
-  assign starting = {
-    state_q == GREATEST,
-    state_q == TOTALS,
-    state_q == RESULTS,
-    byte_q == 0,
-    slot_q,
-    ends_row ? length_t'(bytes_left) : length_t'(SLOTS)
-  };
+  assign read_length = ends_row ? length_t'(bytes_left) : length_t'(SLOTS);
+  assign starting = {state_q == GREATEST, state_q == TOTALS, state_q == RESULTS, byte_q == 0, slot_q, read_length};
   assign at_operands = reads_q[READ_BITS*OPERANDS+:READ_BITS];
   assign at_distances = reads_q[READ_BITS*DISTANCES+:READ_BITS];
   assign at_powers = reads_q[READ_BITS*POWERS+:READ_BITS];
@@ -128,7 +131,7 @@ module npu_softmax
       waited_q <= passing ? '0 : waited_q + 1'b1;
       reads_q <= {reads_q[READ_BITS*TERM-1:READ_BITS*WINDOW], starting};
       window_o.column <= row_column_q + byte_q;
-      window_o.length <= starting.length;
+      window_o.length <= read_length;
       window_o.rows <= BAND_ROWS'(passing);
       if (passing) byte_q <= ends_row ? '0 : byte_q + offset_t'(SLOTS);
       if (passing && ends_row) begin
