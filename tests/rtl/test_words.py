@@ -6,15 +6,18 @@ from pathlib import Path
 from byoc import rtl
 
 DESIGNS = Path(__file__).parent / "designs"
-PORTS = ("first_i", "left_i", "right_i", "whole_o", "ragged_o", "narrow_o")
+PORTS = ("first_i", "left_i", "right_i", "whole_o", "ragged_o", "narrow_o", "short_o", "words_o", "bytes_o")
+JOINED = ("joined_o", "ragged_above_o", "ragged_below_o")
 
 
 def ones_around(word, first, bits):
     return ~((~word & 0xFFFFFFFF) << first) % 2**bits
 
 
-def test_slices_and_signed_products_have_their_values():
-    design = rtl.Design("slices.sv", root=DESIGNS, buses=dict.fromkeys(PORTS, rtl.Pin()))
+def test_slices_concatenations_and_signed_products_have_their_values():
+    buses = dict.fromkeys((*PORTS, *JOINED), rtl.Pin())
+    # Without the flag, Verilator would write operations of this size out word by word.
+    design = rtl.Design("slices.sv", root=DESIGNS, buses=buses, flags=["--expand-limit", "2"])
     rng = random.Random(0)
     with design.build().simulate() as device:
         for first in range(89):
@@ -23,6 +26,14 @@ def test_slices_and_signed_products_have_their_values():
             device.left_i.set(left % 2**32)
             device.right_i.set(right % 2**32)
             device.step()
-            assert device.whole_o.get() == ones_around(left * right, first, 256)
-            assert device.ragged_o.get() == ones_around(left, first, 120)
+            whole, ragged = ones_around(left * right, first, 256), ones_around(left, first, 120)
+            words = (whole >> first) % 2**128
+            assert device.whole_o.get() == whole
+            assert device.ragged_o.get() == ragged
+            assert device.short_o.get() == ones_around(left, first % 4 * 32, 96)
+            assert device.words_o.get() == words
+            assert device.bytes_o.get() == words % 2**120
+            assert device.joined_o.get() == whole << 128 | words
+            assert device.ragged_above_o.get() == ragged << 256 | whole
+            assert device.ragged_below_o.get() == whole << 120 | ragged
             assert device.narrow_o.get() == ((left + 512) % 1024 - 512) * ((right + 512) % 1024 - 512) % 2**20

@@ -24,6 +24,9 @@ _VERILATOR_FLAGS = (
     "-fno-split",  # Blocks stay whole, so each of their conditions is tested once.
     # An older g++ vectorizes the loops over the lanes only after it has unrolled them itself.
     *("-CFLAGS", "--param=max-completely-peel-times=64 --param=max-completely-peeled-insns=2000"),
+    # In a function of this size, g++ would give up before it finds that wide temporaries need no clearing.
+    *("-CFLAGS", "--param=dse-max-object-size=768 --param=dse-max-alias-queries-per-store=20000"),
+    *("-CFLAGS", "-falign-jumps=1 -falign-loops=1"),  # A cycle's code is long enough without padding.
 )
 
 

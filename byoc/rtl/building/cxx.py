@@ -1,6 +1,5 @@
 """Compile Verilator's output. What does not depend on the design is compiled once and cached."""
 
-import math
 import os
 import platform
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 from byoc import cache
 from byoc.errors import ToolError
 from byoc.files import shipped
+from byoc.rtl.building import hints
 from byoc.rtl.building.programs import Argument, Toolchain
 from byoc.rtl.building.verilator import PREFIX
 
@@ -26,7 +26,7 @@ _SWITCHES = ("VM_COVERAGE", "VM_TIMING", "VM_TRACE", "VM_TRACE_FST", "VM_TRACE_V
 @once
 def harness_digest() -> str:
     """Changes with sim/ and with the way that it is compiled."""
-    return cache.digest_of_files([*shipped("sim").glob("*.[ch]*"), Path(__file__)])
+    return cache.digest_of_files([*shipped("sim").glob("*.[ch]*"), Path(__file__), Path(hints.__file__)])
 
 
 @once
@@ -102,10 +102,11 @@ class Compilation:
         script = self._folder / "exports.map"
         script.write_text("{ global: byoc_*; local: *; };\n")
         root = self._folder / f"{PREFIX}___024root.h"
-        members = root.read_text(errors="surrogateescape")
-        root.write_text(_aligned(members), errors="surrogateescape")
+        _edit(root, hints.with_aligned_signals)
+        for source in self._sources(self._folder, "VM_CLASSES_FAST"):
+            _edit(source, hints.with_branch_hints)
         # For `renew_edges` in sim/model.cpp: where Verilator keeps the last value of each clock and reset.
-        edges = re.findall(r"CData/\*0:0\*/ (__Vtrigprevexpr\w+);", members)
+        edges = re.findall(r"CData/\*0:0\*/ (__Vtrigprevexpr\w+);", root.read_text(errors="replace"))
         (self._folder / "edges.inc").write_text("".join(f"&top.rootp->{name},\n" for name in edges))
         hooks = ["-include", str(shipped("sim", "hooks.h"))]
         objects = self._objects(shipped("sim", "harness.cpp"), hooks, [shipped("sim", "model.cpp")])
@@ -121,13 +122,13 @@ class Compilation:
         """The design with another `main`, such as cocotb's."""
         self._link(output, self._objects(None, ["-DVM_VPI=1"], [main]), "-rdynamic", *flags)
 
-    def _objects(self, harness: Path | None, runtime_flags: list[str], own: list[Path]) -> list[Path]:
-        def sources(folder: Path, *lists: str) -> list[Path]:
-            return [folder / f"{name}.cpp" for each in lists for name in self._make.get(each, ())]
+    def _sources(self, folder: Path, *lists: str) -> list[Path]:
+        return [folder / f"{name}.cpp" for each in lists for name in self._make.get(each, ())]
 
-        fast = sources(self._folder, "VM_CLASSES_FAST", "VM_SUPPORT_FAST")
-        slow = sources(self._folder, "VM_CLASSES_SLOW", "VM_SUPPORT_SLOW")
-        runtime = sources(self._include, "VM_GLOBAL_FAST", "VM_GLOBAL_SLOW")
+    def _objects(self, harness: Path | None, runtime_flags: list[str], own: list[Path]) -> list[Path]:
+        fast = self._sources(self._folder, "VM_CLASSES_FAST", "VM_SUPPORT_FAST")
+        slow = self._sources(self._folder, "VM_CLASSES_SLOW", "VM_SUPPORT_SLOW")
+        runtime = self._sources(self._include, "VM_GLOBAL_FAST", "VM_GLOBAL_SLOW")
         cores = len(os.sched_getaffinity(0))
         if sum(file.stat().st_size for file in fast + slow) < _SMALL:
             units = [(fast + slow + own, "-O3")]
@@ -194,14 +195,8 @@ class Compilation:
             raise ToolError(f"{self._toolchain.compiler.path} failed:\n" + "\n".join(errors[:10]))
 
 
-def _aligned(members: str) -> str:
-    """Wide signals start at a cache line or half of one, so that no vector of theirs straddles two."""
-
-    def align(member: re.Match[str]) -> str:
-        size = math.gcd(4 * int(member["words"]), 64)
-        return f"{member[0]} alignas({size})" if size >= 32 else member[0]
-
-    return re.sub(r"(?m)^ +(?:VlUnpacked<)*VlWide<(?P<words>\d+)>[^;&()\n]* \w+(?=;)", align, members)
+def _edit(file: Path, change: Callable[[str], str]) -> None:
+    file.write_text(change(file.read_text(errors="surrogateescape")), errors="surrogateescape")
 
 
 def _balanced(files: Sequence[Path], callers: Sequence[Path], count: int) -> list[list[Path]]:
