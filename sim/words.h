@@ -46,4 +46,8 @@ template <std::size_t kToWords, std::size_t kHighWords, std::size_t kLowWords>
 #define VL_MULS_III byoc_signed_product
 
 // byoc/rtl/building/hints.py puts this in the place of a design's `if`.
+#if defined(__clang__) && __clang_major__ < 11
+#define BYOC_SELDOM_IF if
+#else
 #define BYOC_SELDOM_IF(...) if (__builtin_expect_with_probability(!!(__VA_ARGS__), 1, 0.1))
+#endif
