@@ -21,7 +21,7 @@ from llvmlite import ir
 import byoc
 from benchmarks.timing import litert, model_path, race
 from byoc.cpu import Cpu
-from byoc.cpu.conv.dot import Dot, dots
+from byoc.cpu.conv.dot import PAIRED, Dot, dots
 from byoc.cpu.conv.transforms import FOUR, TWO
 from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.routine import Routine
@@ -161,6 +161,7 @@ def kernels(cpu: str) -> None:
     machine = target.machine
     steps = [*dots(machine, np.dtype(np.uint8)), *dots(machine, np.dtype(np.float32))]
     peaks = {dot.name: peak(machine, dot) for dot in steps}
+    peaks[PAIRED.name] = 1.5 * peaks["float"]  # Three products take two multiplies.
     print("| model | kernel | step | share of the time | GMAC/s | peak of the step | share of the peak |")
     print("|---|---|---|---|---|---|---|")
     for name in ("tf2_mobilenet_v2_1.0_224_ptq", "yolov8n_192_int8", "pretrainedResnet"):
