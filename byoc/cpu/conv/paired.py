@@ -33,6 +33,7 @@ from byoc.ops import Window
 _EXPONENT_BITS = 0x7F800000
 # Beyond these, a layer waits on memory and not on multiplies.
 _MOST_INPUTS, _FEWEST_PIXELS = 2560, 16
+_WORTH_TWO_BANDS = 128  # For fewer pixels, reading the weights twice costs more than staging twice.
 _LEAST_SCALE = 2.0**-126  # The least normal float.
 _LARGEST_SCALE = 2.0**48  # With no larger scales, scaling makes nothing of note overflow or vanish.
 _NEARLY_ZERO = 2.0**-12
@@ -126,7 +127,13 @@ class Paired(Direct):
         for cycles, schedule in super().estimates():
             # In other tiles, the loads hold the arithmetic up.
             if schedule.pixels >= 6 and schedule.vectors > 1 and self.scaled.suits:
-                yield cycles + extra, schedule._replace(band=max(schedule.band, LEVEL_2_BYTES))
+                yield cycles + extra, schedule._replace(band=self._band_bytes(schedule, pixels))
+
+    def _band_bytes(self, schedule: Schedule, pixels: int) -> int:
+        """Large bands are faster. But with only one, every thread would stage all the pixels."""
+        large = max(schedule.band, LEVEL_2_BYTES)
+        half = (pixels // 2 + schedule.pixels) * self.pixel_bytes
+        return min(large, half) if pixels >= _WORTH_TWO_BANDS else large
 
     def _entries(self, channels: int) -> float:
         return self.third
