@@ -49,6 +49,8 @@ class _Scaled(NamedTuple):
     """With zeros up to three whole thirds."""
     by_input: Array
     by_output: Array
+    xy: Array
+    """Each output's sum of xy."""
     zeros: int
     """The most weights of any one output that are nearly zero."""
     suits: bool
@@ -77,13 +79,15 @@ def _scale(weights: Array, third: int) -> _Scaled:
     is_exact = np.array_equal(scaled * by_output[:, None] * by_input, weights)
     padded = np.pad(scaled, ((0, 0), (0, 3 * third - len(by_input))))
     x, y, _ = np.split(padded, 3, 1)
-    is_modest = by_output.max() <= _LARGEST_SCALE and abs(x * y).mean(1).max() <= _LARGEST_XY
+    xy = x * y
+    is_modest = by_output.max() <= _LARGEST_SCALE and abs(xy).mean(1).max() <= _LARGEST_XY
     # Of an output's n trained weights, about t * n are smaller than t. We allow 8 * t * n and a few.
     rising = np.sort(abs(scaled[by_output != 0].compress(by_input != 0, 1)))
     count = rising.shape[1]
     is_even = (rising >= (np.arange(count, dtype=float32) + 1 - _MOST_ZEROS) / (8 * count)).all()
     zeros = int((rising < _NEARLY_ZERO).any(0).sum())
-    return _Scaled(padded, by_input, by_output, zeros, is_exact and is_modest and is_even)
+    suits = is_exact and is_modest and is_even
+    return _Scaled(padded, by_input, by_output, xy.sum(1, float64).astype(float32), zeros, suits)
 
 
 class Paired(Direct):
@@ -145,8 +149,7 @@ class Paired(Direct):
         return np.tile(self.order, (len(first), 1))
 
     def _initial_sums(self) -> Array:
-        x, y, _ = np.split(self.scaled.weights, 3, 1)
-        return -(x * y).sum(1, float64).astype(float32)
+        return -self.scaled.xy
 
     def _stage(self, patch: Tensor, batch: Expr, top: Expr, left: Expr) -> None:
         with self.k.loops(patch.shape[:2]) as (y, x):
