@@ -8,11 +8,10 @@ from functools import partial
 import numpy as np
 
 import byoc
-from benchmarks.timing import litert, model_path, race
+from benchmarks.timing import model_path, race, ref_run
 from byoc.accelerators.npu import Npu
 
-REFERENCE = "mobilenet_v1_1.0_224_quant"
-MODELS = (REFERENCE, "deit_tiny_int8")
+MODELS = ("mobilenet_v1_1.0_224_quant", "deit_tiny_int8")
 
 
 def random_image(graph: byoc.Graph) -> np.ndarray:
@@ -21,8 +20,7 @@ def random_image(graph: byoc.Graph) -> np.ndarray:
 
 
 def main() -> None:
-    path = model_path(REFERENCE)
-    reference = litert(path, [random_image(byoc.load(path))], reference=True)
+    reference = ref_run()
     for name in MODELS:
         graph = byoc.load(model_path(name))
         program = byoc.compile(graph, [Npu()])
