@@ -108,6 +108,8 @@ class Machine:
     """The processor whose timings LLVM schedules for."""
     emulated: bool = False
     """Keep the set's tiles and layouts but spell its dot products portably, to test them anywhere."""
+    exported: bool = False
+    """The code may be taken to any processor that has the set."""
 
     @classmethod
     def named(cls, cpu: str = "native", triple: str | None = None) -> "Machine":
@@ -151,9 +153,18 @@ class Machine:
         return () if self.emulated else self.isa.features
 
     @property
+    def permutes_bytes(self) -> bool:
+        return BYTE_PERMUTES in self.native_features
+
+    @property
     def has_idle_adders(self) -> bool:
         """Whether it adds two vectors of floats while it multiplies two, and has the registers for that."""
         return self.tune.startswith("znver") and self.isa.registers >= 32
+
+    @property
+    def has_fast_subnormals(self) -> bool:
+        """Whether subnormal floats cost no more than others. On some processors they cost a hundred times."""
+        return self.tune == "znver5" and not self.exported
 
     @property
     def attributes(self) -> str:

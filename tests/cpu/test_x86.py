@@ -117,6 +117,7 @@ def everything():
         ("avx512", "corei7_skylake_x", "zmm"),
         ("avx512-vnni", "tigerlake", "vpdpbusd"),
         ("tigerlake", "tigerlake", "vperm[it]2b"),
+        ("znver5", "tigerlake", "vpermq"),
         ("avx-vnni", "tigerlake", r"\{vex\}"),
     ],
 )

@@ -11,7 +11,7 @@ from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr, Index
 from byoc.cpu.emit.registry import Epilogue, take_bias
 from byoc.cpu.emit.tensor import Tensor, merge_axes
-from byoc.ir import Array, int8, int16, int64
+from byoc.ir import Array, int8, int16, int32, int64
 from byoc.ops import Window
 from byoc.ops.rules import limits
 
@@ -72,6 +72,12 @@ class Convolution:
     @functools.cached_property
     def _totals(self) -> Array:
         return self.centred.sum((1, 2, 3), dtype=int64)
+
+    def add_to_sums(self, offsets: Array) -> None:
+        """Move the bias of each channel, or of all, for an epilogue that expects it."""
+        self._bias = (
+            np.zeros_like(self._totals) + offsets + (0 if self._bias is None else self._bias)
+        ).astype(int32)
 
     def initial_sums(self, dot: Dot, offset: int) -> Array:
         """The bias, and the part of the data's zero point that taking `offset` off the data leaves."""

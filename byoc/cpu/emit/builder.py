@@ -36,6 +36,7 @@ _STATUS, _WORD, _BYTE = ir.IntType(32), ir.IntType(64), ir.IntType(8)
 STEP = ir.FunctionType(_STATUS, [POINTER, POINTER, POINTER, _WORD, _WORD])
 """status = step(frame, arguments, scratch, first task, last task + 1); `byoc.cpu.image` has the layouts."""
 
+_TOWARD_ZERO = 0x7F80  # For x86's MXCSR: that rounding, with every exception masked.
 _ENOUGH_TASKS = 32
 _LONG_ROW, _LARGE = 32, 1 << 18  # In vectors, and in elements.
 _LARGEST_SHARED_CONSTANT = 1 << 16
@@ -106,17 +107,20 @@ class KernelBuilder(Addressing):
         return self._worked_out[key]
 
     def round_toward_zero(self) -> None:
-        """Make all float arithmetic in this step round toward zero."""
+        """Make all float arithmetic in this step round toward zero, keep subnormals and never trap."""
         if self._callers_rounding is None:
-            self._callers_rounding = call(self.prologue, "llvm.get.rounding", _STATUS)
-            call(self.prologue, "llvm.set.rounding", ir.VoidType(), _STATUS(0))
+            code = self.prologue
+            self._callers_rounding, own = code.alloca(_STATUS), code.alloca(_STATUS)
+            call(code, "llvm.x86.sse.stmxcsr", ir.VoidType(), self._callers_rounding)
+            code.store(_STATUS(_TOWARD_ZERO), own)
+            call(code, "llvm.x86.sse.ldmxcsr", ir.VoidType(), own)
 
     def _restore_rounding(self) -> None:
-        """Put the caller's rounding mode back before every return, also those of `fail_if`."""
+        """Put the caller's mode back before every return, also those of `fail_if`."""
         for block in self.function.blocks:
             if isinstance(block.terminator, ir.Ret):
                 self.code.position_before(block.terminator)
-                call(self.code, "llvm.set.rounding", ir.VoidType(), self._callers_rounding)
+                call(self.code, "llvm.x86.sse.ldmxcsr", ir.VoidType(), self._callers_rounding)
 
     def end_step(self, next_layer: str | None = None) -> None:
         if work := self.work:

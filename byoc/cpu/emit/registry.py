@@ -161,6 +161,12 @@ class Epilogue(Tensor):
     chain: Sequence[Node] = field(kw_only=True)
     tensors: Mapping[Value, Tensor] = field(kw_only=True)
 
+    def only_reader(self, operator: Operator) -> Node | None:
+        """The first node, if it has this operator and is alone in reading the source, as its data."""
+        readers = [node for node in self.chain if self.source in node.inputs]
+        is_alone = readers and readers == [self.chain[0]] and readers[0].inputs[0] is self.source
+        return readers[0] if is_alone and readers[0].op is operator else None
+
     def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
         super().store(
             index, self._result([index if isinstance(index, tuple | list) else [index]], value), mask
@@ -177,9 +183,6 @@ class Epilogue(Tensor):
 
 def take_bias(out: Tensor) -> tuple[Tensor, Array | None]:
     """Remove a constant bias from the start of an epilogue, for a kernel whose sums can start from it."""
-    if isinstance(out, Epilogue) and out.chain:
-        first, *rest = out.chain
-        only_user = first.inputs[0] is out.source and not any(out.source in node.inputs for node in rest)
-        if first.op is ops.bias_add and first.inputs[1].is_constant and only_user:
-            return replace(out, source=first.output, chain=rest), first.inputs[1].array
+    if isinstance(out, Epilogue) and (node := out.only_reader(ops.bias_add)) and node.inputs[1].is_constant:
+        return replace(out, source=node.output, chain=out.chain[1:]), node.inputs[1].array
     return out, None

@@ -1,12 +1,14 @@
-"""Byte shuffles that LLVM does not find by itself: looking up a table, and narrowing four vectors to one."""
+"""Byte shuffles that LLVM does not find by itself: looking up a table, interleaving, and narrowing."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from byoc.cpu.emit.builder import KernelBuilder
-from byoc.cpu.emit.expr import Expr, interleave, intrinsic, invoke, join, split, varying, where
-from byoc.cpu.machine import BYTE_PERMUTES
+from byoc.cpu.emit.expr import Expr, deal, interleave, intrinsic, invoke, join, split, varying, where
 from byoc.ir import Array, int8, int16, int32, uint8
 
+_PICK_BYTES = "llvm.x86.avx512.vpermi2var.qi.512"  # From two vectors, with VBMI.
 _FEWEST_SHUFFLED = 8  # Fewer bytes than this are looked up faster one by one.
 
 
@@ -37,9 +39,9 @@ def _look_up_vector(k: KernelBuilder, table: Array, index: Expr) -> Expr:
             quarter = parts[first : first + 4]
             result = shuffle("llvm.aarch64.neon.tbx4.v16i8", result, *quarter, index - 16 * first)
         return result
-    if BYTE_PERMUTES in features:
+    if k.machine.permutes_bytes:
         a, b, c, d = vectors(table)
-        low, high = (shuffle("llvm.x86.avx512.vpermi2var.qi.512", x, index, y) for x, y in ((a, b), (c, d)))
+        low, high = (shuffle(_PICK_BYTES, x, index, y) for x, y in ((a, b), (c, d)))
     else:
         # A negative index picks 0, so every part up to the right one is picked from. Each part is stored
         # as its difference from the part before, and the picks add up to the entry.
@@ -60,7 +62,7 @@ def shuffles_table(k: KernelBuilder, dtype: np.dtype) -> bool:
     """Whether shuffles beat loads for a table of this type. Each byte of an entry takes its own shuffles."""
     features = k.machine.native_features
     if dtype.itemsize > 1:
-        return dtype.itemsize <= 4 and BYTE_PERMUTES in features
+        return dtype.itemsize <= 4 and k.machine.permutes_bytes
     return dtype.kind != "b" and ("avx2" in features or "neon" in features)
 
 
@@ -77,20 +79,56 @@ def look_up(k: KernelBuilder, table: Array, index: Expr) -> Expr:
     return join([_look_up_vector(k, table, each) for each in split(index, lanes)])
 
 
-def pack_saturated(k: KernelBuilder, value: Expr, dtype: np.dtype, addend: int) -> Expr | None:
-    """An int32 plus a small addend, clamped to a byte. None unless the processor can pack whole vectors."""
+def interleave_bytes(k: KernelBuilder, parts: Sequence[Expr]) -> Expr:
+    """As `interleave`, for parts that fill whole vectors. With AVX-512, four take fewer shuffles."""
+    lanes, dtype = k.machine.isa.vector_bytes, parts[0].dtype
+    if len(parts) != 4 or "avx512bw" not in k.machine.native_features:
+        return interleave(parts)
+
+    def in_turn(size: int) -> Array:
+        """The order that interleaves the quarters of so many elements."""
+        return np.arange(size, dtype=uint8).reshape(4, -1).T.ravel()
+
+    vectors = []
+    for pieces in zip(*(split(part, min(part.lanes, lanes // 2)) for part in parts), strict=True):
+        if k.machine.permutes_bytes and 2 * pieces[0].lanes == lanes:
+            first, second, orders = join(pieces[:2]), join(pieces[2:]), k.constant(in_turn(2 * lanes))
+            vectors += [
+                invoke(_PICK_BYTES, dtype, lanes, first, orders.run([n], lanes), second) for n in (0, lanes)
+            ]
+            continue
+        # Bytes move cheaply only within 16, so they first get to the right 16 in fours.
+        fours, order = join(pieces).bits_as(int32), k.constant(np.resize(in_turn(16), lanes)).run([0], lanes)
+        for each in split(fours.shuffle(in_turn(fours.lanes).tolist()).bits_as(dtype), lanes):
+            vectors.append(invoke(_x86_name(k, "pshuf.b"), dtype, lanes, each, order))
+    return join(vectors)
+
+
+def pack_saturated(
+    k: KernelBuilder, value: Expr, dtype: np.dtype, addend: int, high_halves: bool = False
+) -> Expr | None:
+    """An int32, or its high half, plus a small addend, clamped to a byte.
+
+    None unless the processor can pack whole vectors.
+    """
     lanes = k.machine.isa.vector_bytes
     to_words, to_bytes = _x86_name(k, "packssdw"), _x86_name(k, "packsswb" if dtype == int8 else "packuswb")
     narrows_to_bytes = value.dtype == int32 and dtype in (int8, uint8)
     if "avx2" not in k.machine.native_features or not narrows_to_bytes or value.lanes % lanes:
         return None
 
-    def one_vector(a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
-        words = [invoke(to_words, int16, lanes // 2, *pair) for pair in ((a, b), (c, d))]
+    def to_word_vector(pair: Expr) -> Expr:
+        if high_halves:
+            return deal(pair.bits_as(int16), 2)[1]
+        return invoke(to_words, int16, lanes // 2, *split(pair, lanes // 4))
+
+    def one_vector(part: Expr) -> Expr:
+        words = [to_word_vector(pair) for pair in split(part, lanes // 2)]
         if addend:
             words = [intrinsic("sadd.sat", each, varying(addend, each)) for each in words]
-        # Packing works within each 16 bytes, so it deals the four vectors out in turn.
-        order = np.arange(lanes // 4).reshape(-1, 4).T.ravel().tolist()
-        return invoke(to_bytes, dtype, lanes, *words).bits_as(int32).shuffle(order).bits_as(dtype)
+        # Packing works within each 16 bytes, so it deals out in turn the vectors that it took.
+        taken = 2 if high_halves else 4
+        order = np.arange(taken * lanes // 16).reshape(-1, taken).T.ravel().tolist()
+        return invoke(to_bytes, dtype, lanes, *words).bits_as(f"i{16 // taken}").shuffle(order).bits_as(dtype)
 
-    return join([one_vector(*split(each, lanes // 4)) for each in split(value, lanes)])
+    return join([one_vector(each) for each in split(value, lanes)])

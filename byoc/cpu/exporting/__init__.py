@@ -103,7 +103,7 @@ def export_partition(
             f"to export code for the host {host.name}, give its triple, such as riscv32-none-elf"
         )
     host = host if isinstance(host, Cpu) else Cpu()
-    machine = Machine.named(cpu or ("portable" if triple else host.cpu), triple)
+    machine = replace(Machine.named(cpu or ("portable" if triple else host.cpu), triple), exported=True)
 
     layout = RunLayout(graph, list(parts_of(cut.regions, graph.parameters, host, machine)))
     devices = [each.name for each in targets if any(owner is each for owner, _ in cut.regions)]

@@ -5,6 +5,7 @@ from byoc.cpu.conv import Convolution, convolve, convolve_depthwise
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.registry import lowering
 from byoc.cpu.emit.tensor import Tensor
+from byoc.cpu.lowerings.subnormal_scaling import scale_as_subnormals
 from byoc.ir import Node
 from byoc.ops import Window
 
@@ -13,7 +14,9 @@ _WIDEST_DEPTHWISE = 32  # The depthwise method unrolls a window's row.
 
 def _problem(k: KernelBuilder, node: Node, out: Tensor, data: Tensor, weights: Tensor) -> Convolution:
     zero_points = node.attrs["data_zero_point"], node.attrs["weight_zero_point"]
-    return Convolution(k, out, data, weights, Window.of(node), *zero_points)
+    conv = Convolution(k, out, data, weights, Window.of(node), *zero_points)
+    scale_as_subnormals(conv)
+    return conv
 
 
 @lowering(ops.conv2d, epilogue=True)

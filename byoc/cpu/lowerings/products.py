@@ -11,6 +11,7 @@ from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.registry import lowering
 from byoc.cpu.emit.tensor import Tensor, merge_axes
 from byoc.cpu.lowerings.rearrange import copy_transposed
+from byoc.cpu.lowerings.subnormal_scaling import scale_as_subnormals
 from byoc.ir import Node, float32, int32, int64
 from byoc.ops import Window
 from byoc.ops.convolution import sum_dtype
@@ -84,7 +85,9 @@ def matmul(
     data, weights = rows.view(lambda a: a[:, None]), columns.view(lambda a: a[0, :, None, None])
     by_batch = None if shared else columns.strides[0]
     out = out.reshape(-1, 1, height, width)
-    convolve(Convolution(k, out, data, weights, Window((1, 1)), *zero_points, by_batch))
+    conv = Convolution(k, out, data, weights, Window((1, 1)), *zero_points, by_batch)
+    scale_as_subnormals(conv)
+    convolve(conv)
 
 
 @lowering(ops.dense, epilogue=True)

@@ -22,11 +22,17 @@ _ROUNDINGS = {
 }
 
 
-def saturate(at: Site, value: Expr, dtype: np.dtype, low: int, high: int, addend: int = 0) -> Expr:
-    """`value + addend`, clamped and narrowed. The sum must not overflow."""
-    packed = pack_saturated(at.k, value, dtype, addend)
+def saturate(
+    at: Site, value: Expr, dtype: np.dtype, low: int, high: int, addend: int = 0, high_halves: bool = False
+) -> Expr:
+    """`value + addend`, clamped and narrowed. The sum must not overflow.
+
+    With `high_halves`, the value is `value >> 16`.
+    """
+    packed = pack_saturated(at.k, value, dtype, addend, high_halves)
     if packed is not None:
         return _narrow_clamp(packed, low, high)
+    value = value >> 16 if high_halves else value
     value = value + varying(addend, value) if addend else value
     if at.k.machine.isa.architecture == "riscv32":
         return _clamp_with_masks(value, dtype, low, high)
