@@ -67,13 +67,22 @@ def test_dense_layers_of_awkward_shapes(dtype, cpu, rows, inputs, outputs, seed)
     check_layer(net, cpu, lambda: net.dense(net.data(rows, inputs), outputs))
 
 
-@pytest.mark.parametrize("cpu", ["native", "avx2"])
+@pytest.mark.parametrize(("cpu", "dtype"), [("native", "int8"), ("native", "uint8"), ("avx2", "int8")])
 @pytest.mark.parametrize(
-    ("size", "stride", "columns"), [(3, 1, 14), (3, 1, 7), (5, 1, 16), (5, 2, 24), (2, 1, 12)]
+    ("size", "stride", "columns"),
+    [(3, 1, 14), (3, 2, 7), (5, 1, 16), (5, 2, 24), ((1, 7), 1, 12), ((2, 3), 1, 9)],
 )
-def test_depthwise_windows_that_start_inside_a_word(cpu, size, stride, columns):
-    net = Network("int8")
-    check(net.build(net.depthwise(net.data(1, 12, columns, 40), size, stride=stride)), cpu=cpu)
+def test_depthwise_windows_that_start_inside_a_word(tmp_path, cpu, dtype, size, stride, columns):
+    net = Network(dtype)
+    graph = net.build(net.depthwise(net.data(1, 11, columns, 40), size, stride=stride))
+    assert "in 2 rows" in check_every_method(tmp_path, graph, cpu)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("size", [3, (1, 5)])
+def test_depthwise_padding_around_data_that_is_a_mirrored_view(dtype, size):
+    net = Network(dtype)
+    check(net.build(net.depthwise(net.data(2, 5, 8, 50)[::-1, ::-1, ::-1, 7:40], size)))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])

@@ -58,4 +58,5 @@ def convolve_depthwise(conv: Convolution) -> None:
     if conv.k.is_scalar:
         convolve(conv)
         return
-    _emit_best(conv, "depthwise", [Depthwise(conv, dot) for dot in conv.dots])
+    methods: list[_Method] = [Depthwise(conv, dot, n + 1) for dot in conv.dots for n in range(dot.depth)]
+    _emit_best(conv, "depthwise", methods)

@@ -1,226 +1,225 @@
-"""The depthwise method: a lane is a channel, and a word is some neighbours along a row.
+"""The depthwise method: a lane is a channel, and a word is some neighbours down a column.
 
-The work is cut into bands of rows by blocks of channels. Each row of data is staged once, into a ring, as the
-words that its windows read. A tile's pixels then share the words that their windows have in common.
-A window that does not fill its words can start inside one, with its weights moved to match. Fewer words
-are then staged: one word of four columns holds the windows of two pixels of a 3x3 filter.
+Tiles run along a strip of rows, in one block of channels. They put their words together in registers,
+straight from the data. A window can start inside a word, with its weights moved to match, so the words of
+four rows serve two rows of results of a 3x3 filter. If there are registers enough, a tile also leaves the
+next tile the words that both need.
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from byoc.cpu.conv.columns import ColumnReader
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.problem import Convolution
-from byoc.cpu.conv.tile import LEVEL_2_BYTES, RegisterTile, load_vectors, store_pixels
+from byoc.cpu.conv.tile import (
+    BYTES_PER_CYCLE,
+    LEVEL_1_BYTES,
+    LEVEL_2_BYTES,
+    RegisterTile,
+    load_vectors,
+    store_pixels,
+)
 from byoc.cpu.emit.builder import unravel
-from byoc.cpu.emit.expr import INDEX, Expr, Index, interleave, maximum, minimum, varying, where
+from byoc.cpu.emit.expr import Expr, Index, maximum
+from byoc.cpu.emit.routine import Variable
 from byoc.cpu.emit.schedule import Schedule, ceil_divide
-from byoc.cpu.emit.tensor import Tensor, power_of_two_in
+from byoc.cpu.emit.tensor import Tensor
+from byoc.ops import Window
 
-_FEWEST_SHARED_ROWS = 4
-# Each place at which a window starts takes a copy of the weights, which must be fetched.
-_PIXELS_PER_COPY = 32
+_FEWEST_SHARED_STRIPS = 4
+_MOST_SUMS, _MOST_PIXELS = 16, 8
+
+
+class _Level(NamedTuple):
+    """A part of a strip's windows that is one word deep."""
+
+    rows: Sequence[Tensor]
+    weights: Tensor
+    """[taps, rows of results, channels * depth]"""
+    kept: Sequence[Sequence[Variable]]
+    """The words of a tile's first columns, as the tile before left them."""
+
+
+def _turned(window: Window) -> Window:
+    return Window(window.size[::-1], window.stride[::-1], window.dilation[::-1], window.padding[::-1])
 
 
 class Depthwise:
-    def __init__(self, conv: Convolution, dot: Dot) -> None:
-        self.conv, self.dot, self.k, self.lanes = conv, dot, conv.k, dot.lanes(conv.k.machine)
-        window = conv.window
-        # The columns of a window at which its words start.
-        self.taps = range(0, window.reach(1), dot.depth if window.dilation[1] == 1 else window.dilation[1])
+    def __init__(self, conv: Convolution, dot: Dot, height: int) -> None:
+        """For strips of so many rows of results."""
+        self.conv, self.dot, self.height, self.k = conv, dot, height, conv.k
+        window, self.lanes = conv.window, dot.lanes(conv.k.machine)
+        # Words should lie along a window's longer side. So for a wide one, rows and columns trade names.
+        self.turn = -1 if dot.depth > 1 and window.size[1] > window.size[0] else 1
+        axes = (0, *(1, 2)[:: self.turn], 3)
+        self.window = window = _turned(window) if self.turn < 0 else window
+        self.data, self.filters = conv.data.view(lambda a: a.transpose(axes)), conv.centred.transpose(axes)
+        self.shape = tuple(conv.out.shape[axis] for axis in axes)
+        self.rows_read = (height - 1) * window.stride[0] + window.size[0]
+        self.levels = ceil_divide(self.rows_read, dot.depth)
+        self.taps = range(0, window.reach(1), window.dilation[1])
         # Centring integers would cost an instruction, and the first sums can do it for free.
         self.offset = conv.offset(dot) if dot.data.itemsize == 1 else 0
-        self.padding = conv.data_zero_point - self.offset
 
-    def _pitch(self, pixels: int) -> int:
-        """The columns from one staged word to the next, for tiles of so many pixels."""
-        window, depth, columns = self.conv.window, self.dot.depth, self.conv.out.shape[2]
-        stride, spare = window.stride[1], -window.size[1] % depth if window.dilation[1] == 1 else 0
-        # Every tile must start at a word, also the last, which moves back to end with the row.
-        tile_starts = stride * math.gcd(pixels, columns) if pixels < columns else 0
-        for pitch in (4, 2):
-            if math.prod(self.conv.out.shape[:3]) * stride < _PIXELS_PER_COPY * pitch:
-                continue
-            if pitch % stride == 0 and 0 < pitch - stride <= spare and math.gcd(depth, tile_starts) >= pitch:
-                return pitch
-        return math.gcd(stride, *self.taps)
+    def _applies(self) -> bool:
+        dot, window = self.dot, self.window
+        fits = dot.weights.itemsize > 1 or (self.filters.min() >= -128 and self.filters.max() <= 127)
+        shares = (
+            window.dilation[0] == 1 and window.stride[0] < window.size[0] and self.height <= self.shape[1]
+        )
+        return fits and not dot.sums_in_16_bits and not dot.byte_weights and (self.height == 1 or shares)
+
+    def _columns(self, pixels: int) -> list[int]:
+        """Those that a tile reads, counted from its corner."""
+        return sorted({pixel * self.window.stride[1] + tap for pixel in range(pixels) for tap in self.taps})
+
+    def _kept(self, pixels: int, vectors: int) -> int:
+        """How many columns of words a tile takes over from the one before."""
+        window, columns = self.window, self.shape[2]
+        shared = max(window.size[1] - window.stride[1], 0) if window.dilation[1] == 1 else 0
+        registers = vectors * (self.levels * shared + self.height * pixels + 1) + 4
+        in_step = pixels < columns and columns % pixels == 0
+        return shared if in_step and self.dot.depth > 1 and registers <= self.k.machine.isa.registers else 0
 
     def estimates(self) -> Iterator[tuple[float, Schedule]]:
-        conv, dot, (columns, channels) = self.conv, self.dot, self.conv.out.shape[2:]
-        fits = dot.weights.itemsize > 1 or (conv.centred.min() >= -128 and conv.centred.max() <= 127)
-        if not fits or dot.sums_in_16_bits or dot.byte_weights:
+        dot, isa, (batches, rows, columns, channels) = self.dot, self.k.machine.isa, self.shape
+        if not self._applies():
             return
-        taps, most_sums = len(self.taps), min(self.k.machine.isa.registers - 6, 16)
+        name = f"{dot.name} in {self.height} rows" if self.height > 1 else dot.name
         for vectors in (1, 2, 4):
             if vectors * self.lanes > max(channels, self.lanes):
                 break
-            for pixels in range(1, min(columns, most_sums // vectors, 8) + 1):
-                pitch, stride = self._pitch(pixels), conv.window.stride[1]
-                words = min(pixels * taps, ((pixels - 1) * stride + self.taps[-1]) // pitch + 1)
-                loads = words + taps * min(ceil_divide(pitch, stride), pixels)
-                products = max(
-                    vectors * (pixels * taps * dot.cycles + 0.3 * loads), 0 if dot.pairs else 4 * taps
+            blocks = ceil_divide(channels, vectors * self.lanes)
+            weight_bytes = blocks * vectors * self.levels * self.height * len(self.taps) * isa.vector_bytes
+            # A tall band uses a block's weights longer, but its pixels may crowd a few sets of the cache.
+            is_tall = weight_bytes > LEVEL_1_BYTES and channels * self.data.dtype.itemsize % 512
+            band = LEVEL_2_BYTES // 2 if is_tall else LEVEL_1_BYTES
+            most_pixels = min(isa.registers - 6, _MOST_SUMS) // (self.height * vectors)
+            for pixels in range(1, min(columns, most_pixels, _MOST_PIXELS) + 1):
+                cycles = (
+                    batches * ceil_divide(rows, self.height) * blocks * self._strip_cycles(pixels, vectors)
                 )
-                tile = conv.window.size[0] * (products + 2) + (3 * vectors + 0.5) * pixels + 5 * vectors + 4
-                # Each block of channels is one more pass over the same cache lines.
-                staging = columns * (math.prod(conv.window.stride) * (1.5 * vectors + 1) / pitch + 1.5)
-                row = ceil_divide(columns, pixels) * tile + staging
-                cycles = ceil_divide(channels, vectors * self.lanes) * (row + 20)
-                yield cycles, Schedule(dot.name, pixels, vectors, LEVEL_2_BYTES // 2)
+                yield cycles + weight_bytes / BYTES_PER_CYCLE, Schedule(name, pixels, vectors, band)
 
-    def _pack(self, channels: int, pitch: int) -> tuple[Tensor, Tensor]:
-        """Each block's words [rows, starts within a word, taps, channels * depth], and its first sums."""
-        conv, dot, total = self.conv, self.dot, self.conv.out.shape[3]
+    def _strip_cycles(self, pixels: int, vectors: int) -> float:
+        """In one block. The numbers are fitted to eight models' times, with AVX2 and with AVX-512."""
+        dot, kept, sums = self.dot, self._kept(pixels, vectors), self.height * pixels * vectors
+        factors = vectors * self.height * len(self.taps)
+        in_pairs = dot.depth == 4 or self.lanes > 8  # Two vectors then cost no more than one.
+        column = 0.3 * vectors if dot.depth == 1 else max(vectors, 1 + in_pairs)
+        spilled = max(
+            sums + (factors if pixels > 1 else vectors) + vectors + 2 - self.k.machine.isa.registers, 0
+        )
+        level = (len(self._columns(pixels)) - kept) * column + factors * (pixels * dot.cycles + 0.5)
+        level += 0.5 * pixels * spilled + 2 * (self.levels > 1 and not kept)
+        tile = self.levels * level + 1.2 * max(sums, 4) + 1
+        return ceil_divide(self.shape[2], pixels) * tile + self.levels * kept * column + 10
+
+    def _pack(self, channels: int) -> tuple[Tensor, Tensor]:
+        """Each block's words [levels, taps, rows of results, channels * depth], and its first sums."""
+        dot, total, spare = self.dot, self.shape[3], self.levels * self.dot.depth - self.window.size[0]
         first = np.minimum(np.arange(0, total, channels), max(total - channels, 0))
         chosen = np.minimum(first[:, None] + np.arange(channels), total - 1)
-        (rows, columns), used = conv.window.size, dot.depth if conv.window.dilation[1] == 1 else 1
-        starts = range(0, pitch, conv.window.stride[1])
-        moved = [np.pad(conv.centred[..., 0], ((0, 0), (0, 0), (n, -columns % used - n))) for n in starts]
-        words = np.stack(moved, 2).reshape(total, rows, -1, used)
-        words = np.pad(words, ((0, 0), (0, 0), (0, 0), (0, dot.depth - used)))
-        words = np.moveaxis(words[chosen], 1, 3).reshape(len(first), rows, len(starts), len(self.taps), -1)
-        initial = conv.initial_sums(dot, self.offset)[chosen]
+        starts = [row * self.window.stride[0] for row in range(self.height)]
+        moved = np.stack([np.pad(self.filters[..., 0], ((0, 0), (n, spare - n), (0, 0))) for n in starts], 3)
+        words = moved[chosen].reshape(*chosen.shape, self.levels, dot.depth, *moved.shape[2:])
+        words = words.transpose(0, 2, 4, 5, 1, 3).reshape(len(first), self.levels, *moved.shape[2:], -1)
+        initial = self.conv.initial_sums(dot, self.offset)[chosen]
         return self.k.constant(words.astype(dot.weights)), self.k.constant(initial)
 
-    def _band(self, schedule: Schedule) -> int:
-        """Its rows of results. It should be tall, since rows that two bands share are staged twice."""
-        conv, (rows, columns, total) = self.conv, self.conv.out.shape[1:]
-        channel_bytes = math.prod(conv.window.stride) * conv.data.dtype.itemsize + conv.out.dtype.itemsize
-        about = max(schedule.band // (columns * total * channel_bytes), 4 * conv.window.reach(0))
-        return ceil_divide(rows, ceil_divide(rows, about))
-
     def emit(self, schedule: Schedule) -> None:
-        k, conv, (batches, rows, columns, _) = self.k, self.conv, self.conv.out.shape
-        channels, pitch = schedule.vectors * self.lanes, self._pitch(schedule.pixels)
-        (weights, initial), band = self._pack(channels, pitch), self._band(schedule)
-        words = ((columns - 1) * conv.window.stride[1] + self.taps[-1]) // pitch + 1
-        slots = power_of_two_in(2 * min(conv.window.reach(0), conv.data.shape[1]) - 1)
-        # One more slot stands for the rows of padding.
-        ring = k.scratch((slots + 1, words, channels * self.dot.depth), self.dot.data, per_thread=True)
+        k, conv, (batches, rows, columns, total) = self.k, self.conv, self.shape
+        channels, strips = schedule.vectors * self.lanes, ceil_divide(rows, self.height)
+        (weights, initial), count = self._pack(channels), batches * strips
+        channel_bytes = math.prod(self.window.stride) * self.data.dtype.itemsize + conv.out.dtype.itemsize
+        band, blocks = (
+            max(schedule.band // (self.height * columns * total * channel_bytes), 1),
+            initial.shape[0],
+        )
         # Threads share the rows, as in the layers around, so that each finds its data in its own cache.
-        lines, blocks = batches * rows, initial.shape[0]
-        by_rows = lines >= min(blocks, _FEWEST_SHARED_ROWS)
-        with k.tasks(lines if by_rows else blocks) as own:
-            (first, stop), own_blocks = (own, (0, blocks)) if by_rows else ((0, lines), own)
-            k.copy(ring, self.padding)
-            # Backward, since what the layer before wrote last is the likeliest to be in the cache.
-            left = k.variable(stop)
-            with k.while_(lambda: left.value > first, usual=batches * ceil_divide(rows, band)):
-                batch, last = unravel(maximum(left.value - 1, 0), (batches, rows))
-                count = minimum(minimum(last + 1, left.value - first), band)
-                with k.loop(*own_blocks, usual=blocks, never_empty=True) as block:
-                    factors = weights.at(block), initial.at(block)
-                    self._run_band(schedule, ring, batch, (last + 1 - count, last + 1), block, *factors)
-                left.value -= count
+        by_strips = count >= min(blocks, _FEWEST_SHARED_STRIPS)
+        with k.tasks(count if by_strips else blocks) as own:
+            (first, stop), own_blocks = (own, (0, blocks)) if by_strips else ((0, count), own)
+            reader = ColumnReader(k, self.dot, self.data, conv.data_zero_point, self.offset, channels)
+            if any(self.window.padding[0]):
+                reader.fill_blank_row()
+            with (
+                k.loop(
+                    (stop - first + (band - 1)) // band, usual=ceil_divide(count, band), never_empty=True
+                ) as number,
+                k.loop(*own_blocks, usual=blocks, never_empty=True) as block,
+            ):
+                # Backward, since what the layer before wrote last is the likeliest to be in the cache.
+                end = stop - number * band
+                with k.loop(
+                    maximum(end - band, first), end, usual=min(band, count), never_empty=True
+                ) as strip:
+                    batch, down = unravel(strip, (batches, strips))
+                    top, channel = (
+                        k.block_start(down, self.height, rows),
+                        k.block_start(block, min(channels, total), total),
+                    )
+                    self._run_strip(
+                        schedule, reader, (batch, top, channel), weights.at(block), initial.at(block)
+                    )
 
-    def _run_band(
+    def _run_strip(
         self,
         schedule: Schedule,
-        ring: Tensor,
-        batch: Expr,
-        rows: tuple[Expr, Expr],
-        block: Expr,
+        reader: ColumnReader,
+        corner: Sequence[Expr],
         weights: Tensor,
         initial: Tensor,
     ) -> None:
-        """The rows of results between two bounds, in one block of channels."""
-        k, conv, window, pixels = self.k, self.conv, self.conv.window, schedule.pixels
-        (columns, total), slots = conv.out.shape[2:], ring.shape[0] - 1
-        width = min(initial.size, total)
-        first = k.block_start(block, width, total)
-        pending = k.variable(0)  # The first row of data that is not staged yet.
-        with k.loop(*rows, usual=self._band(schedule), never_empty=True) as row:
-            start = row * window.stride[0] - window.padding[0][0]
-            stop = minimum(start + window.reach(0), conv.data.shape[1])
-            with k.loop(maximum(pending.value, start), stop, usual=window.stride[0]) as y:
-                self._stage(ring.at(y & (slots - 1)), conv.data.at(batch, y), first, self._pitch(pixels))
-            pending.value = maximum(stop, 0)
-            with k.loop(ceil_divide(columns, pixels)) as across:
-                x = k.block_start(across, pixels, columns)
-                tile = self._sum_tile(pixels, ring, start, x, weights, initial)
-                store_pixels(
-                    conv.out, [(batch, row, x + n) for n in range(pixels)], first, tile.values, width
-                )
+        """The results whose batch, first row and first channel are `corner`."""
+        k, dot, window, pixels, (batch, top, channel) = self.k, self.dot, self.window, schedule.pixels, corner
+        (columns, total), kept = self.shape[2:], self._kept(pixels, schedule.vectors)
 
-    def _stage(self, words: Tensor, row: Tensor, first: Expr, pitch: int) -> None:
-        """Write the words that hold some data. The others hold padding from the start."""
-        k, depth, before = self.k, self.dot.depth, self.conv.window.padding[1][0]
-        (width, total), (count, size) = row.shape, words.shape
+        def level(number: Index) -> _Level:
+            start = top * window.stride[0] - window.padding[0][0] + number * (dot.depth * window.dilation[0])
+            count = min(self.rows_read - (number * dot.depth if isinstance(number, int) else 0), dot.depth)
+            rows = [reader.row(batch, start + n * window.dilation[0], channel) for n in range(count)]
+            first_words = (reader.words(rows, *[n - window.padding[1][0]] * 3) for n in range(kept))
+            return _Level(rows, weights.at(number), [list(map(k.variable, words)) for words in first_words])
 
-        def column(x: Index) -> Expr:
-            if isinstance(x, int) and not 0 <= x < width:
-                zeros = k.number(0, row.dtype).spread(size // depth)
-                return zeros + varying(self.conv.data_zero_point, zeros)
-            return row.pick((x, first), [lane % total for lane in range(size // depth)])
-
-        def piece(number: Index, start: int, stop: int) -> Expr:
-            """Some columns of a word, in one lane for each channel."""
-            columns = [column(number * pitch + (n - before)) for n in range(start, stop)]
-            lanes = self.dot.convert(interleave(columns), self.offset)
-            return lanes.bits_as(f"u{len(columns) * lanes.dtype.itemsize}")
-
-        # The words that hold any data, and among them those that hold no padding.
-        some = range(
-            max(ceil_divide(before - depth + 1, pitch), 0), min(ceil_divide(before + width, pitch), count)
-        )
-        inner = range(ceil_divide(before, pitch), min((before + width - depth) // pitch + 1, count))
-        # Where words overlap by half, each takes its first half from the word before.
-        half = k.variable(piece(some.start, 0, pitch)) if some and depth == 2 * pitch else None
-
-        def write(number: Index) -> None:
-            word = piece(number, 0 if half is None else pitch, depth)
-            if half is not None:
-                half.value, word = word, interleave([half.value, word])
-            words[number, k.number(0, INDEX).ramp(size)] = word.bits_as(self.dot.data)
-
-        for edge in range(some.start, inner.start) if inner else some:
-            write(edge)
-        if inner:
-            with k.loop(inner.start, inner.stop) as number:
-                write(number)
-            for edge in range(inner.stop, some.stop):
-                write(edge)
-
-    def _sum_tile(
-        self, pixels: int, ring: Tensor, start: Expr, x: Expr, weights: Tensor, initial: Tensor
-    ) -> RegisterTile:
-        """The sums of some pixels from column `x` on, whose windows begin at the row `start`."""
-        k, window, slots = self.k, self.conv.window, ring.shape[0] - 1
-        vectors = load_vectors(initial, self.lanes)
         # Sums that take their bias last start from nothing. LLVM drops an addition to -0, but not in a loop.
-        peeled = int(not self.dot.fused)
-        tile = RegisterTile(
-            k,
-            self.dot,
-            pixels,
-            [k.number(-0.0, self.dot.sums).spread(self.lanes)] * len(vectors) if peeled else vectors,
-        )
+        unrolled = [level(n) for n in range(self.levels if kept or self.levels == 1 else not dot.fused)]
+        with k.loop(ceil_divide(columns, pixels)) as across:
+            x, sums = k.block_start(across, pixels, columns), load_vectors(initial, self.lanes)
+            sums = sums if dot.fused else [k.number(-0.0, dot.sums).spread(self.lanes)] * len(sums)
+            tile = RegisterTile(k, dot, self.height * pixels, sums)
+            for each in unrolled:
+                self._add_level(tile, reader, each, x)
+            if len(unrolled) < self.levels:
+                # Unrolled, this loop would have LLVM reorder the sums until they spill.
+                with k.loop(len(unrolled), self.levels) as number:
+                    self._add_level(tile, reader, level(number), x)
+            places = [
+                (batch, *(top + row, x + n)[:: self.turn]) for row, n in np.ndindex(self.height, pixels)
+            ]
+            store_pixels(self.conv.out, places, channel, tile.values, min(initial.size, total))
 
-        def add(row: Index) -> None:
-            y = start + row * window.dilation[0]
-            slot = where(y.bits_as(np.uint64) < self.conv.data.shape[1], y & (slots - 1), slots)
-            self._add_row(tile, ring.at(slot), x, weights.at(row))
-
-        if peeled:
-            add(0)
-        # Unrolled, this loop would have LLVM reorder the sums until they spill.
-        with k.loop(peeled, window.size[0]) as row:
-            add(row)
-        return tile
-
-    def _add_row(self, tile: RegisterTile, line: Tensor, x: Expr, weights: Tensor) -> None:
-        dot, size, stride = self.dot, self.lanes * self.dot.depth, self.conv.window.stride[1]
-        pitch = self._pitch(len(tile.sums))
-        words = line.moved(x * (stride // pitch) if stride >= pitch else x // (pitch // stride))
-        data, factors = (
-            functools.cache(lambda *index, each=each: each.run(index, size)) for each in (words, weights)
-        )
-        for vector, totals in enumerate(zip(*tile.sums, strict=True)):
-            for number, tap in enumerate(self.taps):
-                for pixel, total in enumerate(totals):
-                    word, start = divmod(pixel * stride + tap, pitch)
-                    pair = data(word, vector * size), factors(start // stride, number, vector * size)
-                    total.value = dot.step(total.value, [pair])
+    def _add_level(self, tile: RegisterTile, reader: ColumnReader, level: _Level, x: Expr) -> None:
+        """Add one level's products to the tile that starts at the column `x` of the results."""
+        dot, stride, before = self.dot, self.window.stride[1], self.window.padding[1][0]
+        pixels, size = len(tile.sums) // self.height, self.lanes * dot.depth
+        factors = functools.cache(lambda *index: level.weights.run(index, size))
+        words = {n: [each.value for each in kept] for n, kept in enumerate(level.kept)}
+        for n in self._columns(pixels):
+            if n not in words:
+                least, greatest = n - before, n - before + (self.shape[2] - pixels) * stride
+                words[n] = reader.words(level.rows, x * stride + least, least, greatest)
+            for pixel, row in itertools.product(range(pixels), range(self.height)):
+                if n - pixel * stride in self.taps:
+                    tap, totals = self.taps.index(n - pixel * stride), tile.sums[row * pixels + pixel]
+                    for vector, (total, word) in enumerate(zip(totals, words[n], strict=True)):
+                        total.value = dot.step(total.value, [(word, factors(tap, row, vector * size))])
+        for n, kept in enumerate(level.kept):
+            for variable, word in zip(kept, words[n + pixels * stride], strict=True):
+                variable.value = word

@@ -24,6 +24,7 @@ from byoc.cpu.emit.expr import (
     llvm_type,
     mangled,
     split,
+    where,
 )
 from byoc.cpu.emit.routine import Routine
 
@@ -172,8 +173,17 @@ class Tensor:
 
     def anchored(self) -> Tensor:
         """The same view with its address worked out here, and not in the loop that follows."""
+        return self._with(offset=0, anchor=self._start())
+
+    def or_else(self, condition: Expr, other: Tensor) -> Tensor:
+        """This view where the condition holds, or else another with its strides, in a buffer no larger."""
+        (address, place), (other_address, other_place) = (each._start() for each in (self, other))
+        chosen = self.builder.code.select(condition.value, address, other_address)
+        return self._with(offset=0, anchor=(chosen, where(condition, place, other_place)))
+
+    def _start(self) -> tuple[ir.Value, Expr]:
         start = self.builder.number(self.offset, INDEX)
-        return self._with(offset=0, anchor=(self._pointer_to(start), self._in_buffer(start)))
+        return self._pointer_to(start), self._in_buffer(start)
 
     def bits_as(self, dtype: DTypeLike) -> Tensor:
         """The same memory as another type of the same size."""
