@@ -111,11 +111,11 @@ class Depthwise:
         """In one block. The numbers are fitted to eight models' times, with AVX2 and with AVX-512."""
         dot, kept, sums = self.dot, self._kept(pixels, vectors), self.height * pixels * vectors
         factors = vectors * self.height * len(self.taps)
-        in_pairs = dot.depth == 4 or self.lanes > 8  # Two vectors then cost no more than one.
-        column = 0.3 * vectors if dot.depth == 1 else max(vectors, 1 + in_pairs)
-        spilled = max(
-            sums + (factors if pixels > 1 else vectors) + vectors + 2 - self.k.machine.isa.registers, 0
-        )
+        # AVX-512 puts two vectors of words together for the price of one. A turned column is a cache line.
+        cheapest = 4 if self.turn < 0 else 2 if dot.depth == 4 or self.lanes > 8 else 1
+        column = 0.3 * vectors if dot.depth == 1 else max(vectors, cheapest)
+        registers = sums + (factors if pixels > 1 else vectors) + vectors + (2 if dot.fused else 4)
+        spilled = max(registers - self.k.machine.isa.registers, 0)
         level = (len(self._columns(pixels)) - kept) * column + factors * (pixels * dot.cycles + 0.5)
         level += 0.5 * pixels * spilled + 2 * (self.levels > 1 and not kept)
         tile = self.levels * level + 1.2 * max(sums, 4) + 1
