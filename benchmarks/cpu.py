@@ -185,7 +185,9 @@ def kernels(cpu: str) -> None:
         for (kind, step), (macs, spent) in totals.items():
             if (share := spent / sum(seconds.values())) > 0.03:
                 form = next((each for each in (FOUR, TWO) if step.startswith(each.name)), None)
-                dot = step.removeprefix(f"{form.name} " if form else "").partition("/")[0]
+                dot = (
+                    step.removeprefix(f"{form.name} " if form else "").partition("/")[0].partition(" in ")[0]
+                )
                 # Winograd's method multiplies less often than the model counts.
                 multiplies = macs * (form.span**2 / (3 * form.size) ** 2 if form else 1)
                 rate, best = multiplies / spent, peaks[dot]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from byoc import ops
 from byoc.cpu import Cpu
-from byoc.cpu.machine import INSTRUCTION_SETS
+from byoc.cpu.machine import INSTRUCTION_SETS, runs_here
 from byoc.cpu.planning.records import TuningRecord, append_records, machine_name
 from byoc.errors import GraphError
 from byoc.passes import apply_passes
@@ -171,6 +171,18 @@ def test_every_step_and_method_gives_the_same_sums(tmp_path, cpu, dtype, shape, 
     methods = check_every_method(tmp_path, net.build(net.conv(net.data(*shape), 21, 3, padding=padding)), cpu)
     assert "winograd" in methods
     assert ("4x4" in methods) == (dtype != "float32")
+
+
+@pytest.mark.parametrize(("size", "inputs", "groups"), [(1, 96, 1), (1, 10, 1), (3, 6, 1), (2, 12, 2)])
+def test_flipped_words_stay_exact_on_extreme_data(tmp_path, size, inputs, groups):
+    shape = (20, size, size, inputs // groups)
+    weights = np.clip(np.random.default_rng(0).normal(0, 45, shape), -128, 127).astype(np.int8)
+    # Each image drives one channel's sums as far as they can go, up or down.
+    signs = np.tile(np.concatenate([weights > 0, weights < 0]), (1, 2, 3, groups))
+    data, builder = np.where(signs, 127, -128).astype(np.int8), ops.Builder()
+    sums = ops.conv2d(builder.input("data", data.shape, "int8"), weights, padding="same", data_zero_point=-9)
+    methods = check_every_method(tmp_path, builder.build(sums), "avx2", [data])
+    assert ("flipped" in methods) == runs_here(INSTRUCTION_SETS["avx2"])
 
 
 @pytest.mark.parametrize(("dtype", "outputs"), [("int8", 24), ("uint8", 3), ("float32", 8), ("float32", 1)])

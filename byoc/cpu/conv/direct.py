@@ -6,6 +6,7 @@ through the block's entries (`byoc.cpu.conv.packing`), and stores its sums throu
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ import numpy as np
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.packing import pack
 from byoc.cpu.conv.problem import Convolution
+from byoc.cpu.conv.sampling import WeightSample
 from byoc.cpu.conv.tile import (
     BYTES_PER_CYCLE,
     LEVEL_1_BYTES,
@@ -32,11 +34,11 @@ from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 from byoc.cpu.image import ALIGNMENT
 from byoc.errors import TargetError
-from byoc.ir import Array, int8, int32
+from byoc.ir import Array, int8, int16, int32
 from byoc.ops import Window
 
-_SAMPLED_WEIGHTS = 1 << 13
 _ENOUGH_TASKS = 32
+_PLACES_AHEAD = 2  # Entries. With one, LLVM would move the load down to its use.
 _MOST_POINTERS = 8  # A tile that may span rows needs a scalar register for each pixel.
 
 
@@ -63,17 +65,19 @@ class Direct:
         self.run_length = math.prod(conv.weights.shape[1:]) // math.prod(self.runs)
         together = data.at(0, 0).is_dense or (window.size[1] == 1 and data.at(0, 0, 0).is_dense)
         plain = data.dtype == dot.data and not conv.offset(dot) and not np.any(window.padding)
-        self.in_place = plain and together and self.run_length % dot.depth == 0
+        self.in_place = plain and together and self.run_length % dot.depth == 0 and not dot.flips
         # A band is staged as pixels of so many channels, which tiles read through this window.
         self.staged_channels, self.window = data.shape[3], window
-        data_bytes = data.shape[3] * math.prod(window.stride) * dot.data.itemsize
+        data_bytes = data.shape[3] * math.prod(window.stride) * dot.data.itemsize * (1 + dot.flips)
         self.pixel_bytes = data_bytes + conv.out.shape[3] * conv.out.dtype.itemsize
 
     def estimates(self) -> Iterator[tuple[float, Schedule]]:
         conv, dot, (batches, rows, columns, _) = self.conv, self.dot, self.conv.out.shape
         if dot.sums.kind == "f" and self.run_length % dot.depth:
             return  # A word would reach past its run, and a weight of zero does not stop a NaN.
-        staged_bytes = 0 if self.in_place else conv.data.size * dot.data.itemsize
+        if dot.flips and conv.weights.shape[3] % 2:
+            return  # Words must start at even bytes.
+        staged_bytes = 0 if self.in_place else conv.data.size * dot.data.itemsize * (1 + dot.flips)
         entries_of = functools.cache(self._entries)
         for pixels, vectors in tile_shapes(self.k, dot, rows * columns, conv.group_outputs):
             if self._needs_pointers(rows, columns, pixels) and pixels > _MOST_POINTERS:
@@ -87,8 +91,12 @@ class Direct:
                 entries * (dot.entry_cycles(pixels, vectors) + wide_loads) + pixels * (3 * vectors + 1) + 10
             )
             tiles = batches * ceil_divide(rows * columns, pixels) * blocks
-            schedule = Schedule(dot.name, pixels, vectors, band_bytes(weight_bytes, self.pixel_bytes))
-            yield tiles * tile + (staged_bytes + weight_bytes) / BYTES_PER_CYCLE, schedule
+            # Two copies of the data make a large band dear, so it takes more weights to call for one.
+            band = band_bytes(weight_bytes / (4 if dot.flips else 1), self.pixel_bytes)
+            schedule = Schedule(dot.name, pixels, vectors, band)
+            # Weights that serve one pixel come with little arithmetic to hide the wait for them.
+            waiting = weight_bytes * (2 if conv.out.size == conv.out.shape[3] else 1)
+            yield tiles * tile + (staged_bytes + waiting) / BYTES_PER_CYCLE, schedule
 
     @property
     def _runs_on(self) -> bool:
@@ -99,20 +107,23 @@ class Direct:
         """Whether a tile may span two rows of results whose data does not simply run on."""
         return rows > 1 and columns % pixels > 0 and not self._runs_on
 
+    @property
+    def _run_weights(self) -> Array:
+        """[results, runs, length]"""
+        return self.conv.centred.reshape(len(self.conv.centred), -1, self.run_length)
+
+    @functools.cached_property
+    def _sample(self) -> WeightSample:
+        return WeightSample(self.dot, self._run_weights)
+
     def _entries(self, channels: int) -> float:
-        """How many a block has, judged by a sample."""
-        dot, first = self.dot, self.conv.first_channels(channels)
-        words = math.prod(self.runs) * ceil_divide(self.run_length, dot.depth)
-        if dot.stored != int8:
-            return words
-        sample = first[:: ceil_divide(len(first), max(_SAMPLED_WEIGHTS // (channels * words * dot.depth), 4))]
-        weights = self._words(sample, channels)[:, : _SAMPLED_WEIGHTS // channels]
-        entries = len(pack(dot, weights, np.zeros(weights.shape[:2], int32)).places)
-        return entries / len(sample) * words / weights.shape[1]
+        """About how many a block has."""
+        if self.dot.stored == int8:
+            return self._sample.entries(channels)
+        return math.prod(self.runs) * ceil_divide(self.run_length, self.dot.depth)
 
     def _words(self, first: Array, channels: int) -> Array:
-        centred = self.conv.centred
-        return self.conv.words(centred.reshape(len(centred), -1, self.run_length), self.dot, first, channels)
+        return self.conv.words(self._run_weights, self.dot, first, channels)
 
     def _places(self, first: Array, source: Tensor) -> Array:
         """[blocks, words]: where each word of data is, from the corner of a pixel's window."""
@@ -162,8 +173,10 @@ class Direct:
     def _blocks(self, channels: int, source: Tensor) -> Blocks:
         k, conv, first = self.k, self.conv, self.conv.first_channels(channels)
         places = self._places(first, source)
+        initial = conv.by_block(self._initial_sums(), first, channels)
         if conv.constant_weights:
-            packed = pack(self.dot, self._words(first, channels), places)
+            packed = pack(self.dot, self._words(first, channels), places, source.size)
+            initial = initial + packed.shortfall if self.dot.flips else initial
             weights, places, starts = k.constant(packed.weights[None]), packed.places, packed.starts
         else:
             weights, starts = (
@@ -171,8 +184,10 @@ class Direct:
                 np.arange(len(first) + 1) * places.shape[1],
             )
             places = places.reshape(-1, 1).astype(int32)
-        initial = conv.by_block(self._initial_sums(), first, channels)
-        tables = (k.constant(each) for each in (first, initial, starts, places))
+        tables = (
+            k.constant(each)
+            for each in (first, initial, starts, np.pad(places, ((0, _PLACES_AHEAD), (0, 0))))
+        )
         return Blocks._make([*tables, weights.broadcast_to((conv.out.shape[0], *weights.shape[1:]))])
 
     def _band(self, schedule: Schedule) -> tuple[int, int]:
@@ -212,8 +227,8 @@ class Direct:
             sides = ((band[n] - 1) * window.stride[n] + window.reach(n) for n in (0, 1))
             shape = (*sides, self.staged_channels)
             # The last word of a run may reach past it, into weights of zero.
-            source = k.scratch([math.prod(shape) + self.dot.depth], self.dot.data, per_thread=True)
-            source = source.reshape(1, *shape)
+            size = math.prod(shape) * (1 + self.dot.flips) + self.dot.depth
+            source = k.scratch([size], self.dot.data, per_thread=True).reshape(1, *shape)
         blocks = self._blocks(schedule.vectors * self.lanes, source)
         bands, count = (batches, ceil_divide(rows, band[0]), ceil_divide(columns, band[1])), blocks.first.size
         # If there are too few bands and blocks to share evenly, each is cut into runs of tiles.
@@ -239,6 +254,10 @@ class Direct:
     def _stage(self, patch: Tensor, batch: Expr, top: Expr, left: Expr) -> None:
         with self.k.loop(patch.shape[0]) as row:
             self.conv.stage_row(self.dot, patch.at(row), batch, top + row, left)
+        if self.dot.flips:
+            plain = patch.flat
+            with self.k.vectors(plain.size, 2 * self.k.lanes(int8)) as at:
+                plain.moved(plain.size)[at] = (plain[at].bits_as(int16) ^ 255).bits_as(plain.dtype)
 
     def _run_tile(
         self,
@@ -267,11 +286,19 @@ class Direct:
         first = k.block_start(number, schedule.pixels, size)
         windows, ahead = self._windows(patch, band, first, schedule.pixels), ahead.anchored()
         tile = RegisterTile(k, dot, schedule.pixels, load_vectors(blocks.initial.at(block), self.lanes))
-        with k.loop(
-            start, stop, usual=blocks.places.shape[0] // blocks.first.size, never_empty=True
-        ) as entry:
-            places = [blocks.places[entry, link].cast(INDEX) for link in range(dot.chain)]
-            tile.add(windows, places, weights.at(entry))
+
+        def places(entry: Expr) -> list[Expr]:
+            return [blocks.places[entry, link].cast(INDEX) for link in range(dot.chain)]
+
+        # A step of several instructions fills the processor's queue if it must wait for its places.
+        has_registers = dot.chain <= 2 and not self._needs_pointers(*band, schedule.pixels)
+        lead = _PLACES_AHEAD if dot.pairs and has_registers else 0
+        loaded = [list(map(k.variable, places(start + number))) for number in range(lead)]
+        with k.loop(start, stop, usual=weights.shape[0] // blocks.first.size, never_empty=True) as entry:
+            now, *later = *([each.value for each in row] for row in loaded), places(entry + lead)
+            tile.add(windows, now, weights.at(entry))
+            for variable, place in zip(itertools.chain(*loaded), itertools.chain(*later), strict=True):
+                variable.value = place
             for line in range(0, share, ALIGNMENT // itemsize) if fetches else ():
                 ahead.prefetch(entry * share + line)
         self._store(blocks, block, (batch, first_pixel + first), windows, tile.values)

@@ -30,13 +30,15 @@ class Dot:
     """An intrinsic that does the whole step, or for `pairs` the multiplies."""
     pairs: bool = False
     chain: int = 1
-    """How many steps add up in 16 bits before they reach the sums. `split_weights` makes that exact."""
+    """How many steps add up in 16 bits before they reach the sums. `packing` makes that exact."""
     byte_weights: bool = False
     """Keep the weights as bytes and widen them at each use, for layers that wait on memory."""
     fused: bool = True
     """Whether a float product may be added before it is rounded."""
     fold: int = 1
     """How many neighbouring lanes share a channel. Each of them takes a part of the word."""
+    flips: bool = False
+    """Whether a word may read a flipped copy of the data, as `byoc.cpu.conv.matching` explains."""
 
     def folded(self, fold: int) -> "Dot":
         """The same instruction on fewer channels and longer words, for channels that leave lanes idle."""
@@ -50,6 +52,11 @@ class Dot:
     def sums_in_16_bits(self) -> bool:
         return self.pairs and self.data == uint8
 
+    @property
+    def is_matched(self) -> bool:
+        """Whether the words of a chain are chosen to suit each other."""
+        return self.sums_in_16_bits and self.chain == 2
+
     def lanes(self, machine: Machine) -> int:
         """The channels in a vector of sums."""
         return machine.isa.vector_bytes // self.sums.itemsize // self.fold
@@ -57,13 +64,14 @@ class Dot:
     def registers(self, pixels: int, vectors: int) -> int:
         """How many a tile needs. One pixel uses each weight once, and so holds none."""
         weights = self.chain * (vectors if pixels > 1 else 1)
-        words = self.chain - 1 if vectors > 1 else self.chain == 2
+        words = self.chain - 1 + self.is_matched if vectors > 1 else self.is_matched
         return pixels * vectors + weights + self.spare_registers + words
 
     def entry_cycles(self, pixels: int, vectors: int) -> float:
         """About what `chain` steps of a tile take: their arithmetic, their loads, or the wait for a sum."""
-        arithmetic, loads = vectors * (pixels * self.cycles + 0.5 * self.byte_weights), pixels + vectors
-        return self.chain * (max(arithmetic, loads / 2, 1 if self.pairs else 4.6) + 0.04 * loads) + 0.4
+        arithmetic, loads = vectors * (pixels * self.cycles + 0.3 * self.byte_weights), pixels + vectors
+        overhead = 0.04 * loads + 0.5 * self.sums_in_16_bits
+        return self.chain * (max(arithmetic, loads / 2, 1 if self.pairs else 4.6) + overhead) + 0.4
 
     def convert(self, data: Expr, offset: int) -> Expr:
         data = data.cast(self.data)
@@ -109,9 +117,10 @@ def _without_vnni(lanes: int) -> list[Dot]:
     words = Dot("words", int16, int16, int32, 2, 0.61, 2, _WORD_PAIRS[lanes], pairs=True)
     chains = [
         Dot(f"bytes*{chain}", uint8, int8, int32, 4, cycles, 3, _BYTE_PAIRS[lanes], pairs=True, chain=chain)
-        for chain, cycles in ((1, 1.1), (2, 0.82), (4, 0.71))
+        for chain, cycles in ((1, 1.02), (2, 0.78), (4, 0.73))
     ]
-    return [words, replace(words, name="short words", byte_weights=True), *chains]
+    flipped = replace(chains[1], name="flipped bytes*2", flips=True)
+    return [words, replace(words, name="short words", byte_weights=True), *chains, flipped]
 
 
 def _with_vnni(bits: int) -> list[Dot]:
