@@ -1,17 +1,17 @@
 """The `cpu` target."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from byoc import cache
 from byoc.backend import Kernel, Target, parameter
-from byoc.cpu.emit.schedule import Schedule
+from byoc.cpu.emit.schedule import Preferences
 from byoc.cpu.image import Image
 from byoc.cpu.machine import Machine, ObjectCode, runs_here
-from byoc.cpu.planning.records import best_schedules, read_records
+from byoc.cpu.planning.records import preferences, read_records
 from byoc.cpu.running import store
 from byoc.cpu.running.kernel import load_kernel
 from byoc.errors import TargetError
@@ -55,14 +55,14 @@ class Cpu(Target):
             )
         return machine
 
-    def schedules(self, machine: Machine) -> dict[str, Schedule]:
-        return best_schedules(read_records(self.records), machine) if self.records else {}
+    def schedules(self, machine: Machine) -> Preferences:
+        return preferences(read_records(self.records), machine) if self.records else {}
 
     def generate(
         self,
         region: Graph,
         machine: Machine,
-        schedules: Mapping[str, Schedule],
+        schedules: Preferences,
         take_module: Callable[[str], None] | None = None,
     ) -> "Generated":
         # A compile from the cache has no use for these modules, which are slow to import.
@@ -74,7 +74,7 @@ class Cpu(Target):
         )
 
     def build(
-        self, region: Graph, machine: Machine, schedules: Mapping[str, Schedule]
+        self, region: Graph, machine: Machine, schedules: Preferences
     ) -> tuple[ObjectCode, "Generated"]:
         """Generate a region's code and compile it, on all the cores that the process may use."""
         from byoc.cpu.running.compiling import BackgroundCompiler

@@ -37,7 +37,7 @@ def _time_region(
     for trial in range(min(trials, max((len(each.candidates) for each in workloads.values()), default=0))):
         progress(f"compiling trial {trial + 1} of {trials}")
         chosen = {name: each.candidates[trial] for name, each in workloads.items() if each.candidates[trial:]}
-        code, generated = host.build(region, machine, chosen)
+        code, generated = host.build(region, machine, {name: [each] for name, each in chosen.items()})
         kernel = load_kernel(region, code, generated.image, 1, timed=True)
         contestants.append((chosen, kernel))
 

@@ -1,5 +1,7 @@
 """Runs graphs on each instruction set, with every load and store checked."""
 
+import re
+
 from byoc.cpu import Cpu
 from byoc.cpu.machine import INSTRUCTION_SETS, PROCESSORS, Machine, runs_here
 from tests.support import run_like_interpreter
@@ -23,3 +25,12 @@ def check(graph, inputs=None, cpu="native", seed=0, threads=2, **options):
     return run_like_interpreter(
         graph, [AnyCpu(cpu=cpu, checked_memory=True, threads=threads)], inputs, seed, **options
     )
+
+
+def scales_subnormals(source):
+    """Whether LLVM IR has a multiply-add on the bits of integers."""
+    for function in source.split("define "):
+        from_bits = set(re.findall(r"(%\S+) = bitcast <\d+ x i32> \S+ to <\d+ x float>", function))
+        if from_bits.intersection(re.findall(r"@\"?llvm\.fma\S*\(<\d+ x float> (%[^,]+),", function)):
+            return True
+    return False

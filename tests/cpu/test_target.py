@@ -21,7 +21,7 @@ from byoc.cpu.emit.tensor import Storage
 from byoc.cpu.machine import Machine
 from byoc.cpu.planning.arena import plan_arena
 from byoc.cpu.planning.fusion import fuse
-from byoc.cpu.planning.records import best_schedules, read_records
+from byoc.cpu.planning.records import TuningRecord, append_records, machine_name, preferences, read_records
 from byoc.errors import InputError, TargetError
 from byoc.passes import apply_passes
 from byoc.tflite import serialize_model
@@ -283,13 +283,29 @@ def test_every_schedule_that_tuning_tries_by_default_is_right(dtype, tmp_path):
         run_like_interpreter(graph, Cpu(records=path, checked_memory=True))
 
 
+def test_a_record_of_a_schedule_that_is_gone_does_not_hide_the_others(tmp_path):
+    net, machine = Network("int8"), Cpu().machine
+    graph = apply_passes(net.build(net.conv(net.data(1, 9, 9, 8), 24)))
+    ((name, workload),) = Cpu().generate(graph, machine, {}).workloads.items()
+    gone, other = Schedule("no such step", 4, 2, 20480), workload.candidates[1]
+    times = {workload.candidates[0]: 3, gone: 1, other: 2}
+    append_records(
+        tmp_path / "r", [TuningRecord(machine_name(machine), name, *each) for each in times.items()]
+    )
+    chosen, default, expected = (
+        Cpu().generate(graph, machine, each).source
+        for each in (Cpu(records=tmp_path / "r").schedules(machine), {}, {name: [other]})
+    )
+    assert chosen == expected != default
+
+
 def test_records_of_format_1_open():
     records = read_records(Path(__file__).parent / "records-format-1.jsonl")
-    best = best_schedules(records, Machine.named("znver3", "x86_64-linux-gnu"))
-    assert list(best.values()) == [Schedule("words", 4, 2, 20480)]
+    best = preferences(records, Machine.named("znver3", "x86_64-linux-gnu"))
+    assert [each[0] for each in best.values()] == [Schedule("words", 4, 2, 20480)]
     unsigned = [each._replace(workload=each.workload.replace("int8", "uint8")) for each in records]
-    assert best_schedules(unsigned, Machine.named("znver3", "x86_64-linux-gnu")) == best
-    assert not best_schedules(records, Machine.named("znver5", "x86_64-linux-gnu"))
+    assert preferences(unsigned, Machine.named("znver3", "x86_64-linux-gnu")) == best
+    assert not preferences(records, Machine.named("znver5", "x86_64-linux-gnu"))
 
 
 @pytest.mark.parametrize(

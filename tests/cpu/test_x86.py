@@ -18,6 +18,7 @@ from byoc.cpu import Cpu
 from byoc.cpu.machine import Machine, runs_here
 from byoc.cpu.running.kernel import load_kernel
 from byoc.errors import GraphError
+from tests.cpu.support import scales_subnormals
 from tests.cpu.test_convolution import CHANNELS, DTYPES, IMAGES, SEEDS, WINDOWS
 from tests.cpu.test_export import awkward_network
 from tests.cpu.test_views import branches
@@ -74,7 +75,7 @@ def schedules_for_each_method(machine):
     schedules = {}
     for graph, method in zip(one_convolution_for_each_method(), METHODS.values(), strict=True):
         ((name, workload),) = Cpu().generate(plan(graph, []).graph, machine, {}).workloads.items()
-        schedules[name] = next(each for each in workload.candidates if re.search(method, each.dot))
+        schedules[name] = [next(each for each in workload.candidates if re.search(method, each.dot))]
     return schedules
 
 
@@ -117,7 +118,7 @@ def everything():
         ("avx512", "corei7_skylake_x", "zmm"),
         ("avx512-vnni", "tigerlake", "vpdpbusd"),
         ("tigerlake", "tigerlake", "vperm[it]2b"),
-        ("znver5", "tigerlake", "vpermq"),
+        ("znver5", "tigerlake", "vpdpbusd"),
         ("avx-vnni", "tigerlake", r"\{vex\}"),
     ],
 )
@@ -128,6 +129,7 @@ def test_code_agrees_with_the_interpreter(tmp_path, everything, cpu, model, inst
     assert schedules.keys() <= generated.workloads.keys()
     assembly = machine.assembly(generated.source)
     assert re.search(instruction, assembly)
+    assert scales_subnormals(generated.source) == (cpu == "znver5")
 
     def require_expected(results, where):
         for value, got, right in zip(graph.outputs, results, expected, strict=True):

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +27,7 @@ from byoc.cpu.emit.expr import (
     varying,
     where,
 )
-from byoc.cpu.emit.schedule import Schedule, Tunable
+from byoc.cpu.emit.schedule import Preferences, Schedule, Tunable
 from byoc.cpu.emit.tensor import Addressing, Storage, Tensor, dense_strides, merge_axes, power_of_two_in
 from byoc.cpu.machine import Machine
 from byoc.ir import Array, Value
@@ -72,9 +72,7 @@ def unravel(position: Expr, extents: Sequence[int]) -> list[Expr]:
 class KernelBuilder(Addressing):
     """Turns a region's nodes into steps. Tensors outlive a step; expressions and variables do not."""
 
-    def __init__(
-        self, machine: Machine, checked: bool = False, schedules: Mapping[str, Schedule] | None = None
-    ) -> None:
+    def __init__(self, machine: Machine, checked: bool = False, schedules: Preferences | None = None) -> None:
         self.machine, self.checked = machine, checked
         self.is_scalar = machine.isa.is_scalar
         self.address_dtype = np.dtype(np.int32) if self.is_scalar else INDEX
@@ -95,7 +93,7 @@ class KernelBuilder(Addressing):
         self._step = GeneratedStep(layer)
         self._pointers: dict[Storage, ir.Value] = {}
         self._worked_out: dict[Hashable, Any] = {}
-        self._callers_rounding: ir.Value | None = None
+        self._callers_mode: ir.Value | None = None
         self.open(ir.Function(ir.Module(), STEP, "step"), self.declarations)
         if not self.is_scalar:  # There a constant is part of an instruction, and saves a register.
             self.code.pass_in = functools.cache(self._pass_in)
@@ -107,11 +105,11 @@ class KernelBuilder(Addressing):
         return self._worked_out[key]
 
     def round_toward_zero(self) -> None:
-        """Make all float arithmetic in this step round toward zero, keep subnormals and never trap."""
-        if self._callers_rounding is None:
+        """On x86-64, make this step's floats round toward zero, keep subnormals and never trap."""
+        if self._callers_mode is None:
             code = self.prologue
-            self._callers_rounding, own = code.alloca(_STATUS), code.alloca(_STATUS)
-            call(code, "llvm.x86.sse.stmxcsr", ir.VoidType(), self._callers_rounding)
+            self._callers_mode, own = code.alloca(_STATUS), code.alloca(_STATUS)
+            call(code, "llvm.x86.sse.stmxcsr", ir.VoidType(), self._callers_mode)
             code.store(_STATUS(_TOWARD_ZERO), own)
             call(code, "llvm.x86.sse.ldmxcsr", ir.VoidType(), own)
 
@@ -120,13 +118,13 @@ class KernelBuilder(Addressing):
         for block in self.function.blocks:
             if isinstance(block.terminator, ir.Ret):
                 self.code.position_before(block.terminator)
-                call(self.code, "llvm.x86.sse.ldmxcsr", ir.VoidType(), self._callers_rounding)
+                call(self.code, "llvm.x86.sse.ldmxcsr", ir.VoidType(), self._callers_mode)
 
     def end_step(self, next_layer: str | None = None) -> None:
         if work := self.work:
             self._step.work = work
             self.close(_STATUS(0))
-            if self._callers_rounding is not None:
+            if self._callers_mode is not None:
                 self._restore_rounding()
             source = self.code.take_text()
             self._step.source = self._sources.setdefault(source, source)
@@ -142,8 +140,7 @@ class KernelBuilder(Addressing):
         # Layers of one shape differ in speed when their weights suit different steps.
         name = f"{description} {candidates[0].dot}"
         self.workloads.setdefault(name, Tunable([], candidates)).layers.append(self._step.layer)
-        recorded = self.schedules.get(name, candidates[0])
-        return recorded if recorded in candidates else candidates[0]
+        return next((each for each in self.schedules.get(name, ()) if each in candidates), candidates[0])
 
     # Memory
 

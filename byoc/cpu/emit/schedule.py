@@ -1,6 +1,6 @@
 """How a convolution is cut into tiles and bands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from byoc.ops import Window
@@ -18,6 +18,10 @@ class Schedule(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dot}, {self.pixels} pixels x {self.vectors} vectors, bands of {self.band >> 10} KiB"
+
+
+Preferences = Mapping[str, Sequence[Schedule]]
+"""The schedules that tuning has timed for each workload, the fastest first."""
 
 
 class Tunable(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from byoc.cpu.emit.schedule import Schedule, without_signs
+from byoc.cpu.emit.schedule import Preferences, Schedule, without_signs
 from byoc.cpu.machine import Machine
 from byoc.errors import InputError
 from byoc.files import replacing
@@ -57,8 +57,10 @@ def append_records(path: Path, new: Iterable[TuningRecord]) -> None:
             file.write(f"{json.dumps(fields)}\n".encode())
 
 
-def best_schedules(records: Iterable[TuningRecord], machine: Machine) -> dict[str, Schedule]:
-    """The fastest schedule that each workload had on this kind of processor."""
-    slowest_first = sorted(records, key=lambda record: -record.seconds)
-    ours = (each for each in slowest_first if each.machine == machine_name(machine))
-    return {without_signs(each.workload): each.schedule for each in ours}
+def preferences(records: Iterable[TuningRecord], machine: Machine) -> Preferences:
+    """On this kind of processor. Slower schedules are kept, since the fastest may no longer be offered."""
+    by_workload: dict[str, list[Schedule]] = {}
+    for record in sorted(records, key=lambda each: each.seconds):
+        if record.machine == machine_name(machine):
+            by_workload.setdefault(without_signs(record.workload), []).append(record.schedule)
+    return by_workload
