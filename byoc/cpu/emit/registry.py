@@ -163,9 +163,10 @@ class Epilogue(Tensor):
 
     def only_reader(self, operator: Operator) -> Node | None:
         """The first node, if it has this operator and is alone in reading the source, as its data."""
-        readers = [node for node in self.chain if self.source in node.inputs]
-        is_alone = readers and readers == [self.chain[0]] and readers[0].inputs[0] is self.source
-        return readers[0] if is_alone and readers[0].op is operator else None
+        if not self.chain or any(self.source in node.inputs for node in self.chain[1:]):
+            return None
+        first = self.chain[0]
+        return first if first.op is operator and first.inputs[0] is self.source else None
 
     def store(self, index: Any, value: Operand, mask: Expr | None = None) -> None:
         super().store(

@@ -21,7 +21,7 @@ from byoc.ir import Array, Node, Operator, TensorType, float32, int32, int64
 _ONE = 2.0**16
 _MOST_ADDED, _TRIED_AT_ONCE = 1 << 13, 64
 
-# Only code generation sees its nodes, which keep the types that they had.
+# Its type rule is never asked: its nodes are copies of requantizations, made during code generation.
 _SCALE = Operator("subnormal_scale", lambda *_, **__: TensorType(int64, ()))
 
 
@@ -35,11 +35,15 @@ class _Line(NamedTuple):
 
 
 def _find_line(node: Node, low: Array, high: Array) -> _Line | None:
+    """For data between two bounds. None if no line gives TFLite's results."""
+    # The offset must not make a sum wrap.
     may_wrap = max(-low.min(), high.max()) >= 2**30
     if may_wrap or (stairs := staircase_of(node, low, high)) is None:
         return None
+    # Counted from the least sum, a staircase far from zero still lies among the exact integers.
     least = stairs.least
     stairs = stairs._replace(firsts=stairs.firsts - least, least=0 * least, greatest=stairs.greatest - least)
+    # Above 2**24, an integer's bits are no longer its value, so by then the result must be at its top.
     if np.minimum(stairs.firsts[-1], stairs.greatest).max() > 2**24 - _MOST_ADDED:
         return None
     slopes, lows, highs = (each * _ONE for each in stairs.lines())
@@ -53,7 +57,8 @@ def _find_line(node: Node, low: Array, high: Array) -> _Line | None:
         best = fits.argmax(0)
         offsets[unsolved], addends[unsolved] = first + best, wholes[best, np.arange(len(best))]
         if not len(unsolved := unsolved[~fits.any(0)]):
-            return _Line(offsets - least, slopes, np.where(addends < 0, -(2**31), 0) | abs(addends))
+            sign_bits = np.where(addends < 0, -(2**31), 0)
+            return _Line(offsets - least, slopes, sign_bits | abs(addends))
     return None
 
 
@@ -65,9 +70,10 @@ def scale_as_subnormals(conv: Convolution) -> None:
     node = out.only_reader(ops.requantize)
     if node is None or is_signed(node) or not all(each.is_constant for each in node.inputs[1:]):
         return
-    if node.attrs["input_zero_point"] or not (
-        line := _find_line(node, *map(np.asarray, k.bounds[out.source]))
-    ):
+    line = (
+        None if node.attrs["input_zero_point"] else _find_line(node, *map(np.asarray, k.bounds[out.source]))
+    )
+    if line is None:
         return
     scale = replace(node, op=_SCALE, inputs=node.inputs[:1], attrs={**node.attrs, "line": line})
     conv.out = replace(out, chain=[scale, *out.chain[1:]])

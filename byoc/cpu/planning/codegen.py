@@ -51,7 +51,8 @@ def _lower(k: KernelBuilder, chain: Sequence[Node], tensors: ValueTensors) -> No
     if not any(out.size for out in outputs):
         return
     out = outputs[0]
-    is_worthwhile = "fma" in k.machine.isa.features and out.size >= _WORTH_ANOTHER_ROUNDING
+    has_x86_fma = k.machine.architecture == "x86_64" and "fma" in k.machine.isa.features
+    is_worthwhile = has_x86_fma and out.size >= _WORTH_ANOTHER_ROUNDING
     k.may_round_toward_zero = is_worthwhile and all(map(uses_no_floats, chain))
     note_bounds(k, chain)
     if head.op in ELEMENTWISE:
