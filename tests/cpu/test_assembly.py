@@ -35,7 +35,7 @@ def innermost_loops(cpu, triple, graph):
         ("cortex-a72", "aarch64-linux-gnu", "int8", r"smlal", 16),
     ],
 )
-def test_inner_loops_use_the_instruction_set_and_do_not_spill(cpu, triple, dtype, instruction, fewest):
+def test_inner_loops_use_the_instruction_set_and_hardly_spill(cpu, triple, dtype, instruction, fewest):
     net = Network(dtype)
     graph = net.build(net.conv(net.depthwise(net.conv(net.data(1, 14, 14, 128), 96)), 64, 3))
     # Requantization widens its products too, and is known by its shifts.

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+import byoc
 from byoc import ops
 from byoc.cpu import Cpu
 from byoc.cpu.machine import INSTRUCTION_SETS, runs_here
@@ -75,7 +76,40 @@ def test_dense_layers_of_awkward_shapes(dtype, cpu, rows, inputs, outputs, seed)
 def test_depthwise_windows_that_start_inside_a_word(tmp_path, cpu, dtype, size, stride, columns):
     net = Network(dtype)
     graph = net.build(net.depthwise(net.data(1, 11, columns, 40), size, stride=stride))
-    assert "in 2 rows" in check_every_method(tmp_path, graph, cpu)
+    methods = check_every_method(tmp_path, graph, cpu)
+    assert "in a ring" in methods
+    assert ("in 2 rows" in methods) == (size in (3, 5))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"size": 7, "padding": ((5, 1), (0, 6))},
+        {"size": 3, "dilation": (3, 2)},
+        {"size": (5, 2), "stride": (3, 2), "padding": "valid"},
+        {"size": (2, 4), "stride": (1, 5), "dilation": (1, 2)},
+    ],
+)
+def test_a_ring_of_depthwise_words_starts_afresh_in_each_band_and_image(tmp_path, dtype, window):
+    net = Network(dtype)
+    graph = net.build(net.depthwise(net.data(2, 70, 45, 44), **window))
+    assert "in a ring" in check_every_method(tmp_path, graph)
+
+
+def test_a_wide_depthwise_window_takes_little_scratch_memory():
+    net = Network("int8")
+    graph = apply_passes(net.build(net.depthwise(net.data(1, 256, 256, 64), (1, 7))))
+    assert Cpu().generate(graph, Cpu().machine, {}).image.scratch_bytes < graph.inputs[0].type.size / 8
+
+
+def test_depthwise_products_that_are_all_negative_zero_add_up_to_zero():
+    builder = ops.Builder()
+    graph = builder.build(
+        ops.depthwise_conv2d(builder.input("x", (1, 2, 2, 8), "float32"), np.ones((1, 1, 1, 8), "float32"))
+    )
+    (result,) = byoc.compile(graph, "cpu").run(np.full((1, 2, 2, 8), -0.0, "float32"))
+    assert not np.signbit(result).any()
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from byoc.cpu.conv.depthwise import Depthwise
+from byoc.cpu.conv.depthwise import depthwise_methods
 from byoc.cpu.conv.direct import Direct
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.paired import Paired
@@ -58,5 +58,4 @@ def convolve_depthwise(conv: Convolution) -> None:
     if conv.k.is_scalar:
         convolve(conv)
         return
-    methods: list[_Method] = [Depthwise(conv, dot, n + 1) for dot in conv.dots for n in range(dot.depth)]
-    _emit_best(conv, "depthwise", methods)
+    _emit_best(conv, "depthwise", list(depthwise_methods(conv)))

@@ -253,6 +253,11 @@ class Expr:
         everywhere = self.code.shuffle(vector, single, empty, integers((0,) * lanes))
         return Expr(self.code, everywhere, self.dtype, lanes)
 
+    def opaque(self) -> Expr:
+        """The same vector, in a register that LLVM cannot see into. For x86-64."""
+        kind = ir.FunctionType(self.value.type, [self.value.type])
+        return self.like(self.code.asm(kind, "", "=v,0", [self.value], False))
+
     def lane(self, index: int) -> Expr:
         if self.lanes == 1:
             return self

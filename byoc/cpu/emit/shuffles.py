@@ -6,7 +6,7 @@ import numpy as np
 
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr, deal, interleave, intrinsic, invoke, join, split, varying, where
-from byoc.ir import Array, int8, int16, int32, uint8
+from byoc.ir import Array, int8, int16, int32, int64, uint8
 
 _PICK_BYTES = "llvm.x86.avx512.vpermi2var.qi.512"  # From two vectors, with VBMI.
 _FEWEST_SHUFFLED = 8  # Fewer bytes than this are looked up faster one by one.
@@ -97,11 +97,29 @@ def interleave_bytes(k: KernelBuilder, parts: Sequence[Expr]) -> Expr:
                 invoke(_PICK_BYTES, dtype, lanes, first, orders.run([n], lanes), second) for n in (0, lanes)
             ]
             continue
-        # Bytes move cheaply only within 16, so they first get to the right 16 in fours.
+        # Single bytes move cheaply only within 16 bytes. Groups of four cover the longer distances first.
         fours, order = join(pieces).bits_as(int32), k.constant(np.resize(in_turn(16), lanes)).run([0], lanes)
         for each in split(fours.shuffle(in_turn(fours.lanes).tolist()).bits_as(dtype), lanes):
             vectors.append(invoke(_x86_name(k, "pshuf.b"), dtype, lanes, each, order))
     return join(vectors)
+
+
+def widen_pairs(k: KernelBuilder, first: Expr, second: Expr) -> Expr:
+    """Two runs of 8 bytes, just loaded, interleaved as int16. For AVX2, which widens across halves slowly.
+
+    Loading a run into both halves of a vector is free, and then one shuffle within the halves does the work.
+    """
+    both = first.bits_as(int64).spread(4).opaque().bits_as(int32)
+    if second is not first:
+        both = both.shuffle(
+            [0, 1, 10, 11, 4, 5, 14, 15], second.bits_as(int64).spread(4).opaque().bits_as(int32)
+        )
+    # A signed byte goes to the top of its word, and is shifted down. 255 picks a zero.
+    is_signed, order = first.dtype == int8, np.full((8, 2, 2), 255, uint8)
+    order[..., int(is_signed)] = np.arange(16).reshape(2, 8).T
+    picks = k.constant(order.ravel()).run([0], 32)
+    words = invoke(_x86_name(k, "pshuf.b"), uint8, 32, both.bits_as(uint8), picks).bits_as(int16)
+    return words >> 8 if is_signed else words
 
 
 def pack_saturated(

@@ -176,7 +176,10 @@ class Tensor:
         return self._with(offset=0, anchor=self._start())
 
     def or_else(self, condition: Expr, other: Tensor) -> Tensor:
-        """This view where the condition holds, or else another with its strides, in a buffer no larger."""
+        """This view where the condition holds, or else another that has its strides.
+
+        `checked_memory` tests both against this view's buffer, so the other's buffer must be no larger.
+        """
         (address, place), (other_address, other_place) = (each._start() for each in (self, other))
         chosen = self.builder.code.select(condition.value, address, other_address)
         return self._with(offset=0, anchor=(chosen, where(condition, place, other_place)))
