@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import byoc
 from byoc import ops
 from byoc.cpu import Cpu
-from byoc.cpu.machine import INSTRUCTION_SETS, runs_here
+from byoc.cpu.machine import INSTRUCTION_SETS, Machine, runs_here
 from byoc.cpu.planning.records import TuningRecord, append_records, machine_name
 from byoc.errors import GraphError
 from byoc.passes import apply_passes
@@ -97,10 +97,14 @@ def test_a_ring_of_depthwise_words_starts_afresh_in_each_band_and_image(tmp_path
     assert "in a ring" in check_every_method(tmp_path, graph)
 
 
-def test_a_wide_depthwise_window_takes_little_scratch_memory():
-    net = Network("int8")
-    graph = apply_passes(net.build(net.depthwise(net.data(1, 256, 256, 64), (1, 7))))
-    assert Cpu().generate(graph, Cpu().machine, {}).image.scratch_bytes < graph.inputs[0].type.size / 8
+@pytest.mark.parametrize("cpu", ["avx2", "avx512", "avx512-vnni"])
+def test_a_wide_depthwise_window_takes_scratch_memory_for_a_few_columns_only(cpu):
+    def scratch_bytes(columns):
+        net = Network("int8")
+        graph = apply_passes(net.build(net.depthwise(net.data(1, 256, columns, 64), (1, 7))))
+        return Cpu().generate(graph, Machine.named(cpu), {}).image.scratch_bytes
+
+    assert scratch_bytes(1024) == scratch_bytes(256) < 256 * 64 * 64
 
 
 def test_depthwise_products_that_are_all_negative_zero_add_up_to_zero():

@@ -60,4 +60,4 @@ def test_matching_cuts_few_words_of_weights_that_fill_a_byte(name, most):
 def test_a_sample_foresees_the_entries(name, spread, channels):
     weights = random_weights(1, spread, 160, 640)
     entries = len(packed(DOTS[name], weights, channels).places) * channels / len(weights)
-    assert WeightSample(DOTS[name], weights[:, None]).entries(channels) == pytest.approx(entries, rel=0.25)
+    assert WeightSample(weights[:, None], 4).entries(DOTS[name], channels) == pytest.approx(entries, rel=0.25)

@@ -170,11 +170,12 @@ class Depthwise:
 
     def _pack(self, channels: int) -> tuple[Tensor, Tensor]:
         """Each block's words [levels, taps, rows of results, channels * depth], and its first sums."""
-        dot, total, spare = self.dot, self.shape[3], self.levels * self.dot.depth - self.window.size[0]
+        dot, total = self.dot, self.shape[3]
         first = np.minimum(np.arange(0, total, channels), max(total - channels, 0))
         chosen = np.minimum(first[:, None] + np.arange(channels), total - 1)
-        starts = [row * self.window.stride[0] for row in range(self.height)]
-        moved = np.stack([np.pad(self.filters[..., 0], ((0, 0), (n, spare - n), (0, 0))) for n in starts], 3)
+        moved = np.zeros((total, self.levels * dot.depth, len(self.taps), self.height), self.filters.dtype)
+        for row in range(self.height):
+            moved[:, row * self.window.stride[0] :, :, row][:, : self.window.size[0]] = self.filters[..., 0]
         words = moved[chosen].reshape(*chosen.shape, self.levels, dot.depth, *moved.shape[2:])
         words = words.transpose(0, 2, 4, 5, 1, 3).reshape(len(first), self.levels, *moved.shape[2:], -1)
         initial = self.conv.initial_sums(dot, self.offset)[chosen]
@@ -252,7 +253,7 @@ class Depthwise:
     def _add_level(self, tile: RegisterTile, level: _Level, x: Expr) -> None:
         """Add one level's products to the tile that starts at the column `x` of the results."""
         dot, stride = self.dot, self.window.stride[1]
-        pixels, size = len(tile.sums) // self.height, self.lanes * dot.depth
+        pixels, size, sums = len(tile.sums) // self.height, self.lanes * dot.depth, tile.values
         factors = functools.cache(lambda *index: level.weights.run(index, size))
         words = {n: [each.value for each in kept] for n, kept in enumerate(level.kept)}
         last_corner = (self.shape[2] - pixels) * stride
@@ -261,11 +262,12 @@ class Depthwise:
                 words[n] = level.read(x * stride + n, range(n, last_corner + n + 1))
             for pixel, row in itertools.product(range(pixels), range(self.height)):
                 if n - pixel * stride in self.taps:
-                    tap, totals = self.taps.index(n - pixel * stride), tile.sums[row * pixels + pixel]
-                    for vector, (total, word) in enumerate(zip(totals, words[n], strict=True)):
-                        result = dot.step(total.value, [(word, factors(tap, row, vector * size))])
+                    tap, totals = self.taps.index(n - pixel * stride), sums[row * pixels + pixel]
+                    for vector, word in enumerate(words[n]):
+                        total = dot.step(totals[vector], [(word, factors(tap, row, vector * size))])
                         # LLVM would regroup the additions, which takes more registers than AVX2 has.
-                        total.value = result.opaque() if self.is_avx2 else result
+                        totals[vector] = total.opaque() if self.is_avx2 else total
+        tile.values = sums
         for n, kept in enumerate(level.kept):
             for variable, word in zip(kept, words[n + pixels * stride], strict=True):
                 variable.value = word

@@ -5,9 +5,9 @@ and converts it to the dot-product step's type, unless it can be read where it i
 through the block's entries (`byoc.cpu.conv.packing`), and stores its sums through the epilogue.
 """
 
-import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -78,25 +78,24 @@ class Direct:
         if dot.flips and conv.weights.shape[3] % 2:
             return  # Words must start at even bytes.
         staged_bytes = 0 if self.in_place else conv.data.size * dot.data.itemsize * (1 + dot.flips)
-        entries_of = functools.cache(self._entries)
-        for pixels, vectors in tile_shapes(self.k, dot, rows * columns, conv.group_outputs):
-            if self._needs_pointers(rows, columns, pixels) and pixels > _MOST_POINTERS:
-                continue
+        # Weights that serve one pixel come with little arithmetic to hide the wait for them.
+        waiting = 2 if batches * rows * columns == 1 else 1
+        # A vector of weights that fills a cache line is slower to load than a word of data.
+        wide_load = 0.15 * (self.k.machine.isa.vector_bytes >= ALIGNMENT)
+        shapes = tile_shapes(self.k, dot, rows * columns, conv.group_outputs)
+        for vectors, tiles in itertools.groupby(shapes, operator.itemgetter(1)):
             channels = vectors * self.lanes
-            entries, blocks = entries_of(channels), conv.groups * ceil_divide(conv.group_outputs, channels)
+            entries, blocks = self._entries(channels), conv.groups * ceil_divide(conv.group_outputs, channels)
             weight_bytes = blocks * entries * dot.chain * channels * dot.depth * dot.stored.itemsize
-            # A vector of weights that fills a cache line is slower to load than a word of data.
-            wide_loads = 0.15 * vectors * (self.k.machine.isa.vector_bytes >= ALIGNMENT)
-            tile = (
-                entries * (dot.entry_cycles(pixels, vectors) + wide_loads) + pixels * (3 * vectors + 1) + 10
-            )
-            tiles = batches * ceil_divide(rows * columns, pixels) * blocks
+            moving = (staged_bytes + waiting * weight_bytes) / BYTES_PER_CYCLE
             # Two copies of the data make a large band dear, so it takes more weights to call for one.
             band = band_bytes(weight_bytes / (4 if dot.flips else 1), self.pixel_bytes)
-            schedule = Schedule(dot.name, pixels, vectors, band)
-            # Weights that serve one pixel come with little arithmetic to hide the wait for them.
-            waiting = weight_bytes * (2 if conv.out.size == conv.out.shape[3] else 1)
-            yield tiles * tile + (staged_bytes + waiting) / BYTES_PER_CYCLE, schedule
+            for pixels, _ in tiles:
+                if pixels <= _MOST_POINTERS or not self._needs_pointers(rows, columns, pixels):
+                    entry = dot.entry_cycles(pixels, vectors) + wide_load * vectors
+                    tile = entries * entry + pixels * (3 * vectors + 1) + 10
+                    count = batches * ceil_divide(rows * columns, pixels) * blocks
+                    yield count * tile + moving, Schedule(dot.name, pixels, vectors, band)
 
     @property
     def _runs_on(self) -> bool:
@@ -112,14 +111,13 @@ class Direct:
         """[results, runs, length]"""
         return self.conv.centred.reshape(len(self.conv.centred), -1, self.run_length)
 
-    @functools.cached_property
-    def _sample(self) -> WeightSample:
-        return WeightSample(self.dot, self._run_weights)
-
     def _entries(self, channels: int) -> float:
         """About how many a block has."""
         if self.dot.stored == int8:
-            return self._sample.entries(channels)
+            samples, depth = self.conv.samples, self.dot.depth
+            if depth not in samples:
+                samples[depth] = WeightSample(self._run_weights, depth)
+            return samples[depth].entries(self.dot, channels)
         return math.prod(self.runs) * ceil_divide(self.run_length, self.dot.depth)
 
     def _words(self, first: Array, channels: int) -> Array:
@@ -186,7 +184,7 @@ class Direct:
             places = places.reshape(-1, 1).astype(int32)
         tables = (
             k.constant(each)
-            for each in (first, initial, starts, np.pad(places, ((0, _PLACES_AHEAD), (0, 0))))
+            for each in (first, initial, starts, np.concatenate([places, *[places[:1]] * _PLACES_AHEAD]))
         )
         return Blocks._make([*tables, weights.broadcast_to((conv.out.shape[0], *weights.shape[1:]))])
 

@@ -4,6 +4,7 @@ In each step, every lane of a vector of sums gains the products of one word of d
 weights. A word holds `depth` numbers.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -48,11 +49,11 @@ class Dot:
     def stored(self) -> np.dtype:
         return int8 if self.byte_weights else self.weights
 
-    @property
+    @functools.cached_property
     def sums_in_16_bits(self) -> bool:
         return self.pairs and self.data == uint8
 
-    @property
+    @functools.cached_property
     def is_matched(self) -> bool:
         """Whether the words of a chain are chosen to suit each other."""
         return self.sums_in_16_bits and self.chain == 2

@@ -9,6 +9,7 @@ A word may also be *flipped*: its even weights are negated, and it reads a copy 
 byte x is 255 - x. Two large weights of one sign then have opposite signs, and no longer add up.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,8 @@ def match(words: Array, owners: Array, flips: bool, is_first_pass: bool) -> Chai
         ranks, counts = ranks[hard], counts[hard]
         easy = hard - ranks + counts - 1 - (ranks + turn) % (counts - counts // 2)
         overflows = excess[left[hard], :, None] > -excess[left[easy], None]
-        fits = ~overflows.view(np.uint64).any(3).reshape(len(hard), -1)
+        by_forms = overflows.view(np.uint64).reshape(len(hard), (1 + flips) ** 2, -1)
+        fits = functools.reduce(np.bitwise_or, by_forms.T).T == 0  # `any` is slow along a short axis.
         found = np.flatnonzero(fits.any(1))
         pairs = np.stack([hard[found], easy[found]], 1)
         forms[left[pairs]] = np.stack(np.divmod(fits[found].argmax(1), 1 + flips), 1)

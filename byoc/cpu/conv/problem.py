@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from byoc.cpu.conv.dot import Dot, dots
+from byoc.cpu.conv.sampling import WeightSample
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr, Index
 from byoc.cpu.emit.registry import Epilogue, take_bias
@@ -47,8 +48,10 @@ class Convolution:
             values = values.astype(int16) - self.weight_zero_point
         self._centred = values
         self.constant_weights = values is not None
+        self.samples: dict[int, WeightSample] = {}
+        """By the depth of a word. The steps that are considered share them."""
         choices = dots(self.k.machine, self.data.dtype, self.constant_weights)
-        self.dots = [replace(dot, fused=not in_order) for dot in choices]
+        self.dots = [replace(dot, fused=False) for dot in choices] if in_order else choices
         # Only requantization in floats asks for the bounds, which take a pass over the weights.
         has_bounds = self.constant_weights and self.data.dtype.itemsize == 1
         if isinstance(self.out, Epilogue) and has_bounds and self.k.may_round_toward_zero:
@@ -121,12 +124,19 @@ class Convolution:
         (above, _), (before, _) = self.window.padding
         padding, columns, y = self.data_zero_point - offset, row.shape[0], top - above
         start, stop = min(before, columns), min(before + data.shape[2], columns)
+
+        def copy_data() -> None:
+            source = replace(data.at(batch, y).moved(left), shape=(stop - start, data.shape[3]))
+            into, source = merge_axes([row.part(0, start, stop), source])
+            k.copy(row.part(0, 0, start), padding)
+            k.compute(into, lambda *index: dot.convert(source[index], offset), k.lanes(int8))
+            k.copy(row.part(0, stop, columns), padding)
+
+        if not any(self.window.padding[0]):
+            copy_data()
+            return
         with k.branches((y >= 0) & (y < data.shape[1])) as (inside, outside):
             with inside:
-                source = replace(data.at(batch, y).moved(left), shape=(stop - start, data.shape[3]))
-                into, source = merge_axes([row.part(0, start, stop), source])
-                k.copy(row.part(0, 0, start), padding)
-                k.compute(into, lambda *index: dot.convert(source[index], offset), k.lanes(int8))
-                k.copy(row.part(0, stop, columns), padding)
+                copy_data()
             with outside, k.rarely(math.prod(data.shape[1:3]) + 1):
                 k.copy(row, padding)

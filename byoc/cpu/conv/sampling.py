@@ -1,5 +1,6 @@
 """Foresees how many entries `byoc.cpu.conv.packing` will make, in a small part of the time that it takes."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,40 +8,59 @@ import numpy as np
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.matching import BUDGET, loads
 from byoc.cpu.emit.schedule import ceil_divide
-from byoc.ir import Array
+from byoc.ir import Array, int8
 
 _ROWS, _WORDS = 128, 32
 
 
 class WeightSample:
-    """Some words of some output channels, for a step whose weights are bytes."""
+    """Some words of some output channels, for the steps whose weights are bytes."""
 
-    def __init__(self, dot: Dot, runs: Array) -> None:
+    def __init__(self, runs: Array, depth: int) -> None:
         """`runs` are the weights [channels, runs, length], less their zero point."""
-        self.dot, self.words = dot, runs.shape[1] * ceil_divide(runs.shape[2], dot.depth)
+        self.count = runs.shape[1] * ceil_divide(runs.shape[2], depth)
         rows = runs[:_ROWS]
-        if filling := -runs.shape[2] % dot.depth:
+        if filling := -runs.shape[2] % depth:
             rows = np.pad(rows, ((0, 0), (0, 0), (0, filling)))
-        sample = rows.reshape(len(rows), -1, dot.depth)[:, :: ceil_divide(self.words, _WORDS)]
-        self.is_used = np.asarray(sample.any(2))
+        self.words = rows.reshape(len(rows), -1, depth)[:, :: ceil_divide(self.count, _WORDS)]
+        self._used_share = functools.cache(functools.partial(_used_share, np.asarray(self.words.any(2))))
+        self._counts: dict[str, list[int]] = {}
+
+    @functools.cached_property
+    def _loads(self) -> Array:
+        """[channels, words, plain or flipped, budgets]"""
+        return loads(self.words[:, :, None], flips=True)
+
+    @functools.cached_property
+    def _budgets_filled(self) -> float:
+        """The share of its budgets that a word takes, summed over the words."""
+        return int(self._loads.sum()) / self._loads[0, 0].size / BUDGET
+
+    def _overflows(self, dot: Dot) -> list[int]:
+        """How many weights or 16-bit sums would be too large, for each form that a word may take."""
         if not dot.sums_in_16_bits:
-            self.overflows, self.fullness = [np.count_nonzero(sample != sample.astype(np.int8))], 0.0
-            return
-        taken = loads(sample[:, :, None], dot.flips)
-        # The share of its budgets that a chain takes, summed over the words.
-        self.fullness = dot.chain * taken.sum() / taken[0, 0].size / BUDGET
+            return [int(np.count_nonzero(self.words != self.words.astype(int8)))]
+        taken = self._loads
         # Matching finds partners for most words that fit alone. Other chains are of neighbours.
         if dot.chain > 1 and not dot.is_matched:
             taken = np.add.reduceat(taken, range(0, taken.shape[1], dot.chain), 1)
-        self.overflows = [np.count_nonzero(taken[:, :, form] > BUDGET) for form in range(taken.shape[2])]
+        return [int(np.count_nonzero(taken[:, :, form] > BUDGET)) for form in range(1 + dot.flips)]
 
-    def entries(self, channels: int) -> float:
+    def entries(self, dot: Dot, channels: int) -> float:
         """In a block of so many channels. On trained weights it is usually right to a few percent."""
-        rows, chain = len(self.is_used), self.dot.chain
-        used = np.logical_or.reduceat(self.is_used, range(0, rows, channels)).mean()
-        sampled = max(used * self.is_used.size, 1)
-        # A word is cut if it overflows in any channel, plain and also flipped.
-        cut = math.prod(1 - math.exp(-count / sampled * min(channels, rows)) for count in self.overflows)
-        crowding = (self.fullness / sampled) ** 2 / 4
-        rests = used * self.words * (cut + crowding)
-        return max(math.ceil(used * self.words / chain), 1) + (rests + min(rests, (chain - 1) / 2)) / chain
+        rows, used = len(self.words), self._used_share(channels)
+        sampled = max(used * rows * self.words.shape[1], 1)
+        counts = self._counts[dot.name] = self._counts.get(dot.name) or self._overflows(dot)
+        # A word is cut if it overflows in any channel, and if flipping does not help.
+        cut = math.prod(1 - math.exp(-each / sampled * min(channels, rows)) for each in counts)
+        # The fuller the chains are, the more rests need chains of their own.
+        crowding = (dot.chain * self._budgets_filled / sampled) ** 2 / 4 if dot.sums_in_16_bits else 0
+        rests = used * self.count * (cut + crowding)
+        filling = min(rests, (dot.chain - 1) / 2)
+        return max(math.ceil(used * self.count / dot.chain), 1) + (rests + filling) / dot.chain
+
+
+def _used_share(is_used: Array, channels: int) -> float:
+    """The share of the words that are not zero in all of a block."""
+    by_block = np.logical_or.reduceat(is_used, range(0, len(is_used), channels))
+    return int(np.count_nonzero(by_block)) / by_block.size

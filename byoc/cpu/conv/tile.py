@@ -1,5 +1,6 @@
 """Sums in registers: a few pixels by a few vectors of channels."""
 
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 
@@ -32,11 +33,13 @@ def band_bytes(weight_bytes: float, pixel_bytes: int) -> int:
 
 def tile_shapes(k: KernelBuilder, dot: Dot, pixels: int, channels: int) -> Iterator[tuple[int, int]]:
     """The pixels and vectors of each tile that fits the registers and is no larger than the work."""
+    lanes, registers = dot.lanes(k.machine), k.machine.isa.registers
     for vectors in (1, 2, 3, 4, 8) if pixels <= 2 else range(1, 8):
-        if (vectors - 1) * dot.lanes(k.machine) < channels:
+        if (vectors - 1) * lanes < channels:
             for count in range(1 if pixels < 8 else 3, min(pixels, _MOST_PIXELS) + 1):
-                if dot.registers(count, vectors) <= k.machine.isa.registers:
-                    yield count, vectors
+                if dot.registers(count, vectors) > registers:
+                    break
+                yield count, vectors
 
 
 class RegisterTile:
@@ -64,6 +67,11 @@ class RegisterTile:
     @property
     def values(self) -> list[list[Expr]]:
         return [[total.value for total in totals] for totals in self.sums]
+
+    @values.setter
+    def values(self, sums: Sums) -> None:
+        for total, value in zip(itertools.chain(*self.sums), itertools.chain(*sums), strict=True):
+            total.value = value
 
 
 def load_vectors(row: Tensor, lanes: int) -> list[Expr]:

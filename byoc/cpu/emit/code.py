@@ -140,6 +140,26 @@ class Code(ir.IRBuilder):
     def shuffle(self, kind: ir.Type, first: ir.Value, second: ir.Value, order: ir.Constant) -> ir.Value:
         return self._write(kind, "shufflevector", f"{_typed(first)}, {_typed(second)}, {_typed(order)}")
 
+    def select(self, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
+        return self._write(
+            chosen.type, "select", f"{_typed(condition)}, {_typed(chosen)}, {_typed(otherwise)}"
+        )
+
+    def counter(self, first: ir.Value, before: ir.Block) -> ir.Value:
+        """Begin a loop's block with its counter, which comes in as `first`. `count_on` must follow."""
+        return self._write(
+            first.type, "phi", f"{first.type!s} [{first.get_reference()}, {before.get_reference()}]"
+        )
+
+    def count_on(self, counter: ir.Value, body: ir.Block) -> ir.Value:
+        """The next value of the counter that `body` begins with, for a jump back from the current block."""
+        following = self._write(counter.type, "add", f"{_typed(counter)}, 1")
+        body.instructions[0] += f", [{following.get_reference()}, {self._block.get_reference()}]"
+        return following
+
+    def opaque(self, vector: ir.Value) -> ir.Value:
+        return self._write(vector.type, "call", f'{vector.type!s} asm "", "=v,0"({_typed(vector)})')
+
     def call_by_name(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
         """Call an intrinsic or a C function, and declare it unless that is done."""
         if name not in self._declared and name not in self.module.globals:

@@ -255,8 +255,7 @@ class Expr:
 
     def opaque(self) -> Expr:
         """The same vector, in a register that LLVM cannot see into. For x86-64."""
-        kind = ir.FunctionType(self.value.type, [self.value.type])
-        return self.like(self.code.asm(kind, "", "=v,0", [self.value], False))
+        return self.like(self.code.opaque(self.value))
 
     def lane(self, index: int) -> Expr:
         if self.lanes == 1:

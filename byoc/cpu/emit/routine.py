@@ -90,14 +90,11 @@ class Routine:
         else:
             code.branch(body)
         code.position_at_end(body)
-        counter = code.phi(low.type)
-        counter.add_incoming(low, before)
+        counter = code.counter(low, before)
         index = Expr(code, counter, self.address_dtype).cast(INDEX)
         index.natural = first.natural
         yield index
-        following = code.add(counter, low.type(1))
-        counter.add_incoming(following, code.block)
-        code.cbranch(code.icmp_signed("!=", following, high), body, after)
+        code.cbranch(code.icmp_signed("!=", code.count_on(counter, body), high), body, after)
         code.position_at_end(after)
         self._repeated += (self.work - work_before) * (usual - 1)
 

@@ -114,10 +114,15 @@ def widen_pairs(k: KernelBuilder, first: Expr, second: Expr) -> Expr:
         both = both.shuffle(
             [0, 1, 10, 11, 4, 5, 14, 15], second.bits_as(int64).spread(4).opaque().bits_as(int32)
         )
-    # A signed byte goes to the top of its word, and is shifted down. 255 picks a zero.
-    is_signed, order = first.dtype == int8, np.full((8, 2, 2), 255, uint8)
-    order[..., int(is_signed)] = np.arange(16).reshape(2, 8).T
-    picks = k.constant(order.ravel()).run([0], 32)
+    is_signed = first.dtype == int8
+
+    def load_picks() -> Expr:
+        """A signed byte goes to the top of its word, and is shifted down. 255 picks a zero."""
+        order = np.full((8, 2, 2), 255, uint8)
+        order[..., int(is_signed)] = np.arange(16).reshape(2, 8).T
+        return k.constant(order.ravel()).run([0], 32)
+
+    picks = k.code.once(("pairs", is_signed), load_picks)
     words = invoke(_x86_name(k, "pshuf.b"), uint8, 32, both.bits_as(uint8), picks).bits_as(int16)
     return words >> 8 if is_signed else words
 
@@ -146,7 +151,7 @@ def pack_saturated(
             words = [intrinsic("sadd.sat", each, varying(addend, each)) for each in words]
         # Packing works within each 16 bytes, so it deals out in turn the vectors that it took.
         taken = 2 if high_halves else 4
-        order = np.arange(taken * lanes // 16).reshape(-1, taken).T.ravel().tolist()
+        order = [n for first in range(taken) for n in range(first, taken * lanes // 16, taken)]
         return invoke(to_bytes, dtype, lanes, *words).bits_as(f"i{16 // taken}").shuffle(order).bits_as(dtype)
 
     return join([one_vector(each) for each in split(value, lanes)])
