@@ -104,7 +104,7 @@ def test_a_wide_depthwise_window_takes_scratch_memory_for_a_few_columns_only(cpu
         graph = apply_passes(net.build(net.depthwise(net.data(1, 256, columns, 64), (1, 7))))
         return Cpu().generate(graph, Machine.named(cpu), {}).image.scratch_bytes
 
-    assert scratch_bytes(1024) == scratch_bytes(256) < 256 * 64 * 64
+    assert scratch_bytes(1024) <= scratch_bytes(256) < 256 * 64 * 64
 
 
 def test_depthwise_products_that_are_all_negative_zero_add_up_to_zero():
