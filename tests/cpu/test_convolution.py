@@ -78,7 +78,7 @@ def test_depthwise_windows_that_start_inside_a_word(tmp_path, cpu, dtype, size, 
     graph = net.build(net.depthwise(net.data(1, 11, columns, 40), size, stride=stride))
     methods = check_every_method(tmp_path, graph, cpu)
     assert "in a ring" in methods
-    assert ("in 2 rows" in methods) == (size in (3, 5))
+    assert "in 2 rows" in methods
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
@@ -105,6 +105,12 @@ def test_a_wide_depthwise_window_takes_scratch_memory_for_a_few_columns_only(cpu
         return Cpu().generate(graph, Machine.named(cpu), {}).image.scratch_bytes
 
     assert scratch_bytes(1024) <= scratch_bytes(256) < 256 * 64 * 64
+
+
+def test_a_much_dilated_depthwise_window_on_a_small_image_takes_little_scratch_memory():
+    net = Network("int8")
+    graph = apply_passes(net.build(net.depthwise(net.data(1, 20, 20, 64), (3, 5), dilation=500)))
+    assert Cpu().generate(graph, Cpu().machine, {}).image.scratch_bytes < 2 * graph.inputs[0].type.size
 
 
 def test_depthwise_products_that_are_all_negative_zero_add_up_to_zero():
@@ -211,16 +217,19 @@ def test_every_step_and_method_gives_the_same_sums(tmp_path, cpu, dtype, shape, 
     assert ("4x4" in methods) == (dtype != "float32")
 
 
-@pytest.mark.parametrize(("size", "inputs", "groups"), [(1, 96, 1), (1, 10, 1), (3, 6, 1), (2, 12, 2)])
-def test_flipped_words_stay_exact_on_extreme_data(tmp_path, size, inputs, groups):
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    ("size", "inputs", "groups"), [(1, 96, 1), (1, 10, 1), (3, 6, 1), (2, 12, 2), (3, 7, 1), (3, 6, 2)]
+)
+def test_flipped_words_stay_exact_on_extreme_data(tmp_path, dtype, size, inputs, groups):
     shape = (20, size, size, inputs // groups)
     weights = np.clip(np.random.default_rng(0).normal(0, 45, shape), -128, 127).astype(np.int8)
     # Each image drives one channel's sums as far as they can go, up or down.
     signs = np.tile(np.concatenate([weights > 0, weights < 0]), (1, 2, 3, groups))
-    data, builder = np.where(signs, 127, -128).astype(np.int8), ops.Builder()
-    sums = ops.conv2d(builder.input("data", data.shape, "int8"), weights, padding="same", data_zero_point=-9)
+    data, builder = np.where(signs, np.iinfo(dtype).max, np.iinfo(dtype).min).astype(dtype), ops.Builder()
+    sums = ops.conv2d(builder.input("data", data.shape, dtype), weights, padding="same", data_zero_point=9)
     methods = check_every_method(tmp_path, builder.build(sums), "avx2", [data])
-    assert ("flipped" in methods) == runs_here(INSTRUCTION_SETS["avx2"])
+    assert ("flipped" in methods) == (runs_here(INSTRUCTION_SETS["avx2"]) and shape[3] % 2 == 0)
 
 
 @pytest.mark.parametrize(("dtype", "outputs"), [("int8", 24), ("uint8", 3), ("float32", 8), ("float32", 1)])

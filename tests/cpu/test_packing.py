@@ -61,3 +61,12 @@ def test_a_sample_foresees_the_entries(name, spread, channels):
     weights = random_weights(1, spread, 160, 640)
     entries = len(packed(DOTS[name], weights, channels).places) * channels / len(weights)
     assert WeightSample(weights[:, None], 4).entries(DOTS[name], channels) == pytest.approx(entries, rel=0.25)
+
+
+@pytest.mark.parametrize("name", DOTS)
+@pytest.mark.parametrize("small", [slice(128), slice(-128, None)])
+def test_a_sample_is_not_misled_by_one_part_of_a_layer(name, small):
+    weights = random_weights(1, 40, 1024, 128)
+    weights[small] //= 8
+    entries = len(packed(DOTS[name], weights).places) * 8 / len(weights)
+    assert WeightSample(weights[:, None], 4).entries(DOTS[name], 8) == pytest.approx(entries, rel=0.25)

@@ -7,6 +7,7 @@ Both count rows and columns from the corner of the padding.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -84,16 +85,24 @@ class WordSource:
         return words
 
 
+class WordReader(Protocol):
+    """Make one among a step's tasks, and before their loops."""
+
+    def start_strip(self, batch: Expr, top: Expr, channel: Expr, starts_band: Expr) -> None:
+        """Unless the strip starts a band, it lies below the one before or at the top of an image."""
+
+    def level(self, below: Index, count: int) -> ReadWords:
+        """Reads the words that start `below` the strip's top, and of which `count` rows matter."""
+
+
 class InPlace:
     def __init__(self, source: WordSource) -> None:
-        """Make it among a step's tasks, and before their loops."""
         self.source, self._blank = source, source.blank_row(source.data.shape[2])
 
     def start_strip(self, batch: Expr, top: Expr, channel: Expr, starts_band: Expr) -> None:
         self._corner = batch, top, channel
 
     def level(self, below: Index, count: int) -> ReadWords:
-        """Reads the words that start `below` the strip's top, and of which `count` rows matter."""
         source, (batch, top, channel) = self.source, self._corner
         k, width, before = source.k, source.data.shape[2], source.window.padding[1][0]
         rows = source.rows((batch, top + below, 0, channel), count, self._blank)
@@ -118,11 +127,10 @@ class Ring:
     """For strips of one row. Each slot of the ring holds the words that start in one row of the data."""
 
     def __init__(self, source: WordSource, columns: int) -> None:
-        """For `columns` of results. Make it among a step's tasks, and before their loops."""
+        """For `columns` of results."""
         self.source, k, dot, window = source, source.k, source.dot, source.window
         self._pitch, self._span = self.rows_of(window, dot.depth)
-        width = (columns - 1) * window.stride[1] + window.reach(1)
-        shape = power_of_two_in(2 * self._span - 1), width, source.channels * dot.depth
+        shape = *self.size_of(window, dot.depth, columns), source.channels * dot.depth
         self._slots, self._blank = k.scratch(shape, dot.data), source.blank_row(1)
         k.copy(self._slots, source.zero_point - source.offset)
 
@@ -132,6 +140,12 @@ class Ring:
         step = depth * window.dilation[0]
         pitch = math.gcd(window.stride[0], step)
         return pitch, (window.size[0] - 1) // depth * step // pitch + 1
+
+    @staticmethod
+    def size_of(window: Window, depth: int, columns: int) -> tuple[int, int]:
+        """The slots, and the columns of words in each."""
+        _, span = Ring.rows_of(window, depth)
+        return power_of_two_in(2 * span - 1), (columns - 1) * window.stride[1] + window.reach(1)
 
     def start_strip(self, batch: Expr, top: Expr, channel: Expr, starts_band: Expr) -> None:
         """Stage the words that the strip above has not."""
@@ -153,6 +167,5 @@ class Ring:
         return self._slots.at(number & (self._slots.shape[0] - 1))
 
     def level(self, below: Index, count: int) -> ReadWords:
-        """As `InPlace.level`."""
         slot, size = self._slot((self._top + below) // self._pitch).anchored(), self.source.vector_size
         return lambda x, bounds: [slot.run((x, first), size) for first in range(0, slot.shape[1], size)]

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from byoc.cpu.conv.columns import InPlace, ReadWords, Ring, WordSource
+from byoc.cpu.conv.columns import InPlace, ReadWords, Ring, WordReader, WordSource
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.tile import (
@@ -30,13 +30,15 @@ from byoc.cpu.emit.expr import Expr, Index, maximum
 from byoc.cpu.emit.routine import Variable
 from byoc.cpu.emit.schedule import Schedule, ceil_divide
 from byoc.cpu.emit.tensor import Tensor
+from byoc.cpu.image import ALIGNMENT
 from byoc.ops import Window
 
 T = TypeVar("T")
 
 _FEWEST_SHARED_STRIPS = 4
 _MOST_PIXELS = 8
-_CROWDING_STRIDE = 512  # Pixels that are a multiple of so many bytes apart share a few sets of the cache.
+_LARGEST_BLANK = 1 << 20
+_WAYS, _WAY_BYTES, _FEW_SETS = 8, 4096, 8  # Of a level 1 cache.
 
 
 class _Cycles(NamedTuple):
@@ -70,12 +72,14 @@ def depthwise_methods(conv: Convolution) -> Iterator["Depthwise"]:
         if not fits or dot.sums_in_16_bits or dot.byte_weights:
             continue
         yield (staged := Depthwise(conv, dot, in_ring=True))
-        # Read in place, a turned window would need a blank row as large as the image.
-        if not staged.is_turned:
-            window = conv.window
-            rows_overlap = window.dilation[0] == 1 and window.stride[0] < window.size[0]
-            tallest = min(dot.depth, conv.out.shape[1]) if rows_overlap else 1
-            yield from (Depthwise(conv, dot, height) for height in range(1, tallest + 1))
+        # Read in place, a turned window needs a blank row that spans the image.
+        blank_bytes = (conv.data.shape[1] - 1) * abs(conv.data.strides[1]) * conv.data.dtype.itemsize
+        if staged.is_turned and blank_bytes > max(_LARGEST_BLANK, staged.ring_bytes):
+            continue
+        window = staged.window
+        rows_overlap = window.dilation[0] == 1 and window.stride[0] < window.size[0]
+        tallest = min(dot.depth, staged.shape[1]) if rows_overlap else 1
+        yield from (Depthwise(conv, dot, height) for height in range(1, tallest + 1))
 
 
 class Depthwise:
@@ -99,11 +103,19 @@ class Depthwise:
         self.taps = range(0, window.reach(1), window.dilation[1])
         self.is_avx2 = "avx2" in conv.k.machine.native_features and conv.k.machine.isa.registers < 32
         self.cycles = _WITH_AVX2 if self.is_avx2 else _WITH_OTHERS
+        # A block's part of each pixel in a row falls into so many sets of the cache.
+        self.sets = _WAY_BYTES // math.gcd(self.data.strides[2] * self.data.dtype.itemsize, _WAY_BYTES)
         # Centring integers would cost an instruction, and the first sums can do it for free.
         self.offset = conv.offset(dot) if dot.data.itemsize == 1 else 0
 
     def _turned(self, down: T, across: T) -> tuple[T, T]:
         return (across, down) if self.is_turned else (down, across)
+
+    @property
+    def ring_bytes(self) -> int:
+        """For each vector of channels."""
+        words = math.prod(Ring.size_of(self.window, self.dot.depth, self.shape[2])) if self.in_ring else 0
+        return words * self.k.machine.isa.vector_bytes
 
     def _columns(self, pixels: int) -> list[int]:
         """Those that a tile reads, counted from its corner."""
@@ -130,13 +142,15 @@ class Depthwise:
             blocks = ceil_divide(channels, vectors * self.lanes)
             weight_bytes = blocks * vectors * self.levels * self.height * len(self.taps) * isa.vector_bytes
             # A tall band uses a block's weights and its ring longer.
-            crowds = channels * self.data.dtype.itemsize % _CROWDING_STRIDE == 0
-            is_tall = self.in_ring or (weight_bytes > LEVEL_1_BYTES and not crowds)
+            is_tall = self.in_ring or (weight_bytes > LEVEL_1_BYTES and self.sets > _FEW_SETS)
             band = LEVEL_2_BYTES // 2 if is_tall else LEVEL_1_BYTES
             strips = batches * ceil_divide(rows, self.height) * blocks
+            moving = (weight_bytes + vectors * self.ring_bytes) / BYTES_PER_CYCLE
             for pixels in range(1, min(columns, most_sums // (self.height * vectors), _MOST_PIXELS) + 1):
-                cycles = strips * self._strip_cycles(pixels, vectors) + weight_bytes / BYTES_PER_CYCLE
-                yield cycles, Schedule(name, pixels, vectors, band)
+                yield (
+                    strips * self._strip_cycles(pixels, vectors) + moving,
+                    Schedule(name, pixels, vectors, band),
+                )
 
     def _column_cycles(self, vectors: int) -> float:
         """What it takes to put one column of words together from the data."""
@@ -147,11 +161,20 @@ class Depthwise:
         # AVX-512 puts two vectors of words together for the price of one.
         return 0.8 * vectors if self.is_avx2 and self.dot.depth == 2 else max(vectors, 2)
 
+    def _miss_cycles(self, vectors: int) -> float:
+        """A column's extra cost, if a strip's data crowds a few sets and so is gone by the next strip."""
+        rows, columns = min(self.rows_read, self.data.shape[1]), self.data.shape[2]
+        if 1 in (rows, columns) or self.sets > _FEW_SETS or rows * columns <= _WAYS * self.sets:
+            return 0
+        lines = ceil_divide(vectors * self.lanes * self.data.dtype.itemsize, ALIGNMENT)
+        return lines * (1 if self.sets == _FEW_SETS else 2)
+
     def _strip_cycles(self, pixels: int, vectors: int) -> float:
         """In one block. The plain numbers are fitted as those of `_Cycles` are."""
         dot, window, kept = self.dot, self.window, self._kept(pixels, vectors)
         sums, weights = self.height * pixels * vectors, vectors * self.height * len(self.taps)
-        new_columns, column_cycles = len(self._columns(pixels)) - kept, self._column_cycles(vectors)
+        new_columns = len(self._columns(pixels)) - kept
+        column_cycles = self._column_cycles(vectors) + self._miss_cycles(vectors)
         if self.in_ring:
             pitch, span = Ring.rows_of(window, dot.depth)
             new_slots = min(window.stride[0] // pitch, span) + span / self.shape[1]
@@ -221,7 +244,7 @@ class Depthwise:
     def _run_strip(
         self,
         schedule: Schedule,
-        reader: InPlace | Ring,
+        reader: WordReader,
         corner: Sequence[Expr],
         weights: Tensor,
         initial: Tensor,

@@ -291,9 +291,10 @@ class Direct:
         # A step of several instructions fills the processor's queue if it must wait for its places.
         has_registers = dot.chain <= 2 and not self._needs_pointers(*band, schedule.pixels)
         lead = _PLACES_AHEAD if dot.pairs and has_registers else 0
-        loaded = [list(map(k.variable, places(start + number))) for number in range(lead)]
+        loaded = [list(map(k.variable, places(start + n))) for n in range(lead)]
         with k.loop(start, stop, usual=weights.shape[0] // blocks.first.size, never_empty=True) as entry:
-            now, *later = *([each.value for each in row] for row in loaded), places(entry + lead)
+            queue = [[each.value for each in row] for row in loaded]
+            now, *later = [*queue, places(entry + lead)]
             tile.add(windows, now, weights.at(entry))
             for variable, place in zip(itertools.chain(*loaded), itertools.chain(*later), strict=True):
                 variable.value = place

@@ -65,7 +65,7 @@ class Dot:
     def registers(self, pixels: int, vectors: int) -> int:
         """How many a tile needs. One pixel uses each weight once, and so holds none."""
         weights = self.chain * (vectors if pixels > 1 else 1)
-        words = self.chain - 1 + self.is_matched if vectors > 1 else self.is_matched
+        words = (self.chain - 1 if vectors > 1 else 0) + (1 if self.is_matched else 0)
         return pixels * vectors + weights + self.spare_registers + words
 
     def entry_cycles(self, pixels: int, vectors: int) -> float:

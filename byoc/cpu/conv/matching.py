@@ -47,12 +47,31 @@ def _ranks(owners: Array) -> tuple[Array, Array]:
     return np.arange(len(owners)) - (counts.cumsum() - counts)[owners], counts[owners]
 
 
+def _fitting_forms(first: Array, second: Array) -> Array:
+    """Which forms of two words fit together, as [pairs, first form * forms + second form].
+
+    The words are given as their loads, less half the budget.
+    """
+    # Two words fit if one is no further above half the budget than the other is below it.
+    overflows = first[:, :, None] > -second[:, None]
+    # `any` is slow along a short axis. A vector of channels has a multiple of 8 budgets, so take 8 at once.
+    eights = overflows.view(np.uint64).reshape(len(first), first.shape[1] ** 2, -1)
+    return np.asarray(functools.reduce(np.bitwise_or, eights.T).T == 0)
+
+
+def _cut_chains(left: Array, owners: Array, is_too_large: Array, share: float) -> list[Array]:
+    """Chains for the hardest words that are `left`, which need not fit. A block's only word goes alone."""
+    ranks, counts = _ranks(owners)
+    too_large = np.bincount(owners, is_too_large).astype(int)[owners]
+    cuts = np.minimum(np.maximum(too_large, np.ceil(counts * share).astype(int)), counts // 2)
+    cut, alone = np.flatnonzero(ranks < cuts), left[counts == 1]
+    return [left[np.stack([cut + cuts[cut], cut], 1)], np.stack([alone, np.full_like(alone, NO_WORD)], 1)]
+
+
 def match(words: Array, owners: Array, flips: bool, is_first_pass: bool) -> Chains:
     """Chains for some of the words [count, channels, depth], whose blocks are `owners`."""
     taken = np.minimum(loads(words, flips), BUDGET + 1)
-    # Two words fit if one is no further above half the budget than the other is below it.
-    excess = (taken - BUDGET // 2).astype(int8)
-    real = taken.astype(float32)
+    excess, real = (taken - BUDGET // 2).astype(int8), taken.astype(float32)
     by_form = np.einsum("ijk,ijk->ij", real, real) + _TOO_LARGE * (taken > BUDGET).any(2)
     hardness, forms = by_form.min(1), by_form.argmin(1)
     left, chains = np.argsort(owners * 2 * _TOO_LARGE - hardness), []
@@ -64,19 +83,14 @@ def match(words: Array, owners: Array, flips: bool, is_first_pass: bool) -> Chai
             break
         ranks, counts = ranks[hard], counts[hard]
         easy = hard - ranks + counts - 1 - (ranks + turn) % (counts - counts // 2)
-        overflows = excess[left[hard], :, None] > -excess[left[easy], None]
-        by_forms = overflows.view(np.uint64).reshape(len(hard), (1 + flips) ** 2, -1)
-        fits = functools.reduce(np.bitwise_or, by_forms.T).T == 0  # `any` is slow along a short axis.
+        fits = _fitting_forms(excess[left[hard]], excess[left[easy]])
         found = np.flatnonzero(fits.any(1))
         pairs = np.stack([hard[found], easy[found]], 1)
         forms[left[pairs]] = np.stack(np.divmod(fits[found].argmax(1), 1 + flips), 1)
         chains.append(left[pairs])
         left = np.delete(left, pairs.ravel())
-    ranks, counts = _ranks(owners[left])
-    too_large = np.bincount(owners[left], hardness[left] >= _TOO_LARGE).astype(int)[owners[left]]
-    share = 0 if is_first_pass else np.ceil(counts * _CUT_SHARE).astype(int)
-    cuts = np.minimum(np.maximum(too_large, share), counts // 2)
-    cut, alone = np.flatnonzero(ranks < cuts), left[counts == 1]
-    chains += [left[np.stack([cut + cuts[cut], cut], 1)], np.stack([alone, np.full_like(alone, NO_WORD)], 1)]
+    chains += _cut_chains(
+        left, owners[left], hardness[left] >= _TOO_LARGE, 0 if is_first_pass else _CUT_SHARE
+    )
     chosen = np.concatenate(chains)
     return Chains(chosen, forms[chosen] > 0)

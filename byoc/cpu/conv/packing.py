@@ -45,7 +45,7 @@ def _safe_part(dot: Dot, chains: Array) -> Array:
 
 
 def _in_order(owners: Array, chain: int) -> Chains:
-    """Chains of neighbours. Each block's last chain is filled up."""
+    """Chains of neighbours. Each block's last chain is filled up with `NO_WORD`."""
     counts = np.bincount(owners)
     words = np.insert(np.arange(len(owners)), counts.cumsum().repeat(-counts % chain), NO_WORD)
     return Chains(words.reshape(-1, chain), np.zeros((len(words) // chain, chain), bool))

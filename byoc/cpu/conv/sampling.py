@@ -10,7 +10,7 @@ from byoc.cpu.conv.matching import BUDGET, loads
 from byoc.cpu.emit.schedule import ceil_divide
 from byoc.ir import Array, int8
 
-_ROWS, _WORDS = 128, 32
+_STRETCHES, _NEIGHBOURS, _WORDS = 4, 32, 32
 
 
 class WeightSample:
@@ -19,12 +19,16 @@ class WeightSample:
     def __init__(self, runs: Array, depth: int) -> None:
         """`runs` are the weights [channels, runs, length], less their zero point."""
         self.count = runs.shape[1] * ceil_divide(runs.shape[2], depth)
-        rows = runs[:_ROWS]
+        # Channels of one block share their entries, so neighbours are taken, from several places.
+        starts = np.linspace(0, (len(runs) - 1) // _NEIGHBOURS, _STRETCHES).astype(int) * _NEIGHBOURS
+        rows = np.concatenate([runs[start : start + _NEIGHBOURS] for start in sorted(set(starts.tolist()))])
         if filling := -runs.shape[2] % depth:
             rows = np.pad(rows, ((0, 0), (0, 0), (0, filling)))
         self.words = rows.reshape(len(rows), -1, depth)[:, :: ceil_divide(self.count, _WORDS)]
-        self._used_share = functools.cache(functools.partial(_used_share, np.asarray(self.words.any(2))))
-        self._counts: dict[str, list[int]] = {}
+        self._is_used = np.asarray(self.words.any(2))
+        # Each step asks about several widths of block, and each width is asked about by several steps.
+        self._used_shares: dict[int, float] = {}
+        self._overflows: dict[str, list[int]] = {}
 
     @functools.cached_property
     def _loads(self) -> Array:
@@ -36,7 +40,7 @@ class WeightSample:
         """The share of its budgets that a word takes, summed over the words."""
         return int(self._loads.sum()) / self._loads[0, 0].size / BUDGET
 
-    def _overflows(self, dot: Dot) -> list[int]:
+    def _count_overflows(self, dot: Dot) -> list[int]:
         """How many weights or 16-bit sums would be too large, for each form that a word may take."""
         if not dot.sums_in_16_bits:
             return [int(np.count_nonzero(self.words != self.words.astype(int8)))]
@@ -48,9 +52,12 @@ class WeightSample:
 
     def entries(self, dot: Dot, channels: int) -> float:
         """In a block of so many channels. On trained weights it is usually right to a few percent."""
-        rows, used = len(self.words), self._used_share(channels)
+        if channels not in self._used_shares:
+            self._used_shares[channels] = _used_share(self._is_used, channels)
+        if dot.name not in self._overflows:
+            self._overflows[dot.name] = self._count_overflows(dot)
+        rows, used, counts = len(self.words), self._used_shares[channels], self._overflows[dot.name]
         sampled = max(used * rows * self.words.shape[1], 1)
-        counts = self._counts[dot.name] = self._counts.get(dot.name) or self._overflows(dot)
         # A word is cut if it overflows in any channel, and if flipping does not help.
         cut = math.prod(1 - math.exp(-each / sampled * min(channels, rows)) for each in counts)
         # The fuller the chains are, the more rests need chains of their own.
