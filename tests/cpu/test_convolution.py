@@ -104,7 +104,7 @@ def test_a_wide_depthwise_window_takes_scratch_memory_for_a_few_columns_only(cpu
         graph = apply_passes(net.build(net.depthwise(net.data(1, 256, columns, 64), (1, 7))))
         return Cpu().generate(graph, Machine.named(cpu), {}).image.scratch_bytes
 
-    assert scratch_bytes(1024) <= scratch_bytes(256) < 256 * 64 * 64
+    assert scratch_bytes(1024) <= scratch_bytes(256) < 33 * 256 * 64
 
 
 def test_a_much_dilated_depthwise_window_on_a_small_image_takes_little_scratch_memory():
