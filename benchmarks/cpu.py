@@ -22,7 +22,7 @@ import byoc
 from benchmarks.timing import litert, model_path, race
 from byoc.cpu import Cpu
 from byoc.cpu.conv.dot import PAIRED, Dot, dots
-from byoc.cpu.conv.transforms import FOUR, TWO
+from byoc.cpu.conv.transforms import FORMS
 from byoc.cpu.emit.expr import Expr
 from byoc.cpu.emit.routine import Routine
 from byoc.cpu.machine import Machine, load
@@ -184,7 +184,7 @@ def kernels(cpu: str) -> None:
                 totals[key] = totals.get(key, 0) + np.array([nodes[layer].macs, seconds[layer]])
         for (kind, step), (macs, spent) in totals.items():
             if (share := spent / sum(seconds.values())) > 0.03:
-                form = next((each for each in (FOUR, TWO) if step.startswith(each.name)), None)
+                form = next((each for each in reversed(FORMS) if step.startswith(each.name)), None)
                 dot = (
                     step.removeprefix(f"{form.name} " if form else "").partition("/")[0].partition(" in ")[0]
                 )

@@ -217,6 +217,37 @@ def test_every_step_and_method_gives_the_same_sums(tmp_path, cpu, dtype, shape, 
     assert ("4x4" in methods) == (dtype != "float32")
 
 
+@settings(max_examples=12)
+@given(
+    st.sampled_from(["uint8", "int8", "float32"]),
+    st.sampled_from(["native", "avx2", "neon", "portable"]),
+    st.tuples(st.integers(1, 2), st.integers(3, 12), st.integers(3, 15)),
+    CHANNELS,
+    CHANNELS,
+    st.sampled_from(["same", "valid"]) | st.tuples(pairs(0, 5), pairs(0, 5)),
+)
+def test_winograd_with_a_stride_of_two(tmp_path_factory, dtype, cpu, image, inputs, outputs, padding):
+    net = Network(dtype)
+    graph = net.build(net.conv(net.data(*image, inputs), outputs, 3, stride=2, padding=padding))
+    assert "winograd stride 2" in check_every_method(tmp_path_factory.mktemp("records"), graph, cpu)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_winograd_on_data_that_outgrows_the_cache(tmp_path, stride, mirrored):
+    net = Network("float32")
+    data = net.data(2, 47, 50, 20)
+    graph = net.build(net.conv(data[:, ::-1] if mirrored else data, 19, 3, stride=stride))
+    assert "winograd" in check_every_method(tmp_path, graph)
+
+
+@pytest.mark.parametrize("stride", [(1, 2), (2, 1), 3])
+def test_winograd_is_not_offered_for_other_strides(tmp_path, stride):
+    net = Network("float32")
+    graph = net.build(net.conv(net.data(1, 9, 9, 8), 16, 3, stride=stride))
+    assert "winograd" not in check_every_method(tmp_path, graph)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize(
     ("size", "inputs", "groups"), [(1, 96, 1), (1, 10, 1), (3, 6, 1), (2, 12, 2), (3, 7, 1), (3, 6, 2)]

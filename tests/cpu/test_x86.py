@@ -61,14 +61,23 @@ def tables_on_whole_vectors():
     )
 
 
-METHODS = {7: "winograd 4x4", 9: "winograd words", 10: "bytes.*/2", 11: "/4", 13: "winograd", 14: "/4"}
+METHODS = {
+    7: "winograd 4x4",
+    9: "winograd words",
+    10: "bytes.*/2",
+    11: "/4",
+    12: "stride 2",
+    13: "winograd",
+    14: "/4",
+    15: "stride 2",
+}
 """What to run, whatever the cost model prefers, on an image of 17 rows and so many columns."""
 
 
 def one_convolution_for_each_method():
-    for columns in METHODS:
+    for columns, method in METHODS.items():
         net = Network("float32" if columns > 12 else ["int8", "uint8"][columns % 2], columns)
-        yield net.build(net.conv(net.data(1, 17, columns, 20), 19, 3))
+        yield net.build(net.conv(net.data(1, 17, columns, 20), 19, 3, stride=2 if "stride" in method else 1))
 
 
 def schedules_for_each_method(machine):

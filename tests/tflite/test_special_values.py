@@ -69,15 +69,17 @@ def test_float_floor_division_equals_litert_to_the_last_bit(layer):
         np.testing.assert_array_equal(result, expected, strict=True)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, GREATEST, 1e30, -1e9, 1e5])
-def test_winograd_keeps_a_huge_value_to_the_taps_that_read_it(value):
+def test_winograd_keeps_a_huge_value_to_the_taps_that_read_it(value, stride):
     net = Network("float32")
     weights = net.rng.normal(0, 0.05, (37, 3, 3, 32)).astype(np.float32)
-    weights[::2, 1, 1] = 0
-    convolved = layers.convolution(net.data(2, 15, 17, 32), weights, np.ones(37, np.float32), padding="same")
-    graph = net.build(layers.add(convolved, net.data(2, 15, 17, 37)))
+    weights[::2, 1, 1] = weights[1::2, 2, 2] = 0
+    data = net.data(2, 39, 45, 32)
+    convolved = layers.convolution(data, weights, np.ones(37, np.float32), stride=stride, padding="same")
+    graph = net.build(layers.add(convolved, net.data(*convolved.shape)))
     inputs = random_inputs(graph)
-    for place in ((0, 0, 0, 0), (0, 8, 7, 31), (1, 14, 16, 5)):
+    for place in ((0, 0, 0, 0), (0, 8, 7, 31), (0, 21, 25, 9), (1, 38, 44, 5)):
         inputs[0][place] = value
     assert_runs_like_litert(serialize_model(graph), inputs)
     workloads = Cpu().generate(apply_passes(graph), Cpu().machine, {}).workloads

@@ -9,7 +9,7 @@ from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.paired import Paired
 from byoc.cpu.conv.problem import Convolution
 from byoc.cpu.conv.scalar import Scalar
-from byoc.cpu.conv.transforms import FOUR, TWO
+from byoc.cpu.conv.transforms import FORMS
 from byoc.cpu.conv.winograd import Winograd
 from byoc.cpu.emit.schedule import Schedule, describe, ranked
 from byoc.ir import float32
@@ -47,7 +47,7 @@ def convolve(conv: Convolution) -> None:
         Scalar(conv).emit()
         return
     methods: list[_Method] = [Direct(conv, dot) for dot in (*conv.dots, *_folded_dots(conv))]
-    methods += [Winograd(conv, dot, form) for dot in conv.dots for form in (TWO, FOUR)]
+    methods += [Winograd(conv, dot, form) for dot in conv.dots for form in FORMS]
     if conv.data.dtype == float32 and conv.constant_weights and conv.k.machine.has_idle_adders:
         methods.append(Paired(conv))
     _emit_best(conv, f"conv/{conv.groups}", methods)

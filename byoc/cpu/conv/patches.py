@@ -29,10 +29,10 @@ class Patches:
 
     def _coordinates(self, axis: int, patch: Expr) -> Iterator[tuple[Expr, Expr | None]]:
         """Each row or column of data that a patch reads. One that may be padding has a mask of bits."""
-        size, extent = self.form.size, self.conv.data.shape[axis + 1]
-        before, last_corner = self.conv.window.padding[axis][0], (self.grid[axis + 1] - 1) * size
+        step, extent = self.form.size * self.form.stride, self.conv.data.shape[axis + 1]
+        before, last_corner = self.conv.window.padding[axis][0], (self.grid[axis + 1] - 1) * step
         for offset in range(-before, self.form.span - before):
-            at = patch * size + offset
+            at = patch * step + offset
             if offset >= 0 and last_corner + offset < extent:
                 yield at, None
             else:
@@ -59,7 +59,7 @@ class Patches:
             if dtype == float32:
                 sizes = (abs(each).bits_as(int32) for each in square)
                 peak.value = functools.reduce(maximum, sizes, peak.value)
-            # The zero point cancels in all components but one.
+            # The zero point cancels only in the components that are differences.
             offsets = both_ways(self.form.data, [conv.data_zero_point] * len(square))
             for component, value in enumerate(both_ways(self.form.data, square)):
                 components[component, channels] = self.dot.convert(value, offsets[component])
@@ -93,7 +93,7 @@ class Patches:
 
     def compute_directly(self, number: Expr) -> None:
         """Store a patch's float results, product by product."""
-        k, conv, size = self.k, self.conv, self.form.size
+        k, conv, size, stride = self.k, self.conv, self.form.size, self.form.stride
         (batch, row, column), (height, width, inputs) = unravel(number, self.grid), conv.data.shape[1:]
         (above, _), (before, _) = conv.window.padding
         weights = k.constant(np.moveaxis(conv.centred, 0, 3))
@@ -105,7 +105,8 @@ class Patches:
         ):
 
             def product(down: Expr, across: Expr, i: Expr) -> Expr:
-                at = [(y + down - above).bits_as(np.uint64), (x + across - before).bits_as(np.uint64)]
+                places = y * stride + down - above, x * stride + across - before
+                at = [place.bits_as(np.uint64) for place in places]
                 data = conv.data.load((batch, *at, i), mask=(at[0] < height) & (at[1] < width))
                 return data * weights[down, across, i, channels]
 

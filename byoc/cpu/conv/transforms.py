@@ -11,7 +11,7 @@ Transform = Callable[..., list[Any]]
 
 
 class Form(NamedTuple):
-    """F(size, 3): `size` results from `size + 2` products of a component of data and one of a filter."""
+    """F(size, 3): `size` results from `span` products of a component of data and one of a filter."""
 
     name: str
     size: int
@@ -22,10 +22,12 @@ class Form(NamedTuple):
     """The filter's components are kept whole, which makes the results so many times too large."""
     additions: int
     """About how many instructions `data` takes, and `results` too."""
+    stride: int = 1
 
     @property
     def span(self) -> int:
-        return self.size + 2
+        """How many numbers of data the results read."""
+        return (self.size - 1) * self.stride + 3
 
     @property
     def lost_bits(self) -> int:
@@ -59,6 +61,18 @@ TWO = Form(
     additions=4,
 )
 FOUR = Form("winograd 4x4", 4, _data_for_four, _filter_for_four, _results_for_four, excess=24, additions=16)
+# With a stride of 2, neighbouring results share one number of data, so only its product is saved.
+STRIDED = Form(
+    "winograd stride 2",
+    2,
+    lambda a, b, c, d, e: [a - c, b, c, d, e - c],
+    lambda a, b, c: [a, b, a + c, b, c],
+    lambda a, b, c, d, e: [a + b + c, c + d + e],
+    excess=1,
+    additions=3,
+    stride=2,
+)
+FORMS = TWO, FOUR, STRIDED
 
 
 def both_ways(transform: Transform, square: Sequence[Any]) -> list[Any]:

@@ -1,4 +1,5 @@
 """Winograd's method for 3x3 filters: 2x2 results from 16 products instead of 36, or 4x4 from 36 and not 144.
+With a stride of 2, it takes 25 products for 2x2 results.
 
 A square patch of data and a filter each become components (`byoc.cpu.conv.transforms`). Components of one
 number are multiplied and summed over channels, as in a 1x1 convolution, and those sums add up to the results.
@@ -16,8 +17,15 @@ import numpy as np
 from byoc.cpu.conv.dot import Dot
 from byoc.cpu.conv.patches import Patches
 from byoc.cpu.conv.problem import Convolution
-from byoc.cpu.conv.tile import BYTES_PER_CYCLE, RegisterTile, band_bytes, tile_shapes
-from byoc.cpu.conv.transforms import TWO, Form, both_ways
+from byoc.cpu.conv.tile import (
+    BYTES_PER_CYCLE,
+    LEVEL_1_BYTES,
+    LEVEL_2_BYTES,
+    RegisterTile,
+    band_bytes,
+    tile_shapes,
+)
+from byoc.cpu.conv.transforms import Form, both_ways
 from byoc.cpu.emit.expr import Expr, Index, minimum
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor
@@ -37,14 +45,14 @@ class Winograd:
         self.patch_bytes = self.components * self.inputs * dot.data.itemsize
 
     def _applies(self) -> bool:
-        conv, dot = self.conv, self.dot
-        if conv.window != Window((3, 3), padding=conv.window.padding) or conv.groups > 1:
+        conv, dot, stride = self.conv, self.dot, self.form.stride
+        if conv.window != Window((3, 3), (stride, stride), padding=conv.window.padding) or conv.groups > 1:
             return False
         if not conv.constant_weights or dot.stored not in (int16, float32):
             return False
         if dot.sums == float32:
             # Larger patches would cost a digit of precision.
-            return self.form is TWO and bool(np.isfinite(conv.centred).all())
+            return self.form.size == 2 and bool(np.isfinite(conv.centred).all())
         growth = max(abs(each).sum() for each in self.form.filter(*np.eye(3))) ** 2
         sums_fit = np.abs(conv.bounds).max() << self.form.lost_bits < 2**31
         return sums_fit and growth * abs(conv.centred).max() < 2**15
@@ -66,9 +74,11 @@ class Winograd:
             component = self.words * dot.entry_cycles(pixels, vectors) + pixels * vectors + 10
             block = tiles * self.components * component + patches * (results * vectors + 10)
             cycles = blocks * block + patches * transform + weight_bytes / BYTES_PER_CYCLE
-            # Threads could not share a small odd number of tasks evenly.
-            tasks, band = max(tiles, blocks), band_bytes(weight_bytes, self.patch_bytes)
+            # A band larger than the weights would push them out of the cache, where it should keep them.
+            band = min(band_bytes(weight_bytes, self.patch_bytes), max(weight_bytes, LEVEL_1_BYTES))
             schedule = Schedule(f"{form.name} {dot.name}", pixels, vectors, band)
+            # Threads could not share a small odd number of tasks evenly.
+            tasks = max(tiles, blocks)
             yield cycles * (1 + 0.3 * (tasks % 2) / tasks), schedule
 
     def _filters(self, channels: int) -> Tensor:
@@ -121,7 +131,9 @@ class Winograd:
                 first = minimum(across * pixels, count - pixels)
                 planes = (each.view(lambda a: a.swapaxes(0, 1)).at(component) for each in (data, sums))
                 rest, results = (plane.moved(first).anchored() for plane in planes)
-                self._multiply(schedule, rest, results, filters.at(block, component))
+                ahead = self._data_ahead(start + first + most, pixels)
+                ahead = None if ahead is None else ahead.at(component).anchored()
+                self._multiply(schedule, rest, results, filters.at(block, component), ahead)
             with each_patch() as patch:
                 patches.store(start + patch, sums.at(patch), block)
         if peaks is not None:
@@ -132,7 +144,22 @@ class Winograd:
             ):
                 patches.compute_directly(start + patch)
 
-    def _multiply(self, schedule: Schedule, data: Tensor, sums: Tensor, filters: Tensor) -> None:
+    def _data_ahead(self, patch: Expr, count: int) -> Tensor | None:
+        """[components, words]: places to fetch, spread over about the data that `count` patches bring in.
+
+        The transform has too little arithmetic to hide a wait for data, so the products before it do that.
+        """
+        data = self.conv.data
+        if not data.is_dense or data.size * data.dtype.itemsize <= LEVEL_2_BYTES:
+            return None
+        per_patch, next_rows = data.size // self.patches.count, self.form.span * data.strides[1]
+        step = ceil_divide(count * per_patch, self.components * self.words)
+        start = data.flat.moved(patch * per_patch + next_rows)
+        return replace(start, shape=(self.components, self.words), strides=(self.words * step, step))
+
+    def _multiply(
+        self, schedule: Schedule, data: Tensor, sums: Tensor, filters: Tensor, ahead: Tensor | None
+    ) -> None:
         k, dot, word_size = self.k, self.dot, filters.shape[-1]
         zeros = k.number(0, dot.sums).spread(self.lanes)
         tile = RegisterTile(k, dot, schedule.pixels, [zeros] * schedule.vectors)
@@ -141,6 +168,8 @@ class Winograd:
             # The next component's filters come from far, since they are several times the size of weights.
             for line in range(0, word_size, ALIGNMENT // filters.dtype.itemsize):
                 filters.flat.prefetch(word * word_size + line + filters.size)
+            if ahead is not None:
+                ahead.prefetch(word)
         for pixel, vectors in enumerate(tile.values):
             for number, vector in enumerate(vectors):
                 sums[pixel, k.number(number * self.lanes, int64).ramp(self.lanes)] = vector
