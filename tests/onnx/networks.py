@@ -155,14 +155,40 @@ def sample(model, seed=0):
     return {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
 
 
+# Which of a product's inputs are its weights and their zero point. The data's zero point is always input 2.
+_WEIGHTS = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (3, 5)),
+    **dict.fromkeys(("ConvInteger", "MatMulInteger"), (1, 3)),
+}
+
+
+def _with_unsigned_weights(model):
+    """The same products, with 128 added to int8 weights that meet uint8 data, and to their zero points.
+
+    On x86 without VNNI, ONNX Runtime saturates those products. Its own remedy needs its optimizer.
+    """
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    graph = model.graph
+    signed = {each.name: each for each in graph.initializer if each.data_type == onnx.TensorProto.INT8}
+    unsigned = {each.name for each in graph.initializer if each.data_type == onnx.TensorProto.UINT8}
+    unsigned |= {node.output[2] for node in graph.node if node.op_type == "DynamicQuantizeLinear"}
+    for number, node in enumerate(graph.node):
+        places, names = _WEIGHTS.get(node.op_type, ()), dict(enumerate(node.input))
+        if names.get(2) in unsigned and all(names.get(place) in signed for place in places):
+            for place in places:
+                moved = numpy_helper.to_array(signed[names[place]]).astype(int) + 128
+                node.input[place] = f"unsigned {number} {place}"
+                graph.initializer.append(numpy_helper.from_array(np.asarray(moved, "u1"), node.input[place]))
+    return model
+
+
 def runtime_outputs(model, inputs):
     """What ONNX Runtime makes of each node as the file has it."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    # Without this, its kernels for x86 without VNNI saturate on uint8 data with int8 weights.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    source = _with_unsigned_weights(model).SerializeToString()
+    return onnxruntime.InferenceSession(source, options).run(None, inputs)
 
 
 class _Calibration(quantization.CalibrationDataReader):
