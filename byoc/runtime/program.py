@@ -59,7 +59,8 @@ class Program:
         self.placement: tuple[LayerProfile, ...] = tuple(self._placed.layers)
         """What runs where and why, as rows with no counters."""
         self._last_run: Meter | None = None
-        self._expected = [(value.dtype, value.shape) for value in graph.inputs]
+        self._blank_meter: Meter | None = None
+        self._expected = [(index, value.dtype, value.shape) for index, value in enumerate(graph.inputs)]
         constants = [value for value in graph.results if value.is_constant]
         self._held = [*graph.parameters.values(), *(value.array for value in constants)]
         self._turn = threading.RLock()
@@ -101,16 +102,19 @@ class Program:
 
         If the model has state, each run is one step, and goes on from the last.
         """
-        arrays, meter = self.bind(inputs, named), Meter()
+        arrays, meter = self.bind(inputs, named), self._blank_meter
         if self._whole is None:
-            return self.execute(arrays, meter)
-        meter.target = HOST
+            return self.execute(arrays, Meter())
+        if meter is None:
+            meter = Meter()
+            meter.target = HOST
         try:
             outputs = tuple(self._whole(arrays, meter))
         except BaseException:
             self._last_run = None
             raise
-        self._last_run = meter
+        # A CPU kernel that charged nothing never will, so its meter serves again, even on several threads.
+        self._last_run, self._blank_meter = meter, None if meter.charges else meter
         return outputs
 
     def bind(self, inputs: Sequence[Any], named: Mapping[str, Any] | None = None) -> list[Array]:
@@ -118,7 +122,7 @@ class Program:
         if named or len(inputs) != len(self._expected):
             inputs = in_order(self.graph, inputs, named or {})
         arrays = list(inputs)
-        for index, (dtype, shape) in enumerate(self._expected):
+        for index, dtype, shape in self._expected:
             given = arrays[index]
             ready = type(given) is np.ndarray and given.dtype is dtype and given.shape == shape
             if not (ready and (flags := given.flags).c_contiguous and flags.aligned):

@@ -1,3 +1,4 @@
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
@@ -7,7 +8,7 @@ import pytest
 
 import byoc
 from byoc import ops
-from byoc.backend import Meter, Pattern, Reject, op
+from byoc.backend import LayerTimes, Meter, Pattern, Reject, op
 from byoc.errors import InputError
 from byoc.runtime.timing import time_calls
 from tests.support import Network, assert_same, random_inputs, run_like_interpreter
@@ -184,6 +185,23 @@ def test_a_cpu_programs_profile_lasts_until_the_next_run_ends(monkeypatch):
     with pytest.raises(InputError, match="outside 0 to 3"):
         program.run([4])
     assert during[0] == before != program.profile
+
+
+def test_layer_times_are_of_one_run(monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr("time.perf_counter", lambda: float(next(ticks)))
+    builder = ops.Builder()
+    graph = builder.build(-builder.input("x", (2, 3), "int32"))
+    timed, plain = (byoc.compile(graph, byoc.target("cpu", layer_times=each)) for each in (True, False))
+
+    def seconds(program):
+        program.run(X)
+        return [row.counters.get("seconds") for row in program.profile.layers]
+
+    assert [seconds(timed) for _ in range(3)] == [[1]] * 3
+    assert seconds(plain) == [None]
+    plain.execute([X], Meter([LayerTimes()]))
+    assert seconds(plain) == [None]
 
 
 def test_values_pass_between_accelerators_and_between_two_of_one():

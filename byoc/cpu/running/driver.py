@@ -174,16 +174,20 @@ def _share(f: _Function, run_part: _Function, take_part: _Function, work: _Funct
 
 
 def _run(f: _Function, run_part: _Function, share: _Function) -> None:
-    """(plan, tuple of arrays) -> 0, or the failed row's number << 32 | its status."""
-    plan, items = _Words(f, f.arguments[0]), _Words(f, f.arguments[1] + TUPLE_ITEMS)
+    """(tuple of arrays) -> 0, or the failed row's number << 32 | its status.
+
+    The arrays are the plan, the workspace, the inputs and the outputs. Each argument costs ctypes time.
+    """
+    items = _Words(f, f.arguments[0] + TUPLE_ITEMS)
 
     def data(index: Index) -> Expr:
         return _Words(f, items[index] + ARRAY_DATA)[0]
 
-    frame, pool = _Words(f, data(0)), _Words(f, plan[Plan.POOL], shared=True)
+    plan, frame = _Words(f, data(0)), _Words(f, data(1))
+    pool = _Words(f, plan[Plan.POOL], shared=True)
     frame[image.CONSTANTS] = plan[Plan.CONSTANTS]
     with f.loop(plan[Plan.ARRAYS]) as index:
-        frame[index + image.WORKSPACE] = data(index)
+        frame[index + image.WORKSPACE] = data(index + 1)
     with f.loop(plan[Plan.FIRST], plan[Plan.STOP]) as number:
         row = plan[Plan.ROWS] + number * (8 * len(StepRow))
         # A caller that finds the pool taken by another runs alone.
@@ -203,7 +207,7 @@ def _run(f: _Function, run_part: _Function, share: _Function) -> None:
 
 def source(machine: Machine) -> str:
     module = ir.Module()
-    counts = {"run_part": 4, "take_part": 1, "work": 1, "share": 3, "run": 2}
+    counts = {"run_part": 4, "take_part": 1, "work": 1, "share": 3, "run": 1}
     run_part, take_part, work, share, run = (
         _Function(module, f"byoc_{name}", n, machine) for name, n in counts.items()
     )

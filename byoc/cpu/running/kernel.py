@@ -5,6 +5,7 @@ import functools
 import os
 import time
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,7 +15,7 @@ from byoc.cpu import image
 from byoc.cpu.image import Call, Image
 from byoc.cpu.machine import Machine, ObjectCode, load
 from byoc.cpu.running import store
-from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Inbox, Plan, Pool
+from byoc.cpu.running.tables import ARRAY_DATA, TUPLE_ITEMS, Inbox, Pool
 from byoc.errors import InputError
 from byoc.ir import Array, Graph, quoted
 
@@ -41,7 +42,7 @@ def _driver() -> Any:
 
     code, _ = store.cached(make, repr((machine, TUPLE_ITEMS, ARRAY_DATA)))
     library = _immortal(load(code, "byoc_run"))
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(library["byoc_run"])
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object)(library["byoc_run"])
 
 
 @functools.cache
@@ -93,15 +94,16 @@ class _Loaded:
         self._common = compiled.constants.ctypes.data, arrays, _pool(threads)
         self.whole = self._plan(0, len(calls))
 
-    def _plan(self, first: int, stop: int) -> Any:
-        return (ctypes.c_int64 * len(Plan))(self._rows.ctypes.data, first, stop, *self._common)
+    def _plan(self, first: int, stop: int) -> Array:
+        """In the order of `tables.Plan`."""
+        return np.array([self._rows.ctypes.data, first, stop, *self._common], np.int64)
 
     def run_timed(self, arrays: tuple[Array, ...], meter: Meter) -> int:
         run = _driver()
         for number, call in enumerate(self.image.calls):
-            plan = self._plan(number, number + 1)
+            step = (self._plan(number, number + 1), *arrays)
             start = time.perf_counter()
-            status = run(plan, arrays)
+            status = run(step)
             meter.charge(call.layer, seconds=time.perf_counter() - start)
             if status:
                 return status
@@ -121,18 +123,16 @@ def load_kernel(
     results, empty = [(value.shape, value.dtype) for value in region.outputs], np.empty
     idle: list[Array] = []  # Workspaces. Callers that overlap each get their own.
 
-    def kernel(inputs: Sequence[Array], meter: Meter) -> list[Array]:
+    def kernel(inputs: Sequence[Array], meter: Meter) -> tuple[Array, ...]:
         try:
             workspace = idle.pop()
         except IndexError:
             workspace = image.aligned_bytes(loaded.workspace_bytes)
-        outputs = [empty(shape, dtype) for shape, dtype in results]
-        arrays = (workspace, *inputs, *outputs)
-        status = (
-            loaded.run_timed(arrays, meter)
-            if timed or meter.probe(LayerTimes) is not None
-            else run(loaded.whole, arrays)
-        )
+        outputs = tuple(starmap(empty, results))
+        if timed or meter.probe(LayerTimes) is not None:
+            status = loaded.run_timed((workspace, *inputs, *outputs), meter)
+        else:
+            status = run((loaded.whole, workspace, *inputs, *outputs))
         if status:
             loaded.fail(status, workspace)
         idle.append(workspace)
