@@ -83,17 +83,16 @@ class Direct:
         # A vector of weights that fills a cache line is slower to load than a word of data.
         wide_load = 0.15 * (self.k.machine.isa.vector_bytes >= ALIGNMENT)
         shapes = tile_shapes(self.k, dot, rows * columns, conv.group_outputs)
-        for vectors, tiles in itertools.groupby(shapes, operator.itemgetter(1)):
+        for vectors, tiles in itertools.groupby(shapes, operator.attrgetter("vectors")):
             channels = vectors * self.lanes
             entries, blocks = self._entries(channels), conv.groups * ceil_divide(conv.group_outputs, channels)
             weight_bytes = blocks * entries * dot.chain * channels * dot.depth * dot.stored.itemsize
             moving = (staged_bytes + waiting * weight_bytes) / BYTES_PER_CYCLE
             # Two copies of the data make a large band dear, so it takes more weights to call for one.
             band = band_bytes(weight_bytes / (4 if dot.flips else 1), self.pixel_bytes)
-            for pixels, _ in tiles:
+            for pixels, _, entry_cycles in tiles:
                 if pixels <= _MOST_POINTERS or not self._needs_pointers(rows, columns, pixels):
-                    entry = dot.entry_cycles(pixels, vectors) + wide_load * vectors
-                    tile = entries * entry + pixels * (3 * vectors + 1) + 10
+                    tile = entries * (entry_cycles + wide_load * vectors) + pixels * (3 * vectors + 1) + 10
                     count = batches * ceil_divide(rows * columns, pixels) * blocks
                     yield count * tile + moving, Schedule(dot.name, pixels, vectors, band)
 

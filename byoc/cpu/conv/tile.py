@@ -1,8 +1,10 @@
 """Sums in registers: a few pixels by a few vectors of channels."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from byoc.cpu.conv.dot import Dot
 from byoc.cpu.emit.builder import KernelBuilder
 from byoc.cpu.emit.expr import Expr, Index, deal, join
 from byoc.cpu.emit.registry import Epilogue
+from byoc.cpu.emit.schedule import ceil_divide
 from byoc.cpu.emit.tensor import Tensor, power_of_two_in
 
 LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
@@ -31,15 +34,27 @@ def band_bytes(weight_bytes: float, pixel_bytes: int) -> int:
     return min(max(_PIXELS_PER_FETCH * pixel_bytes, LEVEL_1_BYTES), _LARGEST_BAND)
 
 
-def tile_shapes(k: KernelBuilder, dot: Dot, pixels: int, channels: int) -> Iterator[tuple[int, int]]:
-    """The pixels and vectors of each tile that fits the registers and is no larger than the work."""
-    lanes, registers = dot.lanes(k.machine), k.machine.isa.registers
-    for vectors in (1, 2, 3, 4, 8) if pixels <= 2 else range(1, 8):
-        if (vectors - 1) * lanes < channels:
-            for count in range(1 if pixels < 8 else 3, min(pixels, _MOST_PIXELS) + 1):
-                if dot.registers(count, vectors) > registers:
-                    break
-                yield count, vectors
+class TileShape(NamedTuple):
+    pixels: int
+    vectors: int
+    entry_cycles: float
+
+
+def tile_shapes(k: KernelBuilder, dot: Dot, pixels: int, channels: int) -> list[TileShape]:
+    """Each tile that fits the registers and is no larger than the work."""
+    most_vectors = ceil_divide(channels, dot.lanes(k.machine))
+    fitting = _fitting_shapes(dot, k.machine.isa.registers, min(pixels, _MOST_PIXELS))
+    return [shape for shape in fitting if shape.vectors <= most_vectors]
+
+
+@functools.cache
+def _fitting_shapes(dot: Dot, registers: int, most_pixels: int) -> list[TileShape]:
+    return [
+        TileShape(pixels, vectors, dot.entry_cycles(pixels, vectors))
+        for vectors in ((1, 2, 3, 4, 8) if most_pixels <= 2 else range(1, 8))
+        for pixels in range(1 if most_pixels < 8 else 3, most_pixels + 1)
+        if dot.registers(pixels, vectors) <= registers
+    ]
 
 
 class RegisterTile:

@@ -34,6 +34,7 @@ from byoc.ir import float32, int16, int32, int64
 from byoc.ops import Window
 
 _HUGE = np.float32(2**16)
+_COMPONENTS_AHEAD = 2
 
 
 class Winograd:
@@ -65,13 +66,13 @@ class Winograd:
         data = 0.8 * form.span * form.additions + 2 * self.components
         results = 0.4 * (form.span + form.size) * form.additions + self.components / 2 + 3.5 * form.size**2
         transform = data * ceil_divide(self.inputs * dot.data.itemsize, 4 * self.lanes) + 15
-        for pixels, vectors in tile_shapes(self.k, dot, patches, conv.group_outputs):
+        for pixels, vectors, entry_cycles in tile_shapes(self.k, dot, patches, conv.group_outputs):
             tiles, blocks = (
                 ceil_divide(patches, pixels),
                 ceil_divide(conv.group_outputs, vectors * self.lanes),
             )
             weight_bytes = blocks * vectors * self.lanes * self.patch_bytes
-            component = self.words * dot.entry_cycles(pixels, vectors) + pixels * vectors + 10
+            component = self.words * entry_cycles + pixels * vectors + 10
             block = tiles * self.components * component + patches * (results * vectors + 10)
             cycles = blocks * block + patches * transform + weight_bytes / BYTES_PER_CYCLE
             # A band larger than the weights would push them out of the cache, where it should keep them.
@@ -165,9 +166,9 @@ class Winograd:
         tile = RegisterTile(k, dot, schedule.pixels, [zeros] * schedule.vectors)
         with k.loop(self.words) as word:
             tile.add([data.at(n) for n in range(schedule.pixels)], [word * dot.depth], filters.at(word))
-            # The next component's filters come from far, since they are several times the size of weights.
+            # Later components' filters come from far, since they are several times the size of weights.
             for line in range(0, word_size, ALIGNMENT // filters.dtype.itemsize):
-                filters.flat.prefetch(word * word_size + line + filters.size)
+                filters.flat.prefetch(word * word_size + line + _COMPONENTS_AHEAD * filters.size)
             if ahead is not None:
                 ahead.prefetch(word)
         for pixel, vectors in enumerate(tile.values):

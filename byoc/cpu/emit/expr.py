@@ -50,6 +50,11 @@ def integers(values: tuple[int, ...], bits: int = 32) -> ir.Constant:
     return ir.Constant(ir.VectorType(ir.IntType(bits), len(values)), list(values))
 
 
+@functools.cache
+def _poison(dtype: np.dtype, lanes: int) -> ir.Constant:
+    return Spelled(llvm_type(dtype, lanes), "poison")
+
+
 def call(code: Code, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     """Call an intrinsic or a C function by name."""
     return code.call_by_name(name, result, arguments)
@@ -248,7 +253,7 @@ class Expr:
         vector, value = llvm_type(self.dtype, lanes), self.value
         if isinstance(value, ir.Constant):
             return Expr(self.code, Spelled(vector, f"splat ({value})"), self.dtype, lanes)
-        empty = Spelled(vector, "poison")
+        empty = _poison(self.dtype, lanes)
         single = self.code.insert_element(empty, value, _FIRST_LANE)
         everywhere = self.code.shuffle(vector, single, empty, integers((0,) * lanes))
         return Expr(self.code, everywhere, self.dtype, lanes)
@@ -271,7 +276,7 @@ class Expr:
             lane = picks[0]
             return self.lane(lane) if other is None or lane < self.lanes else other.lane(lane - self.lanes)
         value = self.value
-        second = Spelled(value.type, "poison") if other is None else other.value
+        second = _poison(self.dtype, self.lanes) if other is None else other.value
         shuffled = self.code.shuffle(llvm_type(self.dtype, len(picks)), value, second, integers(picks))
         return Expr(self.code, shuffled, self.dtype, len(picks))
 
