@@ -2,6 +2,8 @@
 // They give the same values, in forms that the C++ compiler can turn into vector instructions.
 #pragma once
 
+#include <functional>
+
 #include "verilated.h"
 
 // An assignment to a slice of a wide signal. This overload is the better match wherever the signal's size
@@ -44,6 +46,16 @@ template <std::size_t kToWords, std::size_t kHighWords, std::size_t kLowWords>
   return bits == 32 ? left * right : VL_MULS_III(bits, left, right);
 }
 #define VL_MULS_III byoc_signed_product
+
+// Verilator compares signed numbers in 64 bits, which halves a vector. A sign at the top of a word is enough.
+template <template <class> class Order>
+[[gnu::always_inline]] inline IData byoc_signed(int bits, IData left, IData right) {
+  return Order<int32_t>()(left << (32 - bits), right << (32 - bits));
+}
+#define VL_LTS_III byoc_signed<std::less>
+#define VL_LTES_III byoc_signed<std::less_equal>
+#define VL_GTS_III byoc_signed<std::greater>
+#define VL_GTES_III byoc_signed<std::greater_equal>
 
 // byoc/rtl/building/hints.py puts this in the place of a design's `if`.
 #if defined(__clang__) && __clang_major__ < 11

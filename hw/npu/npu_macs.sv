@@ -50,7 +50,7 @@ module npu_macs
   function automatic int widened(word_t word, int place, logic [7:0] limit);
     word_t difference;
     difference = word >> 8 * place & 255;
-    return {{24{difference > word_t'(limit)}}, difference[7:0]};
+    return {{24{int'(difference) > int'(limit)}}, difference[7:0]};
   endfunction
 
   // The products of the MACs that have this place in their quads.
@@ -61,12 +61,13 @@ module npu_macs
     end
   endfunction
 
-  function automatic int quad_sum(int unsigned quad);
-    return first_q[32*quad+:32] + second_q[32*quad+:32] + third_q[32*quad+:32] + fourth_q[32*quad+:32];
-  endfunction
-
+  // The quads are summed first, so that a simulator shuffles one vector of neighbours and not four.
   function automatic words_t dots();
-    for (int unsigned lane = 0; lane < LANES; lane++) dots[32*lane+:32] = quad_sum(2 * lane) + quad_sum(2 * lane + 1);
+    logic [32*QUADS-1:0] sums;
+    for (int unsigned quad = 0; quad < QUADS; quad++) begin
+      sums[32*quad+:32] = first_q[32*quad+:32] + second_q[32*quad+:32] + third_q[32*quad+:32] + fourth_q[32*quad+:32];
+    end
+    for (int unsigned lane = 0; lane < LANES; lane++) dots[32*lane+:32] = sums[32*2*lane+:32] + sums[32*(2*lane+1)+:32];
   endfunction
 
   // Extremes are always of single operands.

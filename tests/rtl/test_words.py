@@ -1,5 +1,7 @@
 """sim/words.h takes the place of some of Verilator's helpers, so its results are checked against Python's."""
 
+import itertools
+import operator
 import random
 from pathlib import Path
 
@@ -8,6 +10,10 @@ from byoc import rtl
 DESIGNS = Path(__file__).parent / "designs"
 PORTS = ("first_i", "left_i", "right_i", "whole_o", "ragged_o", "narrow_o", "short_o", "words_o", "bytes_o")
 JOINED = ("joined_o", "ragged_above_o", "ragged_below_o")
+
+
+def signed(number, bits):
+    return (number + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
 
 
 def ones_around(word, first, bits):
@@ -36,4 +42,20 @@ def test_slices_concatenations_and_signed_products_have_their_values():
             assert device.joined_o.get() == whole << 128 | words
             assert device.ragged_above_o.get() == ragged << 256 | whole
             assert device.ragged_below_o.get() == whole << 120 | ragged
-            assert device.narrow_o.get() == ((left + 512) % 1024 - 512) * ((right + 512) % 1024 - 512) % 2**20
+            assert device.narrow_o.get() == signed(left, 10) * signed(right, 10) % 2**20
+
+
+def test_signed_comparisons_have_their_values():
+    buses = dict.fromkeys(("left_i", "right_i", "orders_o"), rtl.Pin())
+    numbers = [0, 1, 255, 256, 511, 512, 2**31 - 1, 2**31, 2**32 - 256, 2**32 - 1]
+    with rtl.Design("comparisons.sv", root=DESIGNS, buses=buses).build().simulate() as device:
+        for left, right in itertools.product(numbers, repeat=2):
+            device.left_i.set(left)
+            device.right_i.set(right)
+            device.step()
+            orders = [
+                order(signed(left, bits), signed(right, bits))
+                for bits in (1, 9, 32)
+                for order in (operator.lt, operator.le, operator.gt, operator.ge)
+            ]
+            assert device.orders_o.get() == sum(holds << place for place, holds in enumerate(orders))
