@@ -233,12 +233,34 @@ def test_winograd_with_a_stride_of_two(tmp_path_factory, dtype, cpu, image, inpu
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("mirrored", [False, True])
-def test_winograd_on_data_that_outgrows_the_cache(tmp_path, stride, mirrored):
+@pytest.mark.parametrize("sliced", [False, True])
+def test_winograd_on_data_that_outgrows_the_cache(tmp_path, stride, sliced):
     net = Network("float32")
     data = net.data(2, 47, 50, 20)
-    graph = net.build(net.conv(data[:, ::-1] if mirrored else data, 19, 3, stride=stride))
+    graph = net.build(net.conv(data[..., :19] if sliced else data, 19, 3, stride=stride))
     assert "winograd" in check_every_method(tmp_path, graph)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("where", "weight", "scale"),
+    [
+        (np.s_[:, 2, 2, 0], 1e4, 1),
+        (np.s_[3, 2, 2], 1e4, 1),
+        (np.s_[0, ::2, ::2, 0], 1e38, 1e-3),
+        (np.s_[0], 1e38, 1e-3),
+        (np.s_[0, 0, 0, 0], np.nan, 1),
+    ],
+)
+def test_large_float_weights_stay_out_of_the_results_where_they_meet_zeros(stride, where, weight, scale):
+    rng, builder = np.random.default_rng(0), ops.Builder()
+    data = np.float32(np.maximum(rng.normal(0, scale, (1, 40, 40, 32)), 0))
+    weights = np.float32(rng.normal(0, 0.05, (32, 3, 3, 32)))
+    weights[where] = weight
+    image = builder.input("data", data.shape, "float32")
+    graph = builder.build(ops.conv2d(image, weights, stride=stride, padding="same"))
+    got, expected = byoc.compile(graph, AnyCpu(cpu="avx2")).run(data), byoc.interpret(graph, data)
+    np.testing.assert_allclose(got[0], expected[0], rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("stride", [(1, 2), (2, 1), 3])

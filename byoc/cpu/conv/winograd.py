@@ -6,6 +6,7 @@ number are multiplied and summed over channels, as in a 1x1 convolution, and tho
 For integers it is exact, even where the sums wrap on the way.
 In floats a huge value does not cancel where it should, and an infinite one gives NaN. So the patches
 that hold such a value are computed again, product by product.
+A layer with huge or very uneven float weights takes another method.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,11 +31,23 @@ from byoc.cpu.emit.expr import Expr, Index, minimum
 from byoc.cpu.emit.schedule import Schedule, ceil_divide, even_part
 from byoc.cpu.emit.tensor import Tensor
 from byoc.cpu.image import ALIGNMENT
-from byoc.ir import float32, int16, int32, int64
+from byoc.ir import Array, float32, float64, int16, int32, int64
 from byoc.ops import Window
 
 _HUGE = np.float32(2**16)
+_LARGEST_WEIGHT = 2.0**64  # With data below _HUGE, no component or sum then overflows.
+_MOST_UNEVEN = 16  # The trained layers that we measured give 0.5 to 6.3.
 _COMPONENTS_AHEAD = 2
+
+
+def _cancel_well(weights: Array) -> bool:
+    """Whether each output's largest float weights, an eighth of them, are not far above all the rest.
+
+    A weight's rounding errors also reach the results in which it meets a zero, such as the padding.
+    """
+    sizes = np.sort(abs(weights).reshape(len(weights), -1))
+    rest, largest = (part.sum(1, float64) for part in np.split(sizes, [7 * sizes.shape[1] // 8], 1))
+    return bool(sizes.max() <= _LARGEST_WEIGHT and (largest <= _MOST_UNEVEN * rest).all())
 
 
 class Winograd:
@@ -53,7 +66,7 @@ class Winograd:
             return False
         if dot.sums == float32:
             # Larger patches would cost a digit of precision.
-            return self.form.size == 2 and bool(np.isfinite(conv.centred).all())
+            return self.form.size == 2 and _cancel_well(conv.centred)
         growth = max(abs(each).sum() for each in self.form.filter(*np.eye(3))) ** 2
         sums_fit = np.abs(conv.bounds).max() << self.form.lost_bits < 2**31
         return sums_fit and growth * abs(conv.centred).max() < 2**15
