@@ -96,7 +96,9 @@ def onnx_runtime(path: Path, samples: Samples, folder: Path) -> list[Model]:
     import onnxruntime
     from onnxruntime import quantization
 
-    name = byoc.load(path).inputs[0].name
+    name, options = byoc.load(path).inputs[0].name, onnxruntime.SessionOptions()
+    # Without this, its kernels for x86 without VNNI saturate, which would count against its quantizer.
+    options.add_session_config_entry("session.x64quantprecision", "1")
 
     class Reader(quantization.CalibrationDataReader):
         def __init__(self) -> None:
@@ -108,7 +110,7 @@ def onnx_runtime(path: Path, samples: Samples, folder: Path) -> list[Model]:
     def quantized(method: str) -> Model:
         out, way = folder / f"{method}.onnx", quantization.CalibrationMethod[method]
         quantization.quantize_static(path, out, Reader(), per_channel=True, calibrate_method=way)
-        session = onnxruntime.InferenceSession(out)
+        session = onnxruntime.InferenceSession(out, options)
         return lambda array: session.run(None, {name: array})
 
     return [quantized(method) for method in ("MinMax", "Entropy", "Percentile")]
