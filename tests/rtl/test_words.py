@@ -6,14 +6,11 @@ import random
 from pathlib import Path
 
 from byoc import rtl
+from tests.hw.npu.unit import signed
 
 DESIGNS = Path(__file__).parent / "designs"
 PORTS = ("first_i", "left_i", "right_i", "whole_o", "ragged_o", "narrow_o", "short_o", "words_o", "bytes_o")
 JOINED = ("joined_o", "ragged_above_o", "ragged_below_o")
-
-
-def signed(number, bits):
-    return (number + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
 
 
 def ones_around(word, first, bits):
